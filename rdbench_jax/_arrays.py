@@ -1,0 +1,185 @@
+"""Argument checks and masked, cross-device reductions behind the pure functions.
+
+Shapes and types are always checked. Values can only be checked when they are concrete, so each
+check also returns a traced flag, with which the caller turns its result into NaN under `jit`.
+"""
+
+import dataclasses
+from collections.abc import Hashable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+AxisName = Hashable | None
+Tree = TypeVar("Tree")
+
+# TPUs multiply float32 matrices in bfloat16 unless told otherwise.
+EXACT = jax.lax.Precision.HIGHEST
+
+_MOST_GROUPS_FOR_MATMUL = 128
+_MOST_GROUPS = 2**24
+
+
+def is_concrete(*values: Any) -> bool:
+    return not any(isinstance(value, jax.core.Tracer) for value in values)
+
+
+def require(condition: ArrayLike, message: str) -> ArrayLike:
+    """Raises if a concrete condition fails; returns a traced one for `nan_unless`."""
+    if is_concrete(condition) and not np.all(condition):
+        raise ValueError(message)
+    return jnp.all(condition)
+
+
+@jax.jit
+def nan_unless(valid: ArrayLike, value: jax.Array) -> jax.Array:
+    # A product, not a `where`, so that the gradient is NaN too.
+    return value * jnp.where(valid, 1.0, jnp.nan).astype(value.dtype)
+
+
+def as_array(value: Any) -> Any:
+    """Leaves concrete values concrete inside `jit`, where `jnp.asarray` would trace them."""
+    return value if isinstance(value, jax.Array) else np.asarray(value)
+
+
+def as_float(name: str, value: ArrayLike, axes: str) -> jax.Array:
+    """Checks the rank against `axes`, such as "N, D", and widens to at least float32."""
+    array = jnp.asarray(as_array(value))
+    if array.ndim != len(axes.split(",")):
+        raise ValueError(f"{name} must have shape [{axes}], got {array.shape}.")
+    return array.astype(jnp.promote_types(array.dtype, jnp.float32))
+
+
+def as_integers(name: str, value: ArrayLike, length: int | None = None) -> Any:
+    array = as_array(value)
+    if array.ndim != 1 or length not in (None, len(array)):
+        expected = "N" if length is None else length
+        raise ValueError(f"{name} must have shape [{expected}], got {array.shape}.")
+    if array.dtype.kind not in "iub":
+        raise ValueError(f"{name} must hold integers, got {array.dtype}.")
+    return array
+
+
+def as_mask(where: ArrayLike | None, length: int) -> Any:
+    if where is None:
+        return np.ones(length, bool)
+    mask = as_array(where)
+    if mask.shape != (length,) or mask.dtype != bool:
+        raise ValueError(
+            f"where must be a boolean mask of shape [{length}], got {mask.dtype} {mask.shape}."
+        )
+    return mask
+
+
+class Indices(NamedTuple):
+    values: jax.Array  # [N]; 0 where masked or out of range, so always safe to index with
+    size: int
+    in_range: jax.Array  # [N]; masked examples count as in range
+
+
+def as_indices(name: str, value: ArrayLike, mask: Any, size: int | None, size_name: str) -> Indices:
+    """Checks that the unmasked entries lie in [0, size), inferring a missing size."""
+    array = as_integers(name, value, len(mask))
+    if size is not None and not (isinstance(size, int | np.integer) and size >= 1):
+        raise ValueError(f"{size_name} must be a positive integer, static under jit; got {size}.")
+    if is_concrete(array, mask):
+        used = np.asarray(array)[np.asarray(mask)].astype(np.int64)
+        size = int(used.max(initial=0)) + 1 if size is None else size
+        outside = used[(used < 0) | (used >= size)]
+        if outside.size:
+            raise ValueError(
+                f"{name} must lie in [0, {size_name}) = [0, {size}), found {outside[0]}. "
+                "Renumber them from 0, or mask such examples with where=."
+            )
+    elif size is None:
+        raise ValueError(f"Pass {size_name}=: it cannot be inferred under jit, vmap or pmap.")
+    values, in_range = _clamp(array, mask, size)
+    return Indices(values, int(size), in_range)
+
+
+@jax.jit
+def _clamp(array: jax.Array, mask: jax.Array, size: int) -> tuple[jax.Array, jax.Array]:
+    values = array.astype(jnp.int32)
+    inside = (values >= 0) & (values < size)
+    return jnp.where(mask & inside, values, 0), inside | ~mask
+
+
+def total(tree: Tree, axis_name: AxisName) -> Tree:
+    """Sums over the devices of `axis_name`, if there is one."""
+    return tree if axis_name is None else jax.lax.psum(tree, axis_name)
+
+
+def everywhere(flags: jax.Array, axis_name: AxisName) -> jax.Array:
+    return total(jnp.sum(~flags), axis_name) == 0
+
+
+def sum_by_group(values: jax.Array, groups: jax.Array, num_groups: int) -> jax.Array:
+    """Sums the rows of `values` [N, ...] into [num_groups, ...]."""
+    if num_groups <= _MOST_GROUPS_FOR_MATMUL and jnp.issubdtype(values.dtype, jnp.floating):
+        # Unlike a scatter, a product suits TPUs, repeats on GPUs and rounds well over many rows.
+        members = jax.nn.one_hot(groups, num_groups, dtype=values.dtype)
+        return jnp.tensordot(members, values, axes=(0, 0), precision=EXACT)
+    return jax.ops.segment_sum(values, groups, num_groups)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Grouping:
+    """Examples assigned to the cells of a [K, A] table."""
+
+    groups: jax.Array  # [N]; label * A + attribute
+    mask: jax.Array  # [N]
+    valid: jax.Array  # whether every unmasked index on every device is in range
+    shape: tuple[int, int] = dataclasses.field(metadata={"static": True})
+    axis_name: AxisName = dataclasses.field(metadata={"static": True})
+
+    @jax.jit
+    def sum(self, values: jax.Array) -> jax.Array:
+        """Sums [N, ...] into [K, A, ...] over all devices. Masked rows may hold anything."""
+        mask = self.mask.reshape((-1,) + (1,) * (values.ndim - 1))
+        sums = sum_by_group(jnp.where(mask, values, 0), self.groups, self.shape[0] * self.shape[1])
+        return total(sums, self.axis_name).reshape(self.shape + values.shape[1:])
+
+    def counts(self) -> jax.Array:
+        return self.sum(jnp.ones_like(self.groups))
+
+
+def group_examples(
+    labels: ArrayLike,
+    attributes: ArrayLike,
+    num_classes: int | None,
+    num_attributes: int | None,
+    where: ArrayLike | None,
+    axis_name: AxisName,
+) -> Grouping:
+    mask = as_mask(where, len(as_integers("labels", labels)))
+    y = as_indices("labels", labels, mask, num_classes, "num_classes")
+    s = as_indices("attributes", attributes, mask, num_attributes, "num_attributes")
+    if y.size * s.size > _MOST_GROUPS:
+        raise ValueError(
+            f"{y.size} classes x {s.size} attribute values exceed the limit of {_MOST_GROUPS} "
+            "groups. Number both from 0, without gaps."
+        )
+    valid = everywhere(y.in_range & s.in_range, axis_name)
+    groups = y.values * s.size + s.values
+    return Grouping(groups, jnp.asarray(mask), valid, (y.size, s.size), axis_name)
+
+
+@jax.jit
+def divide_or_zero(numerator: ArrayLike, denominator: ArrayLike) -> jax.Array:
+    """A quotient that is 0, with a finite gradient, where the denominator is 0."""
+    empty = jnp.asarray(denominator) == 0
+    return jnp.asarray(numerator) / jnp.where(empty, 1, denominator) * ~empty
+
+
+def safe_sqrt(value: jax.Array) -> jax.Array:
+    """A square root whose gradient at 0 is 0."""
+    zero = value == 0
+    return jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, value)))
+
+
+def safe_norm(vectors: jax.Array) -> jax.Array:
+    return safe_sqrt(jnp.sum(vectors**2, axis=-1))

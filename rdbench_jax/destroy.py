@@ -1,0 +1,176 @@
+"""DiD's transforms, which destroy the target and keep the bias.
+
+Every example gets its own draw. Under `pmap` or `shard_map`, give all devices the same key and
+pass `axis_name`: the result is then what one device would give for the whole batch.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from rdbench_jax._arrays import AxisName, as_mask, require
+
+__all__ = ["center_occlusion", "column_shuffle", "patch_shuffle", "pixel_shuffle", "word_shuffle"]
+
+_SMALLEST_FEISTEL_SIDE = 16
+
+
+def _example_keys(key: jax.Array, size: int, axis_name: AxisName) -> jax.Array:
+    first = 0 if axis_name is None else jax.lax.axis_index(axis_name) * size
+    return jax.vmap(jax.random.fold_in, (None, 0))(key, first + jnp.arange(size))
+
+
+def _permutations(keys: jax.Array, length: int) -> jax.Array:
+    """An independent permutation of range(length) for each key: [N, length]."""
+    return jax.vmap(lambda key: jax.random.permutation(key, length))(keys)
+
+
+def _grid_permutations(keys: jax.Array, rows: int, columns: int) -> jax.Array:
+    """`_permutations` of a grid's cells; pseudo-random where sorting would cost too much.
+
+    A Feistel network: each round rotates every column, or every row, by a keyed hash of its index.
+    On a CPU, sorting the pixels of a batch of MNIST takes longer than ten training steps.
+    """
+    if min(rows, columns) < _SMALLEST_FEISTEL_SIDE:
+        return _permutations(keys, rows * columns)
+    salts = jax.vmap(lambda key: jax.random.bits(key, (4,), jnp.uint32))(keys)
+
+    def rotate(position: jax.Array, by: jax.Array, salt: jax.Array, length: int) -> jax.Array:
+        mixed = (by + salt[:, None]) * jnp.uint32(0x9E3779B1)
+        mixed = (mixed ^ (mixed >> 15)) * jnp.uint32(0x85EBCA6B)
+        moved = position + (((mixed >> 16) * length) >> 16)
+        return jnp.where(moved >= length, moved - length, moved)
+
+    row, column = jnp.asarray(np.indices((rows, columns), np.uint32).reshape(2, -1))
+    for round_index in (0, 2):
+        row = rotate(row, column, salts[:, round_index], rows)
+        column = rotate(column, row, salts[:, round_index + 1], columns)
+    return row * columns + column
+
+
+def _as_images(images: ArrayLike) -> jax.Array:
+    images = jnp.asarray(images)
+    if images.ndim != 4:
+        raise ValueError(f"images must have shape [N, H, W, C], got {images.shape}.")
+    return images
+
+
+def patch_shuffle(
+    key: jax.Array, images: ArrayLike, patch_size: int, *, axis_name: AxisName = None
+) -> jax.Array:
+    """Cuts images [N, H, W, C] into square patches and permutes them: shapes go, textures stay.
+
+    `patch_size` must divide H and W, and is static under `jit`.
+
+    >>> images = jnp.arange(16).reshape(1, 4, 4, 1)
+    >>> sorted(patch_shuffle(jax.random.key(0), images, 2)[0, ::2, ::2].ravel().tolist())
+    [0, 2, 8, 10]
+    """
+    images = _as_images(images)
+    size, height, width, channels = images.shape
+    if patch_size < 1 or height % patch_size or width % patch_size:
+        raise ValueError(f"patch_size {patch_size} must divide the image size {height} x {width}.")
+    rows, columns = height // patch_size, width // patch_size
+    grid = images.reshape(size, rows, patch_size, columns, patch_size, channels).swapaxes(2, 3)
+    patches = grid.reshape(size, rows * columns, patch_size**2 * channels)
+    orders = _grid_permutations(_example_keys(key, size, axis_name), rows, columns)
+    shuffled = jax.vmap(lambda image, order: image.at[order].get(mode="promise_in_bounds"))(
+        patches, orders
+    )
+    return shuffled.reshape(grid.shape).swapaxes(2, 3).reshape(images.shape)
+
+
+def pixel_shuffle(key: jax.Array, images: ArrayLike, *, axis_name: AxisName = None) -> jax.Array:
+    """Permutes the pixels of images [N, H, W, C]. Only the colours stay."""
+    return patch_shuffle(key, images, 1, axis_name=axis_name)
+
+
+def center_occlusion(images: ArrayLike, fraction: float = 0.5) -> jax.Array:
+    """Zeroes a central box, `fraction` of the height and width, of images [N, H, W, C].
+
+    >>> center_occlusion(jnp.ones((1, 4, 4, 1), int))[0, :, :, 0].tolist()
+    [[1, 1, 1, 1], [1, 0, 0, 1], [1, 0, 0, 1], [1, 1, 1, 1]]
+    """
+    images = _as_images(images)
+    if not 0 <= fraction <= 1:
+        raise ValueError(f"fraction must lie in [0, 1], got {fraction}.")
+
+    def middle(length: int) -> slice:
+        covered = round(fraction * length)
+        start = (length - covered) // 2
+        return slice(start, start + covered)
+
+    return images.at[:, middle(images.shape[1]), middle(images.shape[2])].set(0)
+
+
+def word_shuffle(
+    key: jax.Array, tokens: ArrayLike, word_ids: ArrayLike, *, axis_name: AxisName = None
+) -> jax.Array:
+    """Permutes the words of each text, keeping a word's pieces together and in order.
+
+    Args:
+        key: a PRNG key.
+        tokens: [N, T].
+        word_ids: [N, T]. Neighbouring tokens with the same id form a word. A negative id marks a
+            special or padding token: it stays put, and no word crosses it, so segments stay apart.
+
+    >>> shuffled = word_shuffle(jax.random.key(0), [[101, 7, 8, 9, 102]], [[-1, 0, 0, 1, -1]])
+    >>> shuffled[0].tolist() in ([101, 7, 8, 9, 102], [101, 9, 7, 8, 102])
+    True
+    """
+    tokens, word_ids = jnp.asarray(tokens), jnp.asarray(word_ids)
+    if tokens.ndim != 2 or tokens.shape != word_ids.shape:
+        raise ValueError(
+            f"tokens and word_ids must both have shape [N, T], got {tokens.shape} and "
+            f"{word_ids.shape}."
+        )
+    size, length = tokens.shape
+    fixed = word_ids < 0
+    # Each fixed token, and each stretch between two, is a block that sorting leaves in place.
+    blocks = 2 * jnp.cumsum(fixed, axis=1) - fixed
+    words = jnp.cumsum(jnp.diff(word_ids, axis=1, prepend=word_ids[:, :1]) != 0, axis=1)
+    ranks = _permutations(_example_keys(key, size, axis_name), length)
+    word_ranks = jnp.take_along_axis(ranks, words, axis=1)
+    return jax.lax.sort((blocks, word_ranks, tokens), num_keys=2, is_stable=True)[2]
+
+
+def column_shuffle(
+    key: jax.Array,
+    rows: ArrayLike,
+    keep: ArrayLike,
+    *,
+    where: ArrayLike | None = None,
+    axis_name: AxisName = None,
+) -> jax.Array:
+    """Gives each row of a table the task columns of another row. Not in the DiD paper.
+
+    The task columns move together, so that one-hot encodings stay valid.
+
+    Args:
+        key: a PRNG key.
+        rows: [N, C].
+        keep: boolean [C], the suspect columns, which stay in their rows.
+        where: [N]. Masked rows neither give nor take.
+
+    >>> shuffled = column_shuffle(jax.random.key(0), [[1, 10], [2, 20]], [True, False])
+    >>> shuffled[:, 0].tolist(), sorted(shuffled[:, 1].tolist())
+    ([1, 2], [10, 20])
+    """
+    rows, keep = jnp.asarray(rows), jnp.asarray(keep)
+    require(
+        rows.ndim == 2 and keep.shape == rows.shape[1:] and keep.dtype == bool,
+        f"Expected rows [N, C] and a boolean keep [C], got {rows.shape} and {keep.dtype} "
+        f"{keep.shape}.",
+    )
+    everyone, mask, first = rows, jnp.asarray(as_mask(where, len(rows))), jnp.array(0)
+    if axis_name is not None:
+        everyone, mask = jax.lax.all_gather((rows, mask), axis_name, tiled=True)
+        first = jax.lax.axis_index(axis_name) * len(rows)
+    positions = jnp.arange(len(everyone))
+    # Both orders list the unmasked rows first, and then the masked ones as they stand.
+    takers = jnp.argsort(~mask, stable=True)
+    draws = jax.random.permutation(key, len(everyone))
+    givers = jnp.argsort(jnp.where(mask, draws, len(everyone)), stable=True)
+    sources = positions.at[takers].set(givers)
+    return jnp.where(keep, rows, everyone[sources[first + jnp.arange(len(rows))]])

@@ -1,0 +1,20 @@
+"""Pure losses for any optax loop: BFR, DiD and GroupDRO.
+
+The keywords `num_classes`, `num_attributes`, `where` and `axis_name`, and the treatment of bad
+values, are those of `rdbench_jax.metrics`. With `axis_name` a loss is that of the global batch on
+every device; under `pmap`, `jax.lax.pmean` of its gradients is then the single-device gradient.
+"""
+
+from rdbench_jax.losses._bfr import bfr_loss, bfr_loss_from_centroids, running_centroids
+from rdbench_jax.losses._did import did_loss, generalized_cross_entropy, relative_difficulty
+from rdbench_jax.losses._group_dro import group_dro_loss
+
+__all__ = [
+    "bfr_loss",
+    "bfr_loss_from_centroids",
+    "did_loss",
+    "generalized_cross_entropy",
+    "group_dro_loss",
+    "relative_difficulty",
+    "running_centroids",
+]

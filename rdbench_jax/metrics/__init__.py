@@ -1,0 +1,70 @@
+"""Pure metrics: how biased data is, accuracy by group, and the geometry of features.
+
+K is the number of classes, A of attribute values, N of examples and D of features. Functions of
+examples share these keywords:
+
+- `num_classes`, `num_attributes`: needed under `jit`, `vmap` and `pmap`; inferred outside them.
+- `where`: a boolean mask [N]. Masked examples may hold anything, NaN included.
+- `axis_name`: reduce over all devices of this `pmap`, `shard_map` or `vmap` axis.
+
+Bad values raise `ValueError` when they are concrete, and give NaN when they are traced. A figure
+that the data doesn't define is NaN.
+"""
+
+from rdbench_jax.metrics._accuracy import (
+    GroupAccuracy,
+    accuracy_by_membership,
+    group_accuracy,
+    worst_group_accuracy,
+)
+from rdbench_jax.metrics._bias import (
+    ALIGNED,
+    CONFLICTING,
+    NEUTRAL,
+    bias_magnitude,
+    bias_prevalence,
+    bias_targets,
+    group_counts,
+    group_kinds,
+)
+from rdbench_jax.metrics._centroids import GroupCentroids, group_centroids, merge_centroids
+from rdbench_jax.metrics._distributions import RDBENCH_BIASES, biased_joint, rdbench_joint
+from rdbench_jax.metrics._geometry import ibmi, ibmi_from_centroids, w_ibmi, w_ibmi_from_centroids
+from rdbench_jax.metrics._intervals import Estimate, wilson_interval
+from rdbench_jax.metrics._projection import (
+    ProjectionEffect,
+    attribute_directions,
+    projection_effect,
+    projection_sensitivity,
+)
+
+__all__ = [
+    "ALIGNED",
+    "CONFLICTING",
+    "NEUTRAL",
+    "RDBENCH_BIASES",
+    "Estimate",
+    "GroupAccuracy",
+    "GroupCentroids",
+    "ProjectionEffect",
+    "accuracy_by_membership",
+    "attribute_directions",
+    "bias_magnitude",
+    "bias_prevalence",
+    "bias_targets",
+    "biased_joint",
+    "group_accuracy",
+    "group_centroids",
+    "group_counts",
+    "group_kinds",
+    "ibmi",
+    "ibmi_from_centroids",
+    "merge_centroids",
+    "projection_effect",
+    "projection_sensitivity",
+    "rdbench_joint",
+    "w_ibmi",
+    "w_ibmi_from_centroids",
+    "wilson_interval",
+    "worst_group_accuracy",
+]

@@ -27,7 +27,7 @@ def is_concrete(*values: Any) -> bool:
     return not any(isinstance(value, jax.core.Tracer) for value in values)
 
 
-def require(condition: ArrayLike, message: str) -> ArrayLike:
+def require(condition: ArrayLike, message: str) -> jax.Array:
     """Raises if a concrete condition fails; returns a traced one for `nan_unless`."""
     if is_concrete(condition) and not np.all(condition):
         raise ValueError(message)
@@ -36,7 +36,8 @@ def require(condition: ArrayLike, message: str) -> ArrayLike:
 
 @jax.jit
 def nan_unless(valid: ArrayLike, value: jax.Array) -> jax.Array:
-    # A product, not a `where`, so that the gradient is NaN too.
+    # A product, not a `where`, so that the gradient is NaN too. Apply it last: XLA can lose a NaN
+    # in a product with a boolean, in a long `min` or `max`, and in `exp`.
     return value * jnp.where(valid, 1.0, jnp.nan).astype(value.dtype)
 
 

@@ -5,8 +5,10 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from rdbench_jax._arrays import AxisName, divide_or_zero, is_concrete, nan_unless, require
+from rdbench_jax.metrics._bias import as_counts
 from rdbench_jax.metrics._centroids import (
     GroupCentroids,
+    all_finite,
     group_centroids,
     merge_centroids,
     within_class_offsets,
@@ -40,14 +42,17 @@ def bfr_loss_from_centroids(
     if normalize:
         pull = divide_or_zero(pull, feature_spread(centroids) ** 2)
     loss = pull_weight * pull
+    valid = all_finite(centroids)
 
     if _may_be_nonzero(alignment_weight):
         cosines, defined = class_attribute_cosines(centroids, False, pairing_counts)
         loss += alignment_weight * mean_over_classes(cosines**2, defined)
+        if pairing_counts is not None:
+            valid &= jnp.isfinite(as_counts(pairing_counts)).all()
     if _may_be_nonzero(separation_weight):
         distance = mean_over_classes(*within_class_distances(centroids))
         loss -= separation_weight * divide_or_zero(distance, feature_spread(centroids))
-    return loss
+    return nan_unless(valid, loss)
 
 
 def bfr_loss(

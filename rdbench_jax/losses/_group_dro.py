@@ -67,10 +67,11 @@ def group_dro_loss(
 
     columns = jnp.stack([jnp.where(mask, losses, 0), jnp.asarray(mask, losses.dtype)], axis=1)
     sums, counts = total(sum_by_group(columns, members.values, len(weights)), axis_name).T
-    group_losses = nan_unless(valid, divide_or_zero(sums, counts))
+    group_losses = divide_or_zero(sums, counts)
+    valid &= jnp.isfinite(group_losses + bonus).all()
 
     updated = jax.nn.softmax(jnp.log(weights) + step_size * (group_losses + bonus))
     # A weight that underflowed to 0 could never grow again.
     updated = jnp.maximum(updated, (weights > 0) * jnp.finfo(updated.dtype).tiny)
-    updated = jax.lax.stop_gradient(updated)
+    updated = jax.lax.stop_gradient(nan_unless(valid, updated))
     return jnp.sum(updated * group_losses), updated

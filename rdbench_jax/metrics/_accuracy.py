@@ -25,6 +25,8 @@ from rdbench_jax.metrics._intervals import (
     worst_estimate,
 )
 
+_ANY_CLASS = 2**31 - 1
+
 
 class GroupAccuracy(NamedTuple):
     """Tallies by group. Empty groups are left out of every summary.
@@ -104,7 +106,7 @@ def group_accuracy(
     hits = _hits(predictions, as_array(labels))
     # Predictions may name a class that these labels lack, unless the number of classes is given.
     mask = as_mask(where, len(hits))
-    size = 2**31 - 1 if num_classes is None else num_classes
+    size = _ANY_CLASS if num_classes is None else num_classes
     predicted = as_indices("predictions", predictions, mask, size, "num_classes")
     valid = grouping.valid & everywhere(predicted.in_range, axis_name)
     correct = grouping.sum(hits.astype(jnp.int32)).astype(float)
@@ -161,6 +163,10 @@ def accuracy_by_membership(
         raise ValueError(
             f"membership must be boolean [{len(hits)}, G], got {members.dtype} {members.shape}."
         )
-    members = jnp.asarray(members) & as_mask(where, len(hits))[:, None]
+    mask = as_mask(where, len(hits))
+    actual = as_indices("labels", labels, mask, _ANY_CLASS, "num_classes")
+    predicted = as_indices("predictions", predictions, mask, _ANY_CLASS, "num_classes")
+    valid = everywhere(actual.in_range & predicted.in_range, axis_name)
+    members = jnp.asarray(members) & mask[:, None]
     correct, counts = total(((members & hits[:, None]).sum(0), members.sum(0)), axis_name)
-    return GroupAccuracy(correct.astype(float), counts)
+    return GroupAccuracy(nan_unless(valid, correct.astype(float)), counts)

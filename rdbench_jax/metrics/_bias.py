@@ -81,7 +81,7 @@ def _divergences(table: jax.Array, smoothing: float) -> jax.Array:
     return jnp.where(value_occurs, divergence, jnp.nan)
 
 
-def _exceeds(magnitudes: jax.Array, threshold: ArrayLike) -> tuple[jax.Array, ArrayLike]:
+def _exceeds(magnitudes: jax.Array, threshold: ArrayLike) -> tuple[jax.Array, jax.Array]:
     threshold = as_array(threshold)
     valid = require(threshold >= 0, f"threshold must not be negative, got {threshold}.")
     # Rounding leaves an unbiased value up to about 1e-7 above zero.
@@ -113,17 +113,22 @@ def bias_prevalence(
 def bias_targets(counts: ArrayLike, threshold: float = 0.1, smoothing: float = 0.0) -> jax.Array:
     """The class that each value points to, argmax P(y | a) / P(y), or -1 if it isn't biased: [A].
 
+    A bad traced argument makes every entry -2, which `group_kinds` refuses.
+
     >>> bias_targets([[24, 26], [1, 49]]).tolist()
     [0, -1]
     """
     table = as_counts(counts)
-    biased, _ = _exceeds(bias_magnitude(table, smoothing), threshold)
+    biased, valid = _exceeds(bias_magnitude(table, smoothing), threshold)
+    valid &= jnp.isfinite(table).all() & (smoothing >= 0)
     value_given_class = divide_or_zero(table, table.sum(axis=1, keepdims=True))
-    return jnp.where(biased, jnp.argmax(value_given_class, axis=0), -1)
+    return jnp.where(valid, jnp.where(biased, jnp.argmax(value_given_class, axis=0), -1), -2)
 
 
 def group_kinds(targets: ArrayLike, num_classes: int) -> jax.Array:
     """Marks each group `ALIGNED`, `CONFLICTING` or `NEUTRAL`: [K, A].
+
+    A traced target out of range makes every entry -1, which is none of them.
 
     Args:
         targets: [A], the class that each value points to or -1, as from `bias_targets`.

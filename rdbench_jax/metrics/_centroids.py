@@ -105,6 +105,11 @@ def merge_centroids(first: GroupCentroids, second: GroupCentroids) -> GroupCentr
     return GroupCentroids(first.means + share[..., None] * gap, counts, within + between)
 
 
+def all_finite(centroids: GroupCentroids) -> jax.Array:
+    """False after a bad traced index or a diverged feature."""
+    return jnp.isfinite(centroids.means).all()
+
+
 def rounding_floor(centroids: GroupCentroids) -> jax.Array:
     """The length below which a difference of centroids is rounding error, with no direction."""
     longest = jnp.max(safe_norm(jax.lax.stop_gradient(centroids.means)))

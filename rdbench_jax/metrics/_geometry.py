@@ -6,7 +6,12 @@ from jax.typing import ArrayLike
 
 from rdbench_jax._arrays import AxisName, divide_or_zero, nan_unless, safe_norm, safe_sqrt
 from rdbench_jax.metrics._bias import as_counts
-from rdbench_jax.metrics._centroids import GroupCentroids, group_centroids, rounding_floor
+from rdbench_jax.metrics._centroids import (
+    GroupCentroids,
+    all_finite,
+    group_centroids,
+    rounding_floor,
+)
 
 
 def mean_over_classes(values: jax.Array, defined: jax.Array) -> jax.Array:
@@ -79,17 +84,18 @@ def ibmi_from_centroids(
 ) -> jax.Array:
     """`ibmi` from centroids, which may have been merged over many batches."""
     cosines, defined = class_attribute_cosines(centroids, balanced, pairing_counts)
-    return nan_unless(defined.any(), mean_over_classes(cosines, defined))
+    return nan_unless(defined.any() & all_finite(centroids), mean_over_classes(cosines, defined))
 
 
 def w_ibmi_from_centroids(centroids: GroupCentroids, *, normalize: bool = False) -> jax.Array:
     """`w_ibmi` from centroids, which may have been merged over many batches."""
     distances, defined = within_class_distances(centroids)
-    distance = nan_unless(defined.any(), mean_over_classes(distances, defined))
+    distance = mean_over_classes(distances, defined)
+    valid = defined.any() & all_finite(centroids)
     if not normalize:
-        return distance
+        return nan_unless(valid, distance)
     spread = feature_spread(centroids)
-    return nan_unless(spread > 0, divide_or_zero(distance, spread))
+    return nan_unless(valid & (spread > 0), divide_or_zero(distance, spread))
 
 
 def ibmi(

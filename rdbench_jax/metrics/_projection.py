@@ -20,6 +20,7 @@ from rdbench_jax._arrays import (
 )
 from rdbench_jax.metrics._centroids import (
     GroupCentroids,
+    all_finite,
     group_centroids,
     rounding_floor,
     within_class_offsets,
@@ -61,7 +62,8 @@ def attribute_directions(centroids: GroupCentroids) -> jax.Array:
     kept = (singular > floor) & (jnp.arange(len(singular)) < num_values - 1)
     basis = divide_or_zero(_product(left.T, offsets), (singular * kept)[:, None])
     factor = jnp.linalg.cholesky(_product(basis, basis.T) + jnp.diag(~kept))
-    return nan_unless(comparable.any(), solve_triangular(factor, basis, lower=True))
+    valid = comparable.any() & all_finite(centroids)
+    return nan_unless(valid, solve_triangular(factor, basis, lower=True))
 
 
 def projection_effect(
@@ -116,9 +118,14 @@ def _remove_directions(
     axis_name: AxisName,
 ) -> ProjectionEffect:
     features = jnp.where(mask[:, None], features, 0)
-    size, feature_sum = total((mask.sum(), features.sum(axis=0)), axis_name)
-    centred = mask[:, None] * (features - feature_sum / size)
-    centred_kernel = kernel - kernel.mean(axis=1, keepdims=True)
+    size = total(mask.sum(), axis_name)
+    mean = total(features.sum(axis=0), axis_name) / size
+    centred = jnp.where(mask[:, None], features - mean, 0)
+    # Rounding leaves a constant feature a constant residual, which would pass for varying logits.
+    residual = total(centred.sum(axis=0), axis_name) / size
+    centred = jnp.where(mask[:, None], centred - residual, 0)
+    relative = kernel - kernel[:, :1]
+    centred_kernel = relative - relative.mean(axis=1, keepdims=True)
     removed = _product(_product(centred, directions.T), _product(directions, centred_kernel))
 
     logits = _product(features, kernel) + bias
@@ -127,9 +134,11 @@ def _remove_directions(
         (jnp.sum(removed**2), jnp.sum(_product(centred, centred_kernel) ** 2), flipped.sum()),
         axis_name,
     )
+    # What is left after both passes is far below the precision of the features themselves.
+    noise = jnp.finfo(features.dtype).eps ** 3 * size * jnp.sum(mean**2) * jnp.sum(relative**2)
     return ProjectionEffect(
-        safe_sqrt(removed_square) / safe_sqrt(whole_square),
-        nan_unless(jnp.isfinite(removed_square), flips / size),
+        nan_unless(whole_square > noise, safe_sqrt(removed_square) / safe_sqrt(whole_square)),
+        nan_unless(jnp.isfinite(removed_square) & ~jnp.isnan(bias).any(), flips / size),
     )
 
 

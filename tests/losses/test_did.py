@@ -1,0 +1,121 @@
+"""GCE, the relative difficulty and the DiD loss."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from rdbench_jax import losses
+from tests import reference
+
+N, K = 16, 5
+LOGITS, DESTROYED = 3 * np.random.default_rng(0).normal(size=(2, N, K)).astype(np.float32)
+LABELS = np.arange(N) % K
+EVERYONE = np.ones(N, bool)
+
+
+@jax.jit
+def loss_and_gradients(logits=LOGITS, destroyed=DESTROYED, labels=LABELS, q=0.7, where=EVERYONE):
+    loss, pull_back = jax.vjp(
+        lambda *both: losses.did_loss(*both, labels, q, where=where), logits, destroyed
+    )
+    return loss, *pull_back(jnp.ones(N))
+
+
+def traced(**changes):
+    """Passes every argument, so that all are traced and one compilation serves."""
+    arguments = {"logits": LOGITS, "destroyed": DESTROYED, "labels": LABELS, "q": 0.7}
+    return map(np.asarray, loss_and_gradients(**arguments | {"where": EVERYONE} | changes))
+
+
+@pytest.mark.parametrize("q", [0.1, 0.7, 1.0])
+@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
+def test_losses_match_the_reference(dtype, q):
+    logits, destroyed = LOGITS.astype(dtype), DESTROYED.astype(dtype)
+    expected = reference.generalized_cross_entropy(logits, LABELS, q)
+    assert_allclose(losses.generalized_cross_entropy(logits, LABELS, q), expected, atol=1e-5)
+    expected = reference.did_loss(logits, destroyed, LABELS, q)
+    assert_allclose(losses.did_loss(logits, destroyed, LABELS, q), expected, atol=1e-5)
+
+
+def test_q_defaults_to_the_published_value():
+    uniform = np.zeros((N, K), np.float32)
+    gce = (1 - K**-0.7) / 0.7
+    assert_allclose(losses.generalized_cross_entropy(uniform, LABELS), gce, rtol=1e-6)
+    assert_allclose(losses.did_loss(uniform, uniform, LABELS), gce + np.log(K) / 2, rtol=1e-6)
+
+
+def test_gce_tends_to_cross_entropy():
+    gce = losses.generalized_cross_entropy(LOGITS, LABELS, 1e-7)
+    assert_allclose(gce, reference.cross_entropy(LOGITS, LABELS), atol=1e-4)
+
+
+def test_each_model_gets_a_weighted_cross_entropy_gradient_and_none_flows_through_w():
+    def cross_entropy_gradient(logits):
+        return np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True) - np.eye(K)[LABELS]
+
+    _, clean, destroyed = traced()
+    w = reference.did_weights(LOGITS, DESTROYED, LABELS)
+    assert_allclose(clean, w[:, None] * cross_entropy_gradient(LOGITS), atol=1e-5)
+    p_to_the_q = np.exp(-0.7 * reference.cross_entropy(DESTROYED, LABELS))
+    assert_allclose(destroyed, p_to_the_q[:, None] * cross_entropy_gradient(DESTROYED), atol=1e-5)
+
+
+@pytest.mark.parametrize(("margin", "expected"), [(1e4, 0), (-1e4, 1 / 0.7 + 1e4 / 2)])
+def test_saturated_logits_stay_finite(margin, expected):
+    logits = margin * np.eye(K, dtype=np.float32)[LABELS]
+    loss, *gradients = traced(logits=logits, destroyed=logits)
+    assert_allclose(loss, expected, rtol=1e-3)
+    assert np.isfinite(gradients).all()
+
+
+def test_masked_rows_have_no_loss_and_no_gradient_whatever_they_hold():
+    where = np.arange(N) % 3 > 0
+    masked = traced(
+        logits=np.where(where[:, None], LOGITS, np.float32(np.nan)),
+        destroyed=np.where(where[:, None], DESTROYED, np.float32(np.inf)),
+        labels=np.where(where, LABELS, -1),
+        where=where,
+    )
+    for result, unmasked in zip(masked, traced(), strict=True):
+        assert_array_equal(result[where], unmasked[where])
+        assert_array_equal(result[~where], 0)
+
+
+def test_vmap_over_models():
+    both = np.stack([LOGITS, DESTROYED])
+    result = jax.jit(jax.vmap(losses.did_loss, (0, 0, None)))(both, both[::-1], LABELS)
+    assert_allclose(result[1], reference.did_loss(DESTROYED, LOGITS, LABELS), atol=1e-5)
+
+
+@pytest.mark.parametrize("label", [-1, K])
+def test_a_label_out_of_range_raises_eagerly_and_spoils_its_row_under_jit(label):
+    bad = np.arange(N) == 3
+    labels = np.where(bad, label, LABELS)
+    with pytest.raises(ValueError, match="labels must lie in"):
+        losses.did_loss(LOGITS, DESTROYED, labels)
+    assert_array_equal(np.isnan(jax.jit(losses.generalized_cross_entropy)(LOGITS, labels)), bad)
+    for result in traced(labels=labels):
+        assert_array_equal(np.isnan(result).reshape(N, -1).any(axis=1), bad)
+
+
+@pytest.mark.parametrize("q", [0.0, -0.5, 1.5])
+def test_a_bad_q_raises_eagerly_and_gives_nan_under_jit(q):
+    with pytest.raises(ValueError, match="q must lie"):
+        losses.generalized_cross_entropy(LOGITS, LABELS, q)
+    assert np.isnan(next(traced(q=q))).all()
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "message"),
+    [
+        (losses.generalized_cross_entropy, (LOGITS[:, :1], LABELS), "2 or more classes"),
+        (losses.generalized_cross_entropy, (LOGITS, np.eye(K)[LABELS]), "labels must have shape"),
+        (losses.did_loss, (LOGITS, DESTROYED[:1], LABELS), "same shape"),
+        (losses.relative_difficulty, (np.ones(N), np.ones(1)), "same shape"),
+    ],
+)
+def test_bad_shapes(function, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        function(*arguments)

@@ -1,0 +1,123 @@
+"""Reads CelebA's two tables: the publisher's text files, or Kaggle's CSV copies of them."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from rdbench_jax.errors import UserError, unknown
+
+# No name or value in these tables holds a separator or a quote, so one pattern reads every form.
+_CELL = re.compile(r"""[^\s,;|"']+""")
+_IMAGE_NAME = re.compile(r".+\.(jpe?g|png)", re.IGNORECASE)
+_SIGNS = {"1": 1, "+1": 1, "-1": 0, "0": 0}
+_PARTITIONS = {"0": 0, "1": 1, "2": 2}
+
+
+class _Table(NamedTuple):
+    path: Path
+    preamble: list[list[str]]  # the lines above the first image: a title, a count, a header
+    rows: dict[str, tuple[int, list[str]]]  # image name -> line number, values
+
+    def column(self, index: int, width: int, codes: Mapping[str, int]) -> dict[str, int]:
+        values = {}
+        for name, (line, cells) in self.rows.items():
+            if len(cells) != width:
+                raise UserError(
+                    f"{self.path}, line {line}: {name} has {len(cells)} values, not {width}. "
+                    "The file is truncated or damaged: download it again."
+                )
+            code = codes.get(cells[index].removesuffix(".0"))
+            if code is None:
+                raise UserError(
+                    f"{self.path}, line {line}: {name} has the value {cells[index]!r}, which must "
+                    f"be one of {', '.join(codes)}. Correct it, or download the file again."
+                )
+            values[name] = code
+        return values
+
+
+def _read_table(path: Path) -> _Table:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UserError(
+            f"{path} is not UTF-8 text. Save it as UTF-8, or download it again."
+        ) from error
+    table = _Table(path, [], {})
+    for number, line in enumerate(text.splitlines(), start=1):
+        cells = _CELL.findall(line)
+        if not cells:
+            continue
+        if _IMAGE_NAME.fullmatch(cells[0]):
+            if cells[0] in table.rows:
+                raise UserError(f"{path}, line {number}: {cells[0]} is listed twice. Remove one.")
+            table.rows[cells[0]] = (number, cells[1:])
+        elif table.rows:
+            raise UserError(
+                f"{path}, line {number}: expected an image's file name, found {cells[0][:40]!r}. "
+                "Remove the line or, if the file is truncated, download it again."
+            )
+        else:
+            table.preamble.append(cells)
+    if not table.rows:
+        raise UserError(
+            f"{path} has no line that starts with an image's file name, such as 000001.jpg. "
+            "It is empty, truncated or another file: download it again."
+        )
+    return table
+
+
+def _column_names(table: _Table) -> list[str]:
+    if not table.preamble:
+        raise UserError(f"{table.path} has no header with the columns' names. Download it again.")
+    *above, header = table.preamble
+    for cells in above:
+        if len(cells) == 1 and cells[0].isdecimal() and int(cells[0]) != len(table.rows):
+            raise UserError(
+                f"{table.path} announces {cells[0]} images but lists {len(table.rows)}. It is "
+                "truncated: download it again. If you cut it on purpose, correct the count."
+            )
+    # The publisher's header has no name for the column of file names; Kaggle's has.
+    width = len(next(iter(table.rows.values()))[1])
+    names = header[1:] if header[0].lower() == "image_id" or len(header) == width + 1 else header
+    if len({name.lower() for name in names}) != len(names):
+        raise UserError(f"{table.path} names a column twice. Correct its header.")
+    return names
+
+
+class Annotations(NamedTuple):
+    images: list[str]  # file names, sorted
+    partitions: np.ndarray  # 0, 1, 2 for train, validation, test
+    columns: dict[str, np.ndarray]  # by the table's own spelling, in the order asked for; 0 or 1
+
+
+def read_annotations(attribute_path: Path, partition_path: Path, wanted: list[str]) -> Annotations:
+    """Joins the tables by file name. The `wanted` columns may be in any letter case."""
+    attributes, partitions = _read_table(attribute_path), _read_table(partition_path)
+    names = _column_names(attributes)
+    positions = {name.lower(): index for index, name in enumerate(names)}
+    columns = {}
+    for name in wanted:
+        if name.lower() not in positions:
+            raise unknown("CelebA column", name, names)
+        index = positions[name.lower()]
+        columns[names[index]] = attributes.column(index, len(names), _SIGNS)
+    split_of = partitions.column(0, 1, _PARTITIONS)
+
+    for table, other in ((attributes, partitions), (partitions, attributes)):
+        if missing := other.rows.keys() - table.rows.keys():
+            raise UserError(
+                f"{table.path} lacks {len(missing):,} of the images in {other.path.name}, such as "
+                f"{min(missing)}. It is truncated or from another copy: download it again."
+            )
+    images = sorted(attributes.rows)
+
+    def in_order(values: Mapping[str, int]) -> np.ndarray:
+        return np.array([values[image] for image in images], np.int32)
+
+    return Annotations(
+        images, in_order(split_of), {name: in_order(values) for name, values in columns.items()}
+    )

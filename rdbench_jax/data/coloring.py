@@ -1,0 +1,88 @@
+"""Turns grey digits into a data set whose spurious attribute is their colour."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from rdbench_jax import metrics
+from rdbench_jax.data.dataset import Dataset, Split, fingerprint
+from rdbench_jax.data.quotas import assign_attributes, designed_bias
+from rdbench_jax.errors import unknown
+
+COLORS = {
+    "red": (1.0, 0.0, 0.0),
+    "green": (0.0, 1.0, 0.0),
+    "blue": (0.0, 0.0, 1.0),
+    "yellow": (1.0, 1.0, 0.0),
+    "magenta": (1.0, 0.0, 1.0),
+    "cyan": (0.0, 1.0, 1.0),
+    "orange": (1.0, 0.5, 0.0),
+    "violet": (0.5, 0.0, 1.0),
+    "mint": (0.0, 1.0, 0.5),
+    "white": (1.0, 1.0, 1.0),
+}
+NUM_DIGITS = 10
+_COLOR_NOISE = 0.005
+_COLORING_STREAM = 3
+
+
+class GreyDigits(NamedTuple):
+    images: np.ndarray  # uint8 [N, H, W]
+    labels: np.ndarray  # [N]
+
+    def take(self, rows: np.ndarray) -> "GreyDigits":
+        return GreyDigits(self.images[rows], self.labels[rows])
+
+
+def settings(bias: str) -> dict[str, Any]:
+    if bias not in metrics.RDBENCH_BIASES:
+        raise unknown("bias", bias, metrics.RDBENCH_BIASES)
+    num_biased, correlation = metrics.RDBENCH_BIASES[bias]
+    num_biased = len(COLORS) if num_biased is None else num_biased
+    return {"num_biased": num_biased, "correlation": correlation}
+
+
+def tint_digits(inputs: Mapping[str, jax.Array]) -> jax.Array:
+    return inputs["grey"][..., None] * (inputs["tint"][:, None, None] / 255)
+
+
+def color_digits(
+    config: ConfigDict,
+    train: GreyDigits,
+    validation: GreyDigits,
+    test: GreyDigits,
+    *,
+    held_out_in_every_color: bool = False,
+) -> Dataset:
+    """Colours the training split with the config's bias, and the others without bias."""
+    joint, targets = designed_bias(config, NUM_DIGITS, len(COLORS))
+    palette = np.array(list(COLORS.values()))
+    # One stream for each split, so that the held-out ones are the same under every bias.
+    rngs = np.random.default_rng([config.seed, _COLORING_STREAM]).spawn(3)
+
+    def paint(
+        digits: GreyDigits, colors: np.ndarray, rng: np.random.Generator, copies: int
+    ) -> Split:
+        tint = np.clip(palette[colors] + rng.normal(0, _COLOR_NOISE, (len(colors), 3)), 0, 1)
+        inputs = {"grey": digits.images, "tint": tint.astype(np.float32)}
+        return Split(inputs, digits.labels.astype(np.int32), colors.astype(np.int32), copies)
+
+    def held_out(digits: GreyDigits, rng: np.random.Generator) -> Split:
+        if not held_out_in_every_color:
+            return paint(digits, assign_attributes(digits.labels, np.ones_like(joint), rng), rng, 1)
+        rows, colors = np.indices((len(digits.labels), len(COLORS))).reshape(2, -1)
+        return paint(digits.take(rows), colors, rng, len(COLORS))
+
+    return Dataset(
+        train=paint(train, assign_attributes(train.labels, joint, rngs[0]), rngs[0], 1),
+        validation=held_out(validation, rngs[1]),
+        test=held_out(test, rngs[2]),
+        class_names=tuple(str(digit) for digit in range(NUM_DIGITS)),
+        attribute_names=tuple(COLORS),
+        prepare=tint_digits,
+        fingerprint=fingerprint([*train, *validation, *test]),
+        designed_targets=targets,
+    )

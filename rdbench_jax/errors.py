@@ -1,0 +1,16 @@
+"""The error that command lines show as a short message, without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """Something that the user can put right. The message names the cause and the remedy."""
+
+
+def unknown(kind: str, name: str, choices: Iterable[str]) -> UserError:
+    """An error for a name that isn't among `choices`, with the nearest ones."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(name.lower(), by_lower, n=2)
+    hint = f" Did you mean {' or '.join(by_lower[near] for near in nearest)}?" if nearest else ""
+    return UserError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(by_lower.values())}.")

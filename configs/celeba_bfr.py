@@ -1,0 +1,46 @@
+"""GroupDRO with BFR on CelebA (Blond_Hair against Male), ending with the stress test.
+
+    python -m rdbench_jax.main --config=configs/celeba_bfr.py:scale=small
+
+BFR raises a fresh biased head's worst group and lowers the attribute probe; docs/results.md has
+the figures. The full recipe is the usual one for an ImageNet-pretrained ResNet-18, but this
+release starts it from random weights, so it will not reach published figures.
+"""
+
+from ml_collections import ConfigDict
+
+from rdbench_jax.configuration import base_config
+from rdbench_jax.configuration.defaults import parse_options
+
+_STEPS_PER_EPOCH = 1272  # 162,770 images in batches of 128
+
+
+def get_config(options: str = "") -> ConfigDict:
+    small = parse_options(options).get("scale") == "small"
+    model = "cnn" if small else "resnet18"
+    config = base_config(
+        options, data="celeba", method="group_dro+bfr", bias="natural", model=model
+    )
+    config.train.batch_size = 128
+    config.did.transform = "patch_shuffle"
+    if small:
+        config.data.image_size = 64
+        config.did.patch_size = 8
+        config.train.update(steps=800, log_every=50, eval_every=200, checkpoint_every=200)
+        config.optimizer.update(
+            name="adamw", learning_rate=3e-3, weight_decay=1e-4, schedule="cosine"
+        )
+    else:
+        config.data.image_size = 224
+        config.did.patch_size = 32
+        config.train.update(
+            steps=50 * _STEPS_PER_EPOCH,
+            eval_every=_STEPS_PER_EPOCH,
+            eval_batch_size=128,
+            checkpoint_every=_STEPS_PER_EPOCH // 4,
+            selection="val_worst_group",
+        )
+        # GroupDRO needs strong decay, or every group's training loss goes to zero.
+        rate, decay = (1e-5, 0.1) if config.method.startswith("group_dro") else (1e-4, 1e-4)
+        config.optimizer.update(name="sgd", learning_rate=rate, weight_decay=decay)
+    return config

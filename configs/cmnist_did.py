@@ -1,0 +1,17 @@
+"""DiD on Colored MNIST, with LfF's recipe.
+
+    python -m rdbench_jax.main --config=configs/cmnist_did.py:scale=small
+
+Under `hmlp`, LfF falls below ERM and `lff+did` rises above both. docs/results.md has the figures.
+"""
+
+from ml_collections import ConfigDict
+
+from rdbench_jax.configuration import base_config
+
+
+def get_config(options: str = "") -> ConfigDict:
+    config = base_config(options, data="cmnist", method="lff+did", bias="hmlp", model="mlp")
+    config.train.steps = 3000 if config.scale == "small" else 23_500
+    config.did.patch_size = 7
+    return config

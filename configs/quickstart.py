@@ -1,0 +1,23 @@
+"""Both papers in one table, on scikit-learn's bundled digits. Nothing is downloaded.
+
+    python -m rdbench_jax.main --config=quickstart
+
+One of ten colours is biased (`hmlp`). LfF falls below ERM and DiD repairs it; BFR keeps the colour
+from a probe and from a fresh head. Both scales are this same recipe.
+"""
+
+from ml_collections import ConfigDict
+
+from rdbench_jax.configuration import base_config
+
+
+def get_config(options: str = "") -> ConfigDict:
+    config = base_config(options, data="digits", method="lff+did", bias="hmlp", model="mlp")
+    # A class has 120 training images: at RDBench's 0.98, a biased colour would have two exceptions.
+    config.data.correlation = min(config.data.correlation, 0.95)
+    config.train.steps = 1000
+    config.train.checkpoint_every = 1000
+    config.did.patch_size = 2
+    config.sweep.method = ("erm", "lff", "lff+did", "group_dro", "group_dro+bfr")
+    config.sweep.seed = (0, 1, 2)
+    return config

@@ -1,0 +1,5 @@
+"""BiasFlow's layer monitor, and the stress test of frozen features."""
+
+from rdbench_jax.diagnostics.monitor import capture_layers, head_reliance, layer_geometry
+
+__all__ = ["capture_layers", "head_reliance", "layer_geometry"]

@@ -1,0 +1,134 @@
+"""Looks at a run's networks: on validation data while they train, and in full at the end."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from rdbench_jax import metrics
+from rdbench_jax.data.dataset import Dataset, Prepare, Split
+from rdbench_jax.diagnostics.monitor import capture_layers, head_reliance, layer_geometry
+from rdbench_jax.diagnostics.stress import StressTest
+from rdbench_jax.methods.stage import AUXILIARY, MAIN, View, as_is
+from rdbench_jax.models import FEATURE_LAYER, Classifier
+from rdbench_jax.training.evaluation import Evaluator
+from rdbench_jax.training.scores import Figures, Scores, figure, score
+from rdbench_jax.training.step import Trainer, Variables
+
+Layers = dict[str, np.ndarray]
+
+_head_reliance = jax.jit(head_reliance)
+_layer_geometry = jax.jit(layer_geometry)
+
+
+@functools.lru_cache(maxsize=4)
+def _evaluator(
+    model: Classifier, view: View, layers: tuple[str, ...], prepare: Prepare, batch_size: int
+) -> Evaluator:
+    """Cached, so that the runs of a sweep compile it once."""
+
+    def forward(variables: Any, key: jax.Array, inputs: jax.Array) -> Any:
+        outputs, captured = capture_layers(model, variables, layers, view(key, inputs))
+        return outputs.logits, captured
+
+    return Evaluator(forward, prepare, batch_size)
+
+
+class Inspector:
+    def __init__(self, config: ConfigDict, trainer: Trainer, dataset: Dataset) -> None:
+        self._config, self._trainer, self._dataset = config, trainer, dataset
+        self._layers = tuple(dict.fromkeys([*config.monitor.layers, FEATURE_LAYER]))
+        # Tracing finds a misspelt layer before any training.
+        jax.eval_shape(
+            lambda x: capture_layers(
+                trainer.model, trainer.model.init(jax.random.key(0), x), self._layers, x
+            ),
+            jax.ShapeDtypeStruct((1, *trainer.task.input_shape), np.float32),
+        )
+
+    def validate(self, variables: Variables) -> Figures:
+        """The figures that are logged during training."""
+        split = self._dataset.validation
+        predictions, layers = self._run(variables[MAIN], split)
+        sections = {"validation": score(predictions, split, self._dataset).figures}
+        for layer, figures in self._geometry(variables[MAIN], layers).items():
+            sections[f"monitor/{layer}"] = figures
+        if AUXILIARY in variables:
+            sections["auxiliary"] = self._auxiliary(variables[AUXILIARY])
+        return {
+            f"{s}/{k}": value for s, figures in sections.items() for k, value in figures.items()
+        }
+
+    def assess(self, variables: Variables, with_stress_test: bool) -> dict[str, Any]:
+        """The measured part of `results.json`."""
+        dataset, main = self._dataset, variables[MAIN]
+        scores: dict[str, Scores] = {}
+        layers: dict[str, Layers] = {}
+        held_out = {"test": dataset.test, "validation": dataset.validation}
+        for name, split in held_out.items():
+            predictions, layers[name] = self._run(main, split)
+            scores[name] = score(predictions, split, dataset)
+        if with_stress_test:
+            _, train_layers = self._run(main, dataset.train)
+            stress = StressTest(
+                train_layers[FEATURE_LAYER], dataset, self._config.stress.inverse_l2
+            )
+            for name, prefix in (("test", ""), ("validation", "validation_")):
+                heads = stress.score(layers[name][FEATURE_LAYER], held_out[name])
+                scores[f"{prefix}stress"], scores[f"{prefix}balanced_head"] = heads
+        return {
+            **dict.fromkeys(("test", "validation", "stress", "balanced_head")),
+            **{name: section.figures for name, section in scores.items()},
+            "geometry": self._geometry(main, layers["validation"]),
+            "auxiliary": self._auxiliary(variables[AUXILIARY]) if AUXILIARY in variables else None,
+            "intervals": {name: section.intervals for name, section in scores.items()},
+            "groups": {name: section.groups for name, section in scores.items()},
+        }
+
+    def _run(self, network: Any, split: Split, view: View = as_is) -> tuple[np.ndarray, Layers]:
+        evaluate = _evaluator(
+            self._trainer.model,
+            view,
+            self._layers,
+            self._dataset.prepare,
+            self._config.train.eval_batch_size,
+        )
+        logits, layers = evaluate(network, split)
+        # The argmax of NaN is a class, and would be scored like one.
+        if not np.isfinite(logits).all():
+            raise FloatingPointError("The model's outputs are not finite.")
+        return logits.argmax(axis=1), layers
+
+    def _geometry(self, network: Any, layers: Layers) -> dict[str, Figures]:
+        dataset, split = self._dataset, self._dataset.validation
+        train_counts, head = dataset.counts(dataset.train), network["params"]["head"]
+        geometry = {}
+        for name in self._layers:
+            features = layers[name]
+            centroids = metrics.group_centroids(
+                features, split.labels, split.attributes, **dataset.sizes
+            )
+            values = _layer_geometry(centroids, train_counts)
+            if name == FEATURE_LAYER:
+                key = jax.random.key(0)
+                values |= _head_reliance(key, features, centroids, head["kernel"], head["bias"])
+            geometry[name] = {key: figure(value) for key, value in values.items()}
+        return geometry
+
+    def _auxiliary(self, network: Any) -> Figures:
+        """On conflicting examples, as it sees them: does it name the class or the attribute's?"""
+        dataset, split = self._dataset, self._dataset.validation
+        predictions, _ = self._run(network, split, self._trainer.stage.views[AUXILIARY])
+        conflicting = dataset.group_kinds[split.labels, split.attributes] == metrics.CONFLICTING
+        answers = {
+            "follows_class": split.labels,
+            "follows_attribute": dataset.bias_targets[split.attributes],
+        }
+        return {
+            name: figure(np.mean((predictions == answer)[conflicting]))
+            if conflicting.any()
+            else None
+            for name, answer in answers.items()
+        }

@@ -1,0 +1,117 @@
+"""BiasFlow's monitor: the class-attribute geometry of named layers. Reconstructed."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from flax import traverse_util
+from jax.typing import ArrayLike
+
+from rdbench_jax import metrics
+from rdbench_jax._arrays import AxisName, nan_unless
+from rdbench_jax.errors import UserError, unknown
+
+_CONTROL_DRAWS = 16
+
+
+def _pool(name: str, calls: Sequence[Any]) -> jax.Array:
+    if len(calls) != 1:
+        raise UserError(f"The layer {name!r} runs {len(calls)} times. Name one that runs once.")
+    (output,) = calls
+    if not isinstance(output, jax.Array) or output.ndim < 2:
+        raise UserError(f"The layer {name!r} doesn't return an array [N, ..., D]. Name another.")
+    return output.astype(jnp.float32).mean(axis=tuple(range(1, output.ndim - 1)))
+
+
+def capture_layers(
+    model: nn.Module, variables: Mapping[str, Any], layers: Sequence[str], *args: Any, **kwargs: Any
+) -> tuple[Any, dict[str, jax.Array]]:
+    """Runs `model.apply(variables, *args, **kwargs)` and also returns the outputs of `layers`.
+
+    Args:
+        model: any Linen module, unchanged. It must not update variables, so use inference mode.
+        variables: its variables.
+        layers: submodules' paths, as in the parameter tree: "backbone/block2".
+
+    Returns:
+        The model's output, and each layer's as [N, D], averaged over spatial or token axes.
+
+    >>> model, images = nn.Sequential([nn.Conv(5, (3, 3)), nn.Dense(2)]), jnp.ones((3, 8, 8, 1))
+    >>> variables = model.init(jax.random.key(0), images)
+    >>> capture_layers(model, variables, ["layers_0"], images)[1]["layers_0"].shape
+    (3, 5)
+    """
+    output, state = model.apply(
+        variables, *args, capture_intermediates=True, mutable=["intermediates"], **kwargs
+    )
+    calls = {
+        "/".join(path[:-1]): outputs
+        for path, outputs in traverse_util.flatten_dict(state["intermediates"]).items()
+        if len(path) > 1 and path[-1] == "__call__"
+    }
+    for name in layers:
+        if name not in calls:
+            raise unknown("layer", name, sorted(calls))
+    return output, {name: _pool(name, calls[name]) for name in layers}
+
+
+def layer_geometry(
+    centroids: metrics.GroupCentroids, pairing_counts: ArrayLike | None = None
+) -> dict[str, jax.Array]:
+    """IBMI, plain and balanced, and W-IBMI, plain and normalised.
+
+    Args:
+        centroids: `metrics.group_centroids` of a layer's output on held-out data.
+        pairing_counts: the training set's group counts; see `metrics.ibmi`.
+    """
+    return {
+        "ibmi": metrics.ibmi_from_centroids(centroids, pairing_counts=pairing_counts),
+        "balanced_ibmi": metrics.ibmi_from_centroids(
+            centroids, balanced=True, pairing_counts=pairing_counts
+        ),
+        "w_ibmi": metrics.w_ibmi_from_centroids(centroids),
+        "normalized_w_ibmi": metrics.w_ibmi_from_centroids(centroids, normalize=True),
+    }
+
+
+def head_reliance(
+    key: jax.Array,
+    features: ArrayLike,
+    centroids: metrics.GroupCentroids,
+    head_kernel: ArrayLike,
+    head_bias: ArrayLike | None = None,
+    *,
+    where: ArrayLike | None = None,
+    axis_name: AxisName = None,
+) -> dict[str, jax.Array]:
+    """Projection sensitivity and flip rate, beside their means over random directions.
+
+    Args:
+        key: for the random directions, which have the rank of the attribute's.
+        features: [N, D], the head's input.
+        centroids: `metrics.group_centroids` of those features.
+        head_kernel: [D, K].
+        head_bias: [K].
+    """
+    directions = metrics.attribute_directions(centroids)
+    used = jnp.any(directions != 0, axis=1, keepdims=True)
+
+    def remove(basis: jax.Array) -> metrics.ProjectionEffect:
+        return metrics.projection_effect(
+            features, basis, head_kernel, head_bias, where=where, axis_name=axis_name
+        )
+
+    def remove_random(key: jax.Array) -> metrics.ProjectionEffect:
+        basis, _ = jnp.linalg.qr(jax.random.normal(key, directions.shape[::-1]))
+        return remove(nan_unless(jnp.isfinite(directions).all(), basis.T * used))
+
+    effect = remove(directions)
+    control = jax.lax.map(remove_random, jax.random.split(key, _CONTROL_DRAWS))
+    return {
+        "projection_sensitivity": effect.sensitivity,
+        "flip_rate": effect.flip_rate,
+        "random_projection_sensitivity": control.sensitivity.mean(),
+        "random_flip_rate": control.flip_rate.mean(),
+    }

@@ -1,0 +1,127 @@
+"""One run: a config goes in, results come out."""
+
+import logging
+import math
+from pathlib import Path
+from typing import Any
+
+import jax
+from ml_collections import ConfigDict
+
+from rdbench_jax import metrics
+from rdbench_jax.configuration.checks import check_config
+from rdbench_jax.configuration.fields import flatten
+from rdbench_jax.data import DatasetCache
+from rdbench_jax.data.dataset import Dataset
+from rdbench_jax.data.sampling import SAMPLERS_THAT_READ_GROUPS
+from rdbench_jax.diagnostics.inspector import Inspector
+from rdbench_jax.errors import UserError
+from rdbench_jax.report.run import format_bias
+from rdbench_jax.training import devices
+from rdbench_jax.training.loop import train
+from rdbench_jax.training.scores import figure
+from rdbench_jax.training.selection import RULES, Selected
+from rdbench_jax.training.step import Trainer
+from rdbench_jax.workdir import Workdir
+
+__all__ = ["run_experiment"]
+
+_THRESHOLD = 0.1
+
+_log = logging.getLogger(__name__)
+
+
+def _describe_data(dataset: Dataset) -> dict[str, Any]:
+    counts = dataset.counts(dataset.train)
+    magnitudes = metrics.bias_magnitude(counts).tolist()
+    return {
+        "classes": list(dataset.class_names),
+        "attribute_values": list(dataset.attribute_names),
+        "counts": {name: dataset.counts(s).tolist() for name, s in dataset.splits().items()},
+        "magnitudes": {
+            name: "inf" if math.isinf(magnitude) else figure(magnitude)
+            for name, magnitude in zip(dataset.attribute_names, magnitudes, strict=True)
+        },
+        "biased_values": {
+            name: dataset.class_names[target]
+            for name, target in zip(dataset.attribute_names, dataset.bias_targets, strict=True)
+            if target >= 0
+        },
+        "threshold": _THRESHOLD,
+        "prevalence": float(metrics.bias_prevalence(counts, _THRESHOLD)),
+    }
+
+
+class Experiment:
+    """A run that is ready to start. Making one finds every mistake that the user can have made."""
+
+    def __init__(
+        self, config: ConfigDict, dataset: Dataset, trainer: Trainer | None = None
+    ) -> None:
+        self.config, self.dataset = config, dataset
+        self.trainer = trainer or Trainer(config, dataset)
+        self._inspector = Inspector(config, self.trainer, dataset)
+
+    def run(self, workdir: Workdir, later_steps: int = 0) -> dict[str, Any]:
+        with workdir.claim(self.config, self.dataset.fingerprint):
+            selected = train(
+                self.config,
+                self.trainer,
+                self.dataset,
+                self._inspector.validate,
+                workdir.path,
+                later_steps,
+            )
+            return workdir.write_results(self.assess(selected, self.config.stress.enabled))
+
+    def assess(self, selected: Selected, with_stress_test: bool) -> dict[str, Any]:
+        config = self.config
+        uses_groups = {
+            "training": self.trainer.stage.reads_attributes
+            or config.train.sampler in SAMPLERS_THAT_READ_GROUPS,
+            "selection": RULES[config.train.selection].reads_groups,
+        }
+        run = {key: config[key] for key in ("method", "bias", "model", "scale", "seed")}
+        return {
+            "run": {"data": config.data.name, **run},
+            "selection": {"rule": config.train.selection, "step": int(selected.step)},
+            "group_labels_used": [use for use, used in uses_groups.items() if used],
+            **self._inspector.assess(selected.variables, with_stress_test),
+            "data": _describe_data(self.dataset),
+        }
+
+
+def finished_results(
+    config: ConfigDict, workdir: Workdir, datasets: DatasetCache
+) -> dict[str, Any] | None:
+    """The results if the folder holds this run, finished. Refuses any other run's folder."""
+    workdir.check(config)
+    stored = workdir.stored_fields()
+    if stored and config.data.dir not in ("", stored["data.dir"]):
+        workdir.check(config, datasets.load(config).fingerprint)
+    return workdir.results()
+
+
+def announce(config: ConfigDict, path: Path) -> None:
+    _log.info(f"Training on {devices.describe()}; writing to {path}")
+    if config.scale == "full" and jax.default_backend() == "cpu" and config.model != "mlp":
+        _log.warning(
+            "Note: the full recipe of a convolutional network takes hours or days on a CPU. "
+            "With scale=small (--config=NAME:scale=small) a run takes minutes."
+        )
+
+
+def run_experiment(config: ConfigDict, workdir: str | Path) -> dict[str, Any]:
+    """Runs a config in a folder, or resumes it there, and returns what `results.json` holds."""
+    check_config(config)
+    if any(flatten(config.sweep).values()):
+        raise UserError("This config declares a sweep. Run it with python -m rdbench_jax.main.")
+    folder, datasets = Workdir(Path(workdir)), DatasetCache()
+    if results := finished_results(config, folder, datasets):
+        _log.info(f"{workdir} holds this run, finished.")
+        return results
+    devices.check_batch_size(config.train.batch_size)
+    announce(config, folder.path)
+    experiment = Experiment(config, datasets.load(config))
+    _log.info(f"\n{format_bias(_describe_data(experiment.dataset))}\n")
+    return experiment.run(folder)

@@ -1,0 +1,139 @@
+"""One run's results as text."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tabulate import tabulate
+
+Results = Mapping[str, Any]
+
+UNDEFINED = "-"
+_MOST_GROUPS_LISTED = 16
+_HEADS = {"test": "Own head", "stress": "Fresh biased head", "balanced_head": "Balanced head"}
+_ACCURACIES = {
+    "accuracy": "All examples",
+    "balanced_accuracy": "Group-balanced mean",
+    "train_weighted_accuracy": "Train-weighted mean",
+    "aligned_accuracy": "Aligned",
+    "conflicting_accuracy": "Conflicting",
+    "neutral_accuracy": "Neutral",
+    "worst_class_accuracy": "Worst class",
+    "worst_group_accuracy": "Worst group",
+}
+_PROBES = {"probe": "Linear probe", "mlp_probe": "MLP probe", "class_guess": "Guess from the class"}
+_GEOMETRY = {
+    "ibmi": "IBMI",
+    "balanced_ibmi": "Balanced IBMI",
+    "w_ibmi": "W-IBMI",
+    "normalized_w_ibmi": "Normalised W-IBMI",
+}
+
+
+def table(rows: Sequence[Sequence[str]], headers: Sequence[str], text_columns: int = 1) -> str:
+    alignment = ["left"] * text_columns + ["right"] * (len(headers) - text_columns)
+    return tabulate(rows, headers, disable_numparse=True, colalign=alignment)
+
+
+def _number(value: float | None, spec: str = ".3f") -> str:
+    return UNDEFINED if value is None else format(value, spec)
+
+
+def _percent(value: float | None, interval: Sequence[float]) -> str:
+    if value is None:
+        return UNDEFINED
+    return f"{100 * value:.1f} [{100 * interval[0]:.1f}, {100 * interval[1]:.1f}]"
+
+
+def _cell(results: Results, section: str, name: str) -> str:
+    return _percent(results[section][name], results["intervals"][section][name])
+
+
+def _group_name(group: Mapping[str, Any]) -> str:
+    return f"{group['class']}, {group['attribute']}"
+
+
+def _accuracy(results: Results) -> str:
+    heads = [head for head in _HEADS if results[head]]
+    rows = [
+        [title, *(_cell(results, head, name) for head in heads)]
+        for name, title in _ACCURACIES.items()
+    ]
+    groups = results["groups"]["test"]
+    listed = [index for index, group in enumerate(groups) if group["count"]]
+    if len(listed) > _MOST_GROUPS_LISTED:
+        listed = sorted(listed, key=lambda index: groups[index]["accuracy"])[:3]
+    for index in listed:
+        entries = [results["groups"][head][index] for head in heads]
+        title = f"  {_group_name(groups[index])} (n = {groups[index]['count']:,})"
+        rows.append([title.strip(), *(_percent(e["accuracy"], e["interval"]) for e in entries)])
+    text = table(rows, ["Test accuracy, % [95% interval]", *(_HEADS[head] for head in heads)])
+    if len(groups) > _MOST_GROUPS_LISTED:
+        text += "\nThe groups listed are the own head's worst; results.json has them all."
+    if empty := [_group_name(group) for group in groups if not group["count"]]:
+        text += f"\nEmpty test groups, left out of every figure: {'; '.join(empty)}."
+    return text
+
+
+def _probes(results: Results) -> str:
+    rows = [
+        [
+            title,
+            *(_cell(results, "stress", f"{name}_{k}") for k in ("accuracy", "balanced_accuracy")),
+        ]
+        for name, title in _PROBES.items()
+    ]
+    return table(rows, ["Stress test: reading the attribute, %", "All examples", "Group-balanced"])
+
+
+def _geometry(results: Results) -> str:
+    layers = results["geometry"]
+    rows = [[layer, *(_number(row[name]) for name in _GEOMETRY)] for layer, row in layers.items()]
+    head = next(row for row in layers.values() if "flip_rate" in row)
+    return (
+        f"{table(rows, ['Geometry on validation data', *_GEOMETRY.values()])}\n"
+        f"Projection sensitivity {_number(head['projection_sensitivity'])} (random directions "
+        f"{_number(head['random_projection_sensitivity'])}); {_number(head['flip_rate'], '.1%')} "
+        f"of predictions flip (random {_number(head['random_flip_rate'], '.1%')})."
+    )
+
+
+def describe_group_labels(uses: Sequence[str]) -> str:
+    return " and ".join(uses) or "nowhere"
+
+
+def format_run(results: Results) -> str:
+    run, selection = results["run"], results["selection"]
+    parts = [
+        f"{run['method']} on {run['data']} ({run['bias']} bias), {run['model']}, "
+        f"scale={run['scale']}, seed {run['seed']}\n"
+        f"Checkpoint of step {selection['step']:,}, by the rule {selection['rule']}. "
+        f"Group labels used: {describe_group_labels(results['group_labels_used'])}.",
+        _accuracy(results),
+    ]
+    if results["stress"]:
+        parts.append(_probes(results))
+    parts.append(_geometry(results))
+    auxiliary = results["auxiliary"]
+    if auxiliary and auxiliary["follows_class"] is not None:
+        parts.append(
+            "On conflicting validation examples the auxiliary model follows the attribute in "
+            f"{auxiliary['follows_attribute']:.1%} and the class in "
+            f"{auxiliary['follows_class']:.1%}."
+        )
+    return "\n\n".join(parts)
+
+
+def format_bias(data: Mapping[str, Any]) -> str:
+    """The training set's group counts and bias, from the `data` part of results."""
+    rows = [
+        [name, *(f"{count:,}" for count in counts)]
+        for name, counts in zip(data["classes"], data["counts"]["train"], strict=True)
+    ]
+    magnitudes = [None if m is None else float(m) for m in data["magnitudes"].values()]
+    rows.append(["Magnitude, nats", *map(_number, magnitudes)])
+    counts = table(rows, ["Training examples", *data["attribute_values"]])
+    biased = ", ".join(f"{value} -> {name}" for value, name in data["biased_values"].items())
+    return (
+        f"{counts}\nPrevalence at {data['threshold']} nats: {data['prevalence']:.1%}. "
+        f"Counted as biased: {biased or 'no value'}."
+    )

@@ -1,0 +1,76 @@
+"""Everything that knows about Orbax.
+
+A checkpoint is a nested dictionary of NumPy arrays. It appears under its step's name only once it
+is whole, so a run can be killed at any moment.
+"""
+
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+import jax
+import numpy as np
+from flax import serialization, traverse_util
+
+from rdbench_jax.errors import UserError
+
+_KEPT = 2
+
+
+def _flatten(tree: Any) -> dict[tuple[str, ...], Any]:
+    return traverse_util.flatten_dict(serialization.to_state_dict(tree), keep_empty_nodes=True)
+
+
+def _arrays(tree: Any) -> dict[str, Any]:
+    """Leaves out the empty states of optax and of stateless methods, which hold nothing."""
+    flat = _flatten(jax.tree.map(np.asarray, tree))
+    return traverse_util.unflatten_dict(
+        {k: v for k, v in flat.items() if isinstance(v, np.ndarray)}
+    )
+
+
+class Checkpoints:
+    def __init__(self, folder: Path) -> None:
+        from orbax.checkpoint import v1 as orbax
+
+        self._folder = folder
+        self._checkpointer = orbax.training.Checkpointer(
+            folder.absolute(),
+            # The loop decides when to save.
+            save_decision_policy=orbax.training.save_decision_policies.FixedIntervalPolicy(1),
+            preservation_policy=orbax.training.preservation_policies.LatestN(_KEPT),
+            cleanup_tmp_directories=True,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._checkpointer.close()
+
+    def latest_step(self) -> int:
+        """0 if there is no checkpoint."""
+        latest = self._checkpointer.latest
+        return 0 if latest is None else latest.step
+
+    def save(self, step: int, tree: Any) -> None:
+        self._checkpointer.save(step, _arrays(tree))
+
+    def restore(self, step: int, like: Any) -> Any:
+        """The tree saved at `step`. `like` has its structure, or that of a part of it."""
+        try:
+            stored = traverse_util.flatten_dict(self._checkpointer.load(step))
+            flat = _flatten(like)
+            for path, leaf in flat.items():
+                if leaf is not None and leaf is not traverse_util.empty_node:
+                    flat[path] = stored[path]
+        except Exception as error:  # TensorStore and Orbax have no common error type.
+            cause = str(error).partition("\n")[0][:200]
+            raise UserError(
+                f"The checkpoint {self._folder / str(step)} is truncated or damaged "
+                f"({type(error).__name__}: {cause}). Delete that folder, and training goes on "
+                "from the checkpoint before it."
+            ) from error
+        return serialization.from_state_dict(like, traverse_util.unflatten_dict(flat))

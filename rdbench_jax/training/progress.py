@@ -1,0 +1,56 @@
+"""The progress bar, and the warning that a run will take hours."""
+
+import sys
+import time
+
+from tqdm import tqdm
+
+from rdbench_jax.training import devices
+
+_LONG_SECONDS = 3600
+_SECONDS_TO_MEASURE = 3
+
+
+class Progress:
+    """`later_steps` are those of a sweep's other runs, which count towards the warning."""
+
+    def __init__(self, title: str, start: int, steps: int, later_steps: int = 0) -> None:
+        self._bar = tqdm(
+            desc=title,
+            initial=start,
+            total=steps,
+            unit="step",
+            # A log file gets a line now and then, not ten a second.
+            mininterval=0.2 if sys.stderr.isatty() else 30,
+            miniters=1,
+        )
+        self._all_steps = steps + later_steps
+        self._first: tuple[int, float] | None = None
+        self._has_estimated = False
+
+    def reach(self, step: int) -> None:
+        self._bar.update(step - self._bar.n)
+        if self._first is None:
+            # Timing starts here, because the first step includes compilation.
+            self._first = step, time.monotonic()
+            self._bar.refresh()
+        first_step, first_time = self._first
+        elapsed = time.monotonic() - first_time
+        if not self._has_estimated and step > first_step and elapsed >= _SECONDS_TO_MEASURE:
+            self._has_estimated = True
+            self._warn_if_long((self._all_steps - step) * elapsed / (step - first_step))
+
+    def show_loss(self, loss: float | None) -> None:
+        self._bar.set_postfix(loss=loss, refresh=False)
+
+    def close(self) -> None:
+        self._bar.close()
+
+    def _warn_if_long(self, seconds: float) -> None:
+        if seconds > _LONG_SECONDS:
+            self._bar.write(
+                f"Note: training will take about {seconds / 3600:.1f} hours on "
+                f"{devices.describe()}. With scale=small (--config=NAME:scale=small) a run takes "
+                "minutes on a CPU.",
+                file=sys.stderr,
+            )

@@ -1,0 +1,161 @@
+"""The compiled part of training: one step of any method, on all devices."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from ml_collections import ConfigDict
+
+from rdbench_jax import metrics
+from rdbench_jax.data.dataset import Dataset, Prepare
+from rdbench_jax.methods import build_method
+from rdbench_jax.methods.stage import Evaluation, Examples, Task
+from rdbench_jax.models import build_model
+from rdbench_jax.training import devices
+from rdbench_jax.training.optimizers import build_optimizer
+
+KINDS = {"aligned": metrics.ALIGNED, "conflicting": metrics.CONFLICTING, "neutral": metrics.NEUTRAL}
+
+Variables = dict[str, dict[str, Any]]  # network -> Flax collection -> tree
+
+
+class Batch(NamedTuple):
+    inputs: Mapping[str, Any]  # as the data set stores them
+    examples: Examples
+    kinds: Any  # for the log only: no method sees them
+
+
+class TrainState(NamedTuple):
+    """All that the next step depends on. It holds nothing that depends on the devices."""
+
+    step: jax.Array
+    key: jax.Array  # fixed; each step folds its number in
+    variables: Variables
+    optimizer: optax.OptState
+    method: Any
+    window: dict[str, jax.Array]  # [sum, count] of each diagnostic since the last log
+    diverged_at: jax.Array  # the first step whose loss wasn't finite, or 0
+
+
+def _params(variables: Variables) -> dict[str, Any]:
+    return {name: collections["params"] for name, collections in variables.items()}
+
+
+class Trainer:
+    """The programs of one config. They don't depend on its seed, so seeds can share them."""
+
+    def __init__(self, config: ConfigDict, dataset: Dataset) -> None:
+        self._prepare: Prepare = dataset.prepare
+        self._log_every = config.train.log_every
+        self.model = build_model(config.model, dataset.num_classes, devices.AXIS)
+        inputs = jax.eval_shape(dataset.prepare, dataset.train.read(np.zeros(1, int)))
+        outputs, _ = jax.eval_shape(self.model.init_with_output, jax.random.key(0), inputs)
+        self.task = Task(
+            dataset.num_classes,
+            dataset.num_attributes,
+            inputs.shape[1:],
+            outputs.features.shape[1],
+            devices.AXIS,
+        )
+        self.stage = build_method(config, self.task)
+        self._optimizer = build_optimizer(config.optimizer, config.train.steps)
+        self._init = jax.jit(self._first_state)
+        self.advance = devices.data_parallel(self._step, donate=True)
+
+    def read_batch(self, dataset: Dataset, indices: np.ndarray) -> Batch:
+        train = dataset.train
+        kinds = dataset.group_kinds[train.labels[indices], train.attributes[indices]]
+        return Batch(train.read(indices), self._examples(dataset, indices), kinds)
+
+    def init(self, dataset: Dataset, seed: int) -> TrainState:
+        everything = self._examples(dataset, np.arange(len(dataset.train)))
+        sample = self.read_batch(dataset, np.zeros(1, int))
+        return self._init(jax.random.key(seed), everything, sample)
+
+    def _examples(self, dataset: Dataset, indices: np.ndarray) -> Examples:
+        attributes = dataset.train.attributes[indices] if self.stage.reads_attributes else None
+        return Examples(indices.astype(np.int32), dataset.train.labels[indices], attributes)  # type: ignore[arg-type]
+
+    def _first_state(self, key: jax.Array, everything: Examples, sample: Batch) -> TrainState:
+        model_key, step_key = jax.random.split(key)
+        inputs = self._prepare(sample.inputs)
+        variables = {
+            name: dict(self.model.init(jax.random.fold_in(model_key, index), inputs))
+            for index, name in enumerate(self.stage.views)
+        }
+        state = TrainState(
+            step=jnp.zeros((), jnp.int32),
+            key=jax.random.key_data(step_key),
+            variables=variables,
+            optimizer=self._optimizer.init(_params(variables)),
+            method=self.stage.init(everything),
+            window={},
+            diverged_at=jnp.zeros((), jnp.int32),
+        )
+
+        def diagnose(batch: Batch) -> dict[str, jax.Array]:
+            _, (evaluation, _) = self._loss(_params(variables), state, batch)
+            return _tally(evaluation, batch.kinds)
+
+        on_one_device = jax.vmap(diagnose, axis_name=devices.AXIS)
+        names = jax.eval_shape(on_one_device, jax.tree.map(lambda x: x[None], sample))
+        return state._replace(window={name: jnp.zeros(2) for name in names})
+
+    def _loss(
+        self, params: dict[str, Any], state: TrainState, batch: Batch
+    ) -> tuple[jax.Array, tuple[Evaluation, Variables]]:
+        key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
+        inputs = self._prepare(batch.inputs)
+        outputs, statistics = {}, {}
+        for index, (name, view) in enumerate(self.stage.views.items()):
+            outputs[name], statistics[name] = self.model.apply(
+                {**state.variables[name], "params": params[name]},
+                view(jax.random.fold_in(key, index), inputs),
+                train=True,
+                mutable=["batch_stats"],
+            )
+        evaluation = self.stage.loss(outputs, state.method, batch.examples)
+        return evaluation.loss, (evaluation, statistics)
+
+    def _step(self, state: TrainState, batch: Batch) -> tuple[TrainState, jax.Array]:
+        params = _params(state.variables)
+        gradients, (evaluation, statistics) = jax.grad(self._loss, has_aux=True)(
+            params, state, batch
+        )
+        # The loss is already global, so each device holds its own part times their number.
+        gradients = jax.lax.pmean(gradients, devices.AXIS)
+        updates, optimizer = self._optimizer.update(gradients, state.optimizer, params)
+        params = optax.apply_updates(params, updates)
+
+        window_is_open = state.step % self._log_every != 0
+        window = {
+            name: jnp.where(window_is_open, state.window[name], 0) + tally
+            for name, tally in _tally(evaluation, batch.kinds).items()
+        }
+        step = state.step + 1
+        diverges = (state.diverged_at == 0) & ~jnp.isfinite(evaluation.loss)
+        state = state._replace(
+            step=step,
+            variables={name: {**statistics[name], "params": params[name]} for name in params},
+            optimizer=optimizer,
+            method=evaluation.state,
+            window=window,
+            diverged_at=jnp.where(diverges, step, state.diverged_at),
+        )
+        return state, evaluation.loss
+
+
+def _tally(evaluation: Evaluation, kinds: jax.Array) -> dict[str, jax.Array]:
+    """[sum, count] of the loss and each diagnostic; of per-example ones, by kind of example."""
+    tallies = {}
+    for name, value in {"loss": evaluation.loss, **evaluation.diagnostics}.items():
+        if value.ndim == 0:
+            tallies[name] = jnp.stack([value, 1.0])
+            continue
+        for kind_name, kind in KINDS.items():
+            local = jnp.stack([jnp.sum(value, where=kinds == kind), jnp.sum(kinds == kind)])
+            tallies[f"{name}_{kind_name}"] = jax.lax.psum(local, devices.AXIS)
+    return tallies

@@ -1,0 +1,41 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+setup(
+    name="rdbench-jax",
+    version="0.1.0",
+    description="Measure data set bias, debias models and stress-test their features, in JAX.",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    # configs/ ships inside the package, so that --config=NAME works outside a checkout.
+    packages=[*find_packages(include=["rdbench_jax*"]), "rdbench_jax.configs"],
+    package_dir={"rdbench_jax.configs": "configs"},
+    package_data={"rdbench_jax": ["py.typed"]},
+    install_requires=[
+        "flax>=0.12.8,<0.13",
+        "jax>=0.10.2,<0.13",
+        "ml_collections>=1.1,<2",
+        "numpy>=2.1,<3",
+        "optax>=0.2.9,<0.3",
+        "orbax-checkpoint>=0.12.13,<0.13",
+        "pillow>=11,<14",
+        "scikit-learn>=1.6,<2",
+        "scipy>=1.15,<2",
+        "tabulate>=0.9,<1",
+        "tensorboardX>=2.6.4,<3",
+        "threadpoolctl>=3.5,<4",
+        "tqdm>=4.66,<5",
+    ],
+    extras_require={
+        "test": ["hypothesis>=6.100,<7", "pytest>=8,<10", "pytest-xdist>=3.6,<4"],
+        "lint": [
+            "import-linter>=2.3,<3",
+            "mypy>=2.5,<3",
+            "ruff>=0.17,<0.18",
+            "types-tabulate",
+            "types-tqdm",
+        ],
+    },
+)

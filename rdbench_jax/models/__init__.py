@@ -9,10 +9,15 @@ import jax.numpy as jnp
 from rdbench_jax._arrays import AxisName
 from rdbench_jax.models.cnn import SmallCNN
 from rdbench_jax.models.mlp import MLP
-from rdbench_jax.models.resnet import ResNet18
+from rdbench_jax.models.resnet import ResNet18, ResNet20
 
 # Each takes the fields `axis_name` and `dtype`, and names its layers to watch in `MONITORED`.
-BACKBONES: dict[str, Any] = {"mlp": MLP, "cnn": SmallCNN, "resnet18": ResNet18}
+BACKBONES: dict[str, Any] = {
+    "mlp": MLP,
+    "cnn": SmallCNN,
+    "resnet18": ResNet18,
+    "resnet20": ResNet20,
+}
 
 FEATURE_LAYER = "backbone"
 

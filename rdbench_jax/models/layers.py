@@ -4,6 +4,11 @@ from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
+
+from rdbench_jax.models.convolution import convolve
+
+_MOMENTUM, _EPSILON = 0.9, 1e-5  # PyTorch's
 
 
 class Backbone(nn.Module):
@@ -15,8 +20,33 @@ class Backbone(nn.Module):
     dtype: str = "float32"
 
 
+class BatchNorm(nn.Module):
+    """`nn.BatchNorm` as one multiply-add, whose gradient takes far fewer passes over the input."""
+
+    axis_name: Any = None
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+        channels = x.shape[-1]
+        scale = self.param("scale", nn.initializers.ones, channels, jnp.float32)
+        bias = self.param("bias", nn.initializers.zeros, channels, jnp.float32)
+        running_mean = self.variable("batch_stats", "mean", jnp.zeros, channels, jnp.float32)
+        running_variance = self.variable("batch_stats", "var", jnp.ones, channels, jnp.float32)
+        mean, variance = running_mean.value, running_variance.value
+        rows = x.reshape(-1, channels).astype(jnp.promote_types(x.dtype, jnp.float32))
+        if train and not self.is_initializing():
+            moments = rows.mean(axis=0), (rows * rows).mean(axis=0)
+            if self.axis_name is not None:
+                moments = jax.lax.pmean(moments, self.axis_name)
+            mean, variance = moments[0], jnp.maximum(moments[1] - moments[0] ** 2, 0)
+            running_mean.value = _MOMENTUM * running_mean.value + (1 - _MOMENTUM) * mean
+            running_variance.value = _MOMENTUM * running_variance.value + (1 - _MOMENTUM) * variance
+        factor = scale * jax.lax.rsqrt(variance + _EPSILON)
+        return (rows * factor + (bias - mean * factor)).reshape(x.shape).astype(x.dtype)
+
+
 class ConvNorm(nn.Module):
-    """A convolution and batch norm, with PyTorch's padding, momentum and initialisation."""
+    """A convolution and batch norm, with PyTorch's padding and its ResNets' initialisation."""
 
     channels: int
     kernel: int = 3
@@ -27,21 +57,11 @@ class ConvNorm(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
-        x = nn.Conv(
-            self.channels,
-            (self.kernel, self.kernel),
-            self.stride,
-            padding=self.kernel // 2,
-            use_bias=False,
-            kernel_init=nn.initializers.variance_scaling(2.0, "fan_out", "normal"),
-            dtype=self.dtype,
-            name="conv",
-        )(x)
-        x = nn.BatchNorm(
-            use_running_average=not train,
-            momentum=0.9,
-            axis_name=self.axis_name,
-            dtype=self.dtype,
-            name="norm",
-        )(x)
+        kernel = self.param(
+            "kernel",
+            nn.initializers.variance_scaling(2.0, "fan_out", "normal"),
+            (self.kernel, self.kernel, x.shape[-1], self.channels),
+        )
+        x = convolve(x.astype(self.dtype), kernel.astype(self.dtype), self.stride)
+        x = BatchNorm(self.axis_name, name="norm")(x, train)
         return nn.relu(x) if self.relu else x

@@ -44,3 +44,17 @@ class ResNet18(Backbone):
         for depth, channels in enumerate((64, 128, 256, 512), start=1):
             x = _Stage(channels, 2, min(depth, 2), name=f"stage{depth}", **shared)(x, train)
         return x.mean(axis=(1, 2))
+
+
+class ResNet20(Backbone):
+    """For 32 px images. Where the width changes, the shortcut is a 1 x 1 convolution."""
+
+    MONITORED: ClassVar[tuple[str, ...]] = ("stage1", "stage2")
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+        shared = {"axis_name": self.axis_name, "dtype": self.dtype}
+        x = ConvNorm(16, name="stem", **shared)(x, train)
+        for depth, channels in enumerate((16, 32, 64), start=1):
+            x = _Stage(channels, 3, min(depth, 2), name=f"stage{depth}", **shared)(x, train)
+        return x.mean(axis=(1, 2))

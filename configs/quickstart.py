@@ -17,6 +17,7 @@ def get_config(options: str = "") -> ConfigDict:
     config.data.correlation = min(config.data.correlation, 0.95)
     config.train.steps = 1000
     config.train.checkpoint_every = 1000
+    config.train.steps_per_dispatch = 50 if config.model == "mlp" else 1
     config.did.patch_size = 2
     config.sweep.method = ("erm", "lff", "lff+did", "group_dro", "group_dro+bfr")
     config.sweep.seed = (0, 1, 2)

@@ -1,10 +1,14 @@
 """What the command lines share: `--config.field` flags, and errors without tracebacks."""
 
 import logging
+import os
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 
-from rdbench_jax.errors import UserError
+from rdbench_jax.caches import keep_compiled_programs
+from rdbench_jax.errors import Preempted, UserError
+from rdbench_jax.training import hosts
 
 _PREFIX, _NEGATED_PREFIX = "--config.", "--noconfig."
 
@@ -26,23 +30,46 @@ def split_overrides(argv: Sequence[str]) -> tuple[dict[str, str], list[str]]:
     return overrides, others
 
 
-def run_command(command: Callable[[], None]) -> int:
-    """Returns the exit status. Messages go to standard error, so that results can be piped."""
-    logger, handler = logging.getLogger("rdbench_jax"), logging.StreamHandler()
-    logger.setLevel(logging.INFO)
-    logger.addHandler(handler)
-    logger.propagate = False
+def _attempt(command: Callable[[], None]) -> tuple[int, str]:
+    """The exit status, and what to say of it."""
     try:
         command()
     except UserError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        return 1
-    except OSError as error:
-        print(f"Error: {error}. Check the path, its permissions and the disk.", file=sys.stderr)
-        return 1
+        return 1, f"Error: {error}"
+    except Preempted as stop:
+        return 143, f"Stopped by SIGTERM, and saved at step {stop.step}. The same command resumes."
     except KeyboardInterrupt:
-        print("Interrupted. The same command resumes.", file=sys.stderr)
-        return 130
+        return 130, "Interrupted. The same command resumes."
+    except OSError as error:
+        return 1, f"Error: {error}. Check the path, its permissions and the disk."
+    except Exception as error:
+        if hosts.is_lost_host(error):
+            cause = str(error).partition("\n")[0][:200]
+            return (
+                os.EX_TEMPFAIL,
+                f"Error: another host was lost ({cause}). The same command resumes.",
+            )
+        if hosts.is_connected():
+            return 1, traceback.format_exc()
+        raise
+    return 0, ""
+
+
+def run_command(command: Callable[[], None]) -> int:
+    """Returns the exit status. Messages go to standard error, so that results can be piped."""
+    logger, handler = logging.getLogger("rdbench_jax"), logging.StreamHandler()
+    handler.addFilter(lambda record: hosts.is_primary())
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    logger.propagate = False
+    keep_compiled_programs()
+    try:
+        status, message = _attempt(command)
     finally:
         logger.removeHandler(handler)
-    return 0
+        logger.propagate = True
+    if status:
+        print(message, file=sys.stderr)
+        if hosts.is_connected():
+            hosts.leave(status)
+    return status

@@ -1,11 +1,20 @@
-"""The error that command lines show as a short message, without a traceback."""
+"""The errors that command lines show as a short message, without a traceback."""
 
 import difflib
+import signal
 from collections.abc import Iterable
 
 
 class UserError(ValueError):
     """Something that the user can put right. The message names the cause and the remedy."""
+
+
+class Preempted(SystemExit):
+    """SIGTERM arrived, and the run was saved. Uncaught, it exits with the signal's usual status."""
+
+    def __init__(self, step: int) -> None:
+        super().__init__(128 + signal.SIGTERM)
+        self.step = step
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> UserError:

@@ -1,8 +1,10 @@
 """One run: a config goes in, results come out."""
 
+import contextlib
 import logging
 import math
-from pathlib import Path
+import os
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -19,6 +21,7 @@ from rdbench_jax.errors import UserError
 from rdbench_jax.report.run import format_bias
 from rdbench_jax.training import devices
 from rdbench_jax.training.loop import train
+from rdbench_jax.training.record import Run
 from rdbench_jax.training.scores import figure
 from rdbench_jax.training.selection import RULES, Selected
 from rdbench_jax.training.step import Trainer
@@ -60,19 +63,7 @@ class Experiment:
     ) -> None:
         self.config, self.dataset = config, dataset
         self.trainer = trainer or Trainer(config, dataset)
-        self._inspector = Inspector(config, self.trainer, dataset)
-
-    def run(self, workdir: Workdir, later_steps: int = 0) -> dict[str, Any]:
-        with workdir.claim(self.config, self.dataset.fingerprint):
-            selected = train(
-                self.config,
-                self.trainer,
-                self.dataset,
-                self._inspector.validate,
-                workdir.path,
-                later_steps,
-            )
-            return workdir.write_results(self.assess(selected, self.config.stress.enabled))
+        self.inspector = Inspector(config, self.trainer, dataset)
 
     def assess(self, selected: Selected, with_stress_test: bool) -> dict[str, Any]:
         config = self.config
@@ -86,9 +77,25 @@ class Experiment:
             "run": {"data": config.data.name, **run},
             "selection": {"rule": config.train.selection, "step": int(selected.step)},
             "group_labels_used": [use for use, used in uses_groups.items() if used],
-            **self._inspector.assess(selected.variables, with_stress_test),
+            **self.inspector.assess(selected.variables, with_stress_test),
             "data": _describe_data(self.dataset),
         }
+
+
+def run_together(
+    experiments: Sequence[Experiment], workdirs: Sequence[Workdir], later_steps: int = 0
+) -> list[dict[str, Any]]:
+    """Trains and assesses experiments that differ only in their seed."""
+    pairs = list(zip(experiments, workdirs, strict=True))
+    with contextlib.ExitStack() as stack:
+        for experiment, workdir in pairs:
+            stack.enter_context(workdir.claim(experiment.config, experiment.dataset.fingerprint))
+        runs = [Run(e.config, e.dataset, e.inspector.validate, w.path) for e, w in pairs]
+        chosen = train(experiments[0].trainer, runs, later_steps)
+        return [
+            workdir.write_results(experiment.assess(selected, experiment.config.stress.enabled))
+            for (experiment, workdir), selected in zip(pairs, chosen, strict=True)
+        ]
 
 
 def finished_results(
@@ -102,8 +109,8 @@ def finished_results(
     return workdir.results()
 
 
-def announce(config: ConfigDict, path: Path) -> None:
-    _log.info(f"Training on {devices.describe()}; writing to {path}")
+def announce(config: ConfigDict, workdir: Workdir) -> None:
+    _log.info(f"Training on {devices.describe()}; writing to {workdir.path}")
     if config.scale == "full" and jax.default_backend() == "cpu" and config.model != "mlp":
         _log.warning(
             "Note: the full recipe of a convolutional network takes hours or days on a CPU. "
@@ -111,17 +118,17 @@ def announce(config: ConfigDict, path: Path) -> None:
         )
 
 
-def run_experiment(config: ConfigDict, workdir: str | Path) -> dict[str, Any]:
+def run_experiment(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]:
     """Runs a config in a folder, or resumes it there, and returns what `results.json` holds."""
     check_config(config)
     if any(flatten(config.sweep).values()):
         raise UserError("This config declares a sweep. Run it with python -m rdbench_jax.main.")
-    folder, datasets = Workdir(Path(workdir)), DatasetCache()
+    folder, datasets = Workdir(workdir), DatasetCache()
     if results := finished_results(config, folder, datasets):
         _log.info(f"{workdir} holds this run, finished.")
         return results
     devices.check_batch_size(config.train.batch_size)
-    announce(config, folder.path)
+    announce(config, folder)
     experiment = Experiment(config, datasets.load(config))
     _log.info(f"\n{format_bias(_describe_data(experiment.dataset))}\n")
-    return experiment.run(folder)
+    return run_together([experiment], [folder])[0]

@@ -4,7 +4,6 @@ import argparse
 import sys
 import zlib
 from collections.abc import Sequence
-from pathlib import Path
 
 from ml_collections import ConfigDict
 
@@ -15,7 +14,8 @@ from rdbench_jax.experiment import run_experiment
 from rdbench_jax.report.run import format_run
 from rdbench_jax.report.sweep import format_sweep
 from rdbench_jax.sweep import run_sweep
-from rdbench_jax.workdir import FREE_FIELDS
+from rdbench_jax.training import hosts
+from rdbench_jax.workdir import identity
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -31,14 +31,18 @@ def _parser() -> argparse.ArgumentParser:
         help=f"a Python file, or one of {', '.join(shipped_configs())}; after a colon, any of "
         "method=, bias=, model= and scale=small",
     )
-    parser.add_argument("--workdir", help="the run's folder (default: runs/CONFIG-CHECKSUM)")
+    parser.add_argument(
+        "--workdir", help="the run's folder or gs:// path (default: runs/CONFIG-CHECKSUM)"
+    )
+    parser.add_argument(
+        "--distributed", action="store_true", help="join the other hosts of a TPU pod or Slurm job"
+    )
     parser.add_argument("-h", "--help", action="store_true", help="with --config, lists its fields")
     return parser
 
 
-def _default_workdir(name: str, config: ConfigDict) -> Path:
-    fields = sorted(item for item in flatten(config).items() if item[0] not in FREE_FIELDS)
-    return Path("runs") / f"{name}-{zlib.crc32(repr(fields).encode()):08x}"
+def _default_workdir(name: str, config: ConfigDict) -> str:
+    return f"runs/{name}-{zlib.crc32(repr(identity(config)).encode()):08x}"
 
 
 def _run(argv: Sequence[str]) -> None:
@@ -57,11 +61,16 @@ def _run(argv: Sequence[str]) -> None:
         print("\nfields:", *(f"  --config.{k}={v}" for k, v in flatten(config).items()), sep="\n")
         return
 
-    workdir = Path(arguments.workdir or _default_workdir(request.path.stem, config)).expanduser()
-    if members := request.members():
-        print(format_sweep(run_sweep(config, members, workdir)["rows"]))
+    workdir = arguments.workdir or _default_workdir(request.path.stem, config)
+    members = request.members()
+    hosts.connect(arguments.distributed)
+    hosts.require_same("their config", identity(config))
+    if members:
+        text = format_sweep(run_sweep(config, members, workdir)["rows"])
     else:
-        print(format_run(run_experiment(config, workdir)))
+        text = format_run(run_experiment(config, workdir))
+    if hosts.is_primary():
+        print(text)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

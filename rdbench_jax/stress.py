@@ -3,7 +3,7 @@
 import argparse
 import sys
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from contextlib import closing
 from typing import Any
 
 import jax
@@ -44,7 +44,7 @@ def _stress_test(workdir: Workdir, overrides: Mapping[str, str]) -> dict[str, An
     check_config(config)
 
     experiment = Experiment(config, dataset)
-    with workdir.lock(), Checkpoints(workdir.path / "checkpoints") as checkpoints:
+    with workdir.locked(), closing(Checkpoints(workdir.path / "checkpoints")) as checkpoints:
         if checkpoints.latest_step() != config.train.steps:
             raise UserError(
                 f"{workdir.path} lacks its last checkpoint. Restore checkpoints/"
@@ -54,7 +54,9 @@ def _stress_test(workdir: Workdir, overrides: Mapping[str, str]) -> dict[str, An
         like = {"selected": Selected(0, 0.0, variables)}
         selected = checkpoints.restore(config.train.steps, like)["selected"]
         assessed = experiment.assess(selected, with_stress_test=True)
-        return workdir.write("stress.json", {"inverse_l2": config.stress.inverse_l2, **assessed})
+        return workdir.write_results(
+            {"inverse_l2": config.stress.inverse_l2, **assessed}, "stress.json"
+        )
 
 
 def _run(argv: Sequence[str]) -> None:
@@ -65,7 +67,7 @@ def _run(argv: Sequence[str]) -> None:
         epilog=f"--config.FIELD=VALUE sets {', '.join(_ADJUSTABLE)}.",
     )
     parser.add_argument("--workdir", required=True, help="the finished run's folder")
-    workdir = Workdir(Path(parser.parse_args(others).workdir).expanduser())
+    workdir = Workdir(parser.parse_args(others).workdir)
     print(format_run(_stress_test(workdir, overrides)))
 
 

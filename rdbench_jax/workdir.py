@@ -1,32 +1,89 @@
-"""A run's folder: whose it is, who is using it, and its JSON files."""
+"""A run's folder: whose it is, who is using it, and its JSON files.
+
+Only host 0 touches them, and it tells the other hosts what it found.
+"""
 
 import contextlib
-import fcntl
 import json
+import os
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
+from etils import epath
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration.fields import flatten
 from rdbench_jax.errors import UserError
-from rdbench_jax.training.files import write_atomically
+from rdbench_jax.training import hosts
+from rdbench_jax.training.files import is_remote, write_atomically
+from rdbench_jax.training.locks import LOCK_NAME, lock
 
 FORMAT_VERSION = 1
 
-_CONFIG, _RESULTS, _LOCK = "config.json", "results.json", ".lock"
+_CONFIG, _RESULTS = "config.json", "results.json"
 _OUTPUTS = (_RESULTS, "metrics.jsonl", "checkpoints", "tensorboard")
 _RECORD_KEYS = ("format_version", "data_fingerprint")
-# These cannot change a result. The data's contents are compared instead of its place.
-FREE_FIELDS = ("data.dir", "train.checkpoint_every")
+# These cannot change a result. The data's fingerprint is compared instead of its place.
+_FREE_FIELDS = ("data.dir", "data.memory_limit_mb", "train.checkpoint_every")
+
+
+def identity(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
+    """The fields that make a run what it is."""
+    ignored = (*_FREE_FIELDS, *_RECORD_KEYS)
+    return {name: value for name, value in sorted(flatten(config).items()) if name not in ignored}
 
 
 class Workdir:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = epath.Path(os.path.expanduser(path))
 
-    def read(self, name: str) -> dict[str, Any] | None:
+    def results(self) -> dict[str, Any] | None:
+        return hosts.on_primary(self._read)(_RESULTS)
+
+    def write_results(self, results: Mapping[str, Any], name: str = _RESULTS) -> dict[str, Any]:
+        return hosts.on_primary(self._write)(name, results)
+
+    def stored_fields(self) -> dict[str, Any] | None:
+        """The config of the run that the folder holds, by dotted name."""
+        record = hosts.on_primary(self._read)(_CONFIG)
+        if record is None:
+            return None
+        return flatten({key: value for key, value in record.items() if key not in _RECORD_KEYS})
+
+    @hosts.on_primary
+    def check(self, config: ConfigDict, fingerprint: str | None = None) -> None:
+        """Refuses a folder that is in use or holds anything but this run. It changes nothing."""
+        self._check_owner(config, fingerprint)
+        # Trying a bucket's lease means writing to it, so that waits for `claim`.
+        unfinished = not (self.path / _RESULTS).exists()
+        if unfinished and not is_remote(self.path) and (self.path / LOCK_NAME).exists():
+            with lock(self.path):
+                pass
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+
+            @hosts.on_primary
+            def acquire() -> None:
+                self.path.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(lock(self.path))
+
+            acquire()
+            yield
+
+    @contextlib.contextmanager
+    def claim(self, config: ConfigDict, fingerprint: str) -> Iterator[None]:
+        """Holds the folder for this run."""
+        hosts.require_same("their data", fingerprint)
+        with self.locked():
+            # Another process may have come and gone since `check`.
+            hosts.on_primary(self._check_owner)(config, fingerprint)
+            record = {"data_fingerprint": fingerprint, **config.to_dict()}
+            hosts.on_primary(self._write)(_CONFIG, record)
+            yield
+
+    def _read(self, name: str) -> dict[str, Any] | None:
         path = self.path / name
         if not path.exists():
             return None
@@ -44,78 +101,35 @@ class Workdir:
             )
         return content
 
-    def write(self, name: str, content: Mapping[str, Any]) -> dict[str, Any]:
+    def _write(self, name: str, content: Mapping[str, Any]) -> dict[str, Any]:
         record = {"format_version": FORMAT_VERSION, **content}
         write_atomically(self.path / name, json.dumps(record, indent=1, allow_nan=False) + "\n")
         return record
 
-    def results(self) -> dict[str, Any] | None:
-        return self.read(_RESULTS)
-
-    def write_results(self, results: Mapping[str, Any]) -> dict[str, Any]:
-        return self.write(_RESULTS, results)
-
-    def stored_fields(self) -> dict[str, Any] | None:
-        """The config of the run that the folder holds, by dotted name."""
-        record = self.read(_CONFIG)
-        if record is None:
-            return None
-        return flatten({key: value for key, value in record.items() if key not in _RECORD_KEYS})
-
-    def check(self, config: ConfigDict, fingerprint: str | None = None) -> None:
-        """Refuses a folder that is in use or holds anything but this run. It changes nothing."""
-        self._check_owner(config, fingerprint)
-        if (self.path / _LOCK).exists() and self.results() is None:
-            with self.lock():
-                pass
-
-    @contextlib.contextmanager
-    def claim(self, config: ConfigDict, fingerprint: str | None = None) -> Iterator[None]:
-        """Holds the folder for this run."""
-        self._check_owner(config, fingerprint)
-        self.path.mkdir(parents=True, exist_ok=True)
-        with self.lock():
-            # Another process may have come and gone since the check above.
-            self._check_owner(config, fingerprint)
-            self.write(_CONFIG, {"data_fingerprint": fingerprint, **config.to_dict()})
-            yield
-
-    @contextlib.contextmanager
-    def lock(self) -> Iterator[None]:
-        # The system frees the lock when its process dies, so a killed run leaves no stale one.
-        with (self.path / _LOCK).open("a") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise UserError(
-                    f"{self.path} is in use by another process. Wait for it to end, or choose "
-                    "another --workdir."
-                ) from None
-            yield
-
     def _check_owner(self, config: ConfigDict, fingerprint: str | None) -> None:
-        if self.path.exists() and not self.path.is_dir():
+        if os.path.isfile(self.path):
             raise UserError(f"{self.path} is a file. --workdir takes a folder.")
-        stored, wanted = self.stored_fields(), flatten(config)
-        if stored is None:
+        record = self._read(_CONFIG)
+        if record is None:
             if found := [name for name in _OUTPUTS if (self.path / name).exists()]:
                 raise UserError(
                     f"{self.path} holds {', '.join(found)} but no {_CONFIG}, so its run is "
                     "unknown. Choose another --workdir."
                 )
             return
+        stored, wanted = identity(record), identity(config)
         differences = [
             f"  {name}: {stored.get(name, 'absent')} there, {wanted.get(name, 'absent')} here"
             for name in sorted({*stored, *wanted})
-            if name not in FREE_FIELDS and stored.get(name) != wanted.get(name)
+            if stored.get(name) != wanted.get(name)
         ]
         if differences:
             heading = f"{self.path} holds the run of another config. These fields differ:"
             remedy = "Choose another --workdir, or repeat that run's settings."
             raise UserError("\n".join([heading, *differences, remedy]))
-        if fingerprint not in (None, (self.read(_CONFIG) or {}).get("data_fingerprint")):
+        if fingerprint not in (None, record.get("data_fingerprint")):
             raise UserError(
                 f"{self.path} holds a run on other data: the files in data.dir={config.data.dir} "
-                f"differ from those it read in {stored['data.dir']}. Point data.dir at the same "
+                f"differ from those it read in {record['data']['dir']}. Point data.dir at the same "
                 "files, or choose another --workdir."
             )

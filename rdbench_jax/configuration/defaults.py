@@ -69,6 +69,9 @@ def base_config(options: str, *, data: str, method: str, bias: str, model: str) 
             "eval_every": 500,
             "eval_batch_size": 512,
             "checkpoint_every": 500,
+            "dtype": "float32",
+            "steps_per_dispatch": 1,
+            "parallel_seeds": 1,
         },
         "optimizer": {
             "name": "adam",

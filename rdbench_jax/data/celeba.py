@@ -10,7 +10,8 @@ from ml_collections import ConfigDict
 
 from rdbench_jax.data.celeba_tables import read_annotations
 from rdbench_jax.data.dataset import Dataset, Split, data_root, fingerprint, missing_data
-from rdbench_jax.data.images import normalize_photos, open_images
+from rdbench_jax.data.image_store import open_images
+from rdbench_jax.data.images import normalize_photos
 from rdbench_jax.errors import UserError
 
 _LAYOUT = """\
@@ -34,7 +35,7 @@ def settings(bias: str) -> dict[str, Any]:
             f"The bias {bias!r} is impossible on CelebA, which has the bias of its own labels. "
             "Leave bias= out; --config.data.target and --config.data.attribute choose the labels."
         )
-    return {"target": "Blond_Hair", "attribute": "Male", "image_size": 224}
+    return {"target": "Blond_Hair", "attribute": "Male", "image_size": 224, "memory_limit_mb": 2560}
 
 
 def _find(root: Path, places: Sequence[str], exists: Callable[[Path], bool]) -> Path:
@@ -80,8 +81,10 @@ def load(config: ConfigDict) -> Dataset:
     (target, labels), (attribute, attributes) = annotations.columns.items()
 
     members = [np.flatnonzero(annotations.partitions == part) for part in range(3)]
-    paths = [[folder / annotations.images[row] for row in rows] for rows in members]
-    images, checksums = open_images(paths, config.data.image_size)
+    names = [[annotations.images[row] for row in rows] for rows in members]
+    images, lengths = open_images(
+        folder, names, config.data.image_size, config.data.memory_limit_mb
+    )
     train, validation, test = (
         Split({"image": pixels}, labels[rows], attributes[rows])
         for pixels, rows in zip(images, members, strict=True)
@@ -93,7 +96,7 @@ def load(config: ConfigDict) -> Dataset:
         class_names=(f"not {target}", target),
         attribute_names=(f"not {attribute}", attribute),
         prepare=normalize_photos,
-        fingerprint=fingerprint([checksums, labels, attributes, annotations.partitions]),
+        fingerprint=fingerprint([lengths, labels, attributes, annotations.partitions]),
     )
     _note_unofficial_counts(dataset, (target, attribute))
     return dataset

@@ -34,6 +34,10 @@ class Split:
     def __len__(self) -> int:
         return len(self.labels)
 
+    @property
+    def streamed(self) -> bool:
+        return not all(isinstance(rows, np.ndarray) for rows in self.inputs.values())
+
     def read(self, indices: np.ndarray) -> dict[str, np.ndarray]:
         """The stored inputs of `indices`, which may have any shape."""
         return {name: rows[indices] for name, rows in self.inputs.items()}
@@ -47,7 +51,7 @@ class Dataset:
     class_names: tuple[str, ...]
     attribute_names: tuple[str, ...]
     prepare: Prepare
-    fingerprint: str  # of the contents, so that a run never resumes on other data
+    fingerprint: str  # so that a run never resumes on other data
     designed_targets: np.ndarray | None = None  # `metrics.bias_targets` of a generated bias
 
     def __post_init__(self) -> None:
@@ -108,6 +112,8 @@ def data_root(config: ConfigDict, layout: str) -> Path:
     """The folder that holds the data sets' folders."""
     if not config.data.dir:
         raise missing_data("No data folder is set.", layout)
+    if "://" in config.data.dir:
+        raise UserError(f"data.dir must be a local folder. Copy or mount {config.data.dir}.")
     return Path(config.data.dir).expanduser()
 
 

@@ -1,6 +1,7 @@
 """Looks at a run's networks: on validation data while they train, and in full at the end."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -19,6 +20,8 @@ from rdbench_jax.training.step import Trainer, Variables
 
 Layers = dict[str, np.ndarray]
 
+_LOGITS = "/logits"  # no layer's path starts with a slash
+
 _head_reliance = jax.jit(head_reliance)
 _layer_geometry = jax.jit(layer_geometry)
 
@@ -31,7 +34,7 @@ def _evaluator(
 
     def forward(variables: Any, key: jax.Array, inputs: jax.Array) -> Any:
         outputs, captured = capture_layers(model, variables, layers, view(key, inputs))
-        return outputs.logits, captured
+        return {_LOGITS: outputs.logits, **captured}
 
     return Evaluator(forward, prepare, batch_size)
 
@@ -51,7 +54,7 @@ class Inspector:
     def validate(self, variables: Variables) -> Figures:
         """The figures that are logged during training."""
         split = self._dataset.validation
-        predictions, layers = self._run(variables[MAIN], split)
+        predictions, layers = self._run(variables[MAIN], split, self._layers)
         sections = {"validation": score(predictions, split, self._dataset).figures}
         for layer, figures in self._geometry(variables[MAIN], layers).items():
             sections[f"monitor/{layer}"] = figures
@@ -68,10 +71,10 @@ class Inspector:
         layers: dict[str, Layers] = {}
         held_out = {"test": dataset.test, "validation": dataset.validation}
         for name, split in held_out.items():
-            predictions, layers[name] = self._run(main, split)
+            predictions, layers[name] = self._run(main, split, self._layers)
             scores[name] = score(predictions, split, dataset)
         if with_stress_test:
-            _, train_layers = self._run(main, dataset.train)
+            _, train_layers = self._run(main, dataset.train, [FEATURE_LAYER])
             stress = StressTest(
                 train_layers[FEATURE_LAYER], dataset, self._config.stress.inverse_l2
             )
@@ -87,7 +90,9 @@ class Inspector:
             "groups": {name: section.groups for name, section in scores.items()},
         }
 
-    def _run(self, network: Any, split: Split, view: View = as_is) -> tuple[np.ndarray, Layers]:
+    def _run(
+        self, network: Any, split: Split, kept: Sequence[str], view: View = as_is
+    ) -> tuple[np.ndarray, Layers]:
         evaluate = _evaluator(
             self._trainer.model,
             view,
@@ -95,7 +100,8 @@ class Inspector:
             self._dataset.prepare,
             self._config.train.eval_batch_size,
         )
-        logits, layers = evaluate(network, split)
+        layers = evaluate(network, split, [_LOGITS, *kept])
+        logits = layers.pop(_LOGITS)
         # The argmax of NaN is a class, and would be scored like one.
         if not np.isfinite(logits).all():
             raise FloatingPointError("The model's outputs are not finite.")
@@ -120,7 +126,7 @@ class Inspector:
     def _auxiliary(self, network: Any) -> Figures:
         """On conflicting examples, as it sees them: does it name the class or the attribute's?"""
         dataset, split = self._dataset, self._dataset.validation
-        predictions, _ = self._run(network, split, self._trainer.stage.views[AUXILIARY])
+        predictions, _ = self._run(network, split, [], self._trainer.stage.views[AUXILIARY])
         conflicting = dataset.group_kinds[split.labels, split.attributes] == metrics.CONFLICTING
         answers = {
             "follows_class": split.labels,

@@ -1,18 +1,19 @@
 """Everything that knows about Orbax.
 
 A checkpoint is a nested dictionary of NumPy arrays. It appears under its step's name only once it
-is whole, so a run can be killed at any moment.
+is whole, so a run can be killed at any moment. All hosts save and restore together.
 """
 
-from pathlib import Path
-from types import TracebackType
-from typing import Any, Self
+import os
+from typing import Any
 
 import jax
 import numpy as np
+from etils import epath
 from flax import serialization, traverse_util
 
 from rdbench_jax.errors import UserError
+from rdbench_jax.training.files import is_remote
 
 _KEPT = 2
 
@@ -30,30 +31,27 @@ def _arrays(tree: Any) -> dict[str, Any]:
 
 
 class Checkpoints:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: epath.Path) -> None:
         from orbax.checkpoint import v1 as orbax
 
         self._folder = folder
         self._checkpointer = orbax.training.Checkpointer(
-            folder.absolute(),
+            folder if is_remote(folder) else os.path.abspath(folder),
             # The loop decides when to save.
             save_decision_policy=orbax.training.save_decision_policies.FixedIntervalPolicy(1),
             preservation_policy=orbax.training.preservation_policies.LatestN(_KEPT),
             cleanup_tmp_directories=True,
         )
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    def close(self) -> None:
         self._checkpointer.close()
+
+    def steps(self) -> list[int]:
+        return [checkpoint.step for checkpoint in self._checkpointer.checkpoints]
 
     def latest_step(self) -> int:
         """0 if there is no checkpoint."""
-        latest = self._checkpointer.latest
-        return 0 if latest is None else latest.step
+        return max(self.steps(), default=0)
 
     def save(self, step: int, tree: Any) -> None:
         self._checkpointer.save(step, _arrays(tree))

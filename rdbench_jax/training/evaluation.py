@@ -1,16 +1,17 @@
 """Runs a network over a whole split, every example exactly once."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
 from rdbench_jax.data.dataset import Prepare, Split
+from rdbench_jax.data.prefetch import prefetch
 from rdbench_jax.training import devices
 
 # (variables, key, inputs) -> arrays with a row for each example
-Forward = Callable[[Any, jax.Array, jax.Array], Any]
+Forward = Callable[[Any, jax.Array, jax.Array], dict[str, jax.Array]]
 
 
 class Evaluator:
@@ -23,15 +24,25 @@ class Evaluator:
         self._on_batch = devices.data_parallel(on_batch)
         self._batch_size = devices.round_up(batch_size)
 
-    def __call__(self, variables: Any, split: Split) -> Any:
-        """The outputs for all of `split`, in its order, as NumPy arrays."""
+    def __call__(
+        self, variables: Any, split: Split, names: Collection[str]
+    ) -> dict[str, np.ndarray]:
+        """The named outputs for all of `split`, in its order. Every host gets them all."""
         variables = devices.replicate(variables)
-        batches: list[Any] = []
-        for start in range(0, len(split), self._batch_size):
+        starts = range(0, len(split), self._batch_size)
+
+        def read(position: int) -> Any:
             # The last batch is padded with its last example, to keep the compiled shape.
-            indices = np.minimum(np.arange(start, start + self._batch_size), len(split) - 1)
-            inputs = split.read(devices.local_share(indices))
-            batches.append(self._on_batch((variables, np.int32(start)), inputs))
-            # One batch behind, so that the devices work while the next one is read.
-            batches[-2:-1] = jax.device_get(batches[-2:-1])
-        return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(split)], *batches)
+            indices = np.minimum(starts[position] + np.arange(self._batch_size), len(split) - 1)
+            return devices.scatter(split.read(devices.local_share(indices)))
+
+        parts: list[dict[str, Any]] = []
+        with prefetch(read, len(starts), split.streamed) as batches:
+            for start, inputs in zip(starts, batches, strict=True):
+                outputs = self._on_batch((variables, np.int32(start)), inputs)
+                parts.append({name: outputs[name] for name in names})
+                # One batch behind, so that the devices needn't wait for the copy.
+                parts[-2:-1] = jax.device_get(parts[-2:-1])
+        return {
+            name: np.concatenate([part[name] for part in parts])[: len(split)] for name in names
+        }

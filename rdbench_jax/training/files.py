@@ -1,9 +1,17 @@
-"""Writes that a kill cannot leave half done."""
+"""Writing to a local folder or a bucket, so that a kill leaves nothing half done."""
 
-from pathlib import Path
+from etils import epath
 
 
-def write_atomically(path: Path, text: str) -> None:
+def is_remote(path: epath.Path) -> bool:
+    return "://" in str(path)
+
+
+def write_atomically(path: epath.Path, text: str) -> None:
+    if is_remote(path):
+        # An object appears only when its upload is complete.
+        path.write_text(text)
+        return
     draft = path.with_name(f".{path.name}.tmp")
-    draft.write_text(text, encoding="utf-8")
+    draft.write_text(text)
     draft.replace(path)

@@ -1,19 +1,23 @@
 """`metrics.jsonl`, and the same figures for TensorBoard."""
 
 import json
-import shutil
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-from rdbench_jax.training.files import write_atomically
+from etils import epath
+
+from rdbench_jax.errors import UserError
+from rdbench_jax.training.files import is_remote, write_atomically
 
 
-def _records_until(path: Path, step: int) -> list[dict[str, Any]]:
-    lines = path.read_text(encoding="utf-8").split("\n") if path.exists() else []
-    # What follows the last line end is nothing, or a line that a kill cut short.
-    records = [json.loads(line) for line in lines[:-1]]
-    return [record for record in records if record["step"] <= step]
+def _records_until(path: epath.Path, step: int) -> list[dict[str, Any]]:
+    lines = path.read_text().split("\n") if path.exists() else []
+    try:
+        # What follows the last line end is nothing, or a line that a kill cut short.
+        records = [json.loads(line) for line in lines[:-1] if line.strip()]
+        return [record for record in records if record["step"] <= step]
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{path} is damaged. Repair or delete it; training can go on.") from error
 
 
 def _line(record: Mapping[str, Any]) -> str:
@@ -23,25 +27,37 @@ def _line(record: Mapping[str, Any]) -> str:
 class Log:
     """Opening it drops what was logged after `step`, because training will log that again."""
 
-    def __init__(self, folder: Path, step: int) -> None:
+    def __init__(self, folder: epath.Path, step: int) -> None:
         from tensorboardX import SummaryWriter
 
-        self._path = folder / "metrics.jsonl"
-        records = _records_until(self._path, step)
-        write_atomically(self._path, "".join(map(_line, records)))
-        shutil.rmtree(folder / "tensorboard", ignore_errors=True)
-        self._board = SummaryWriter(str(folder / "tensorboard"), flush_secs=10)
-        for record in records:
+        self._path, board = folder / "metrics.jsonl", folder / "tensorboard"
+        self._records = _records_until(self._path, step)
+        self._rewrite()
+        if board.exists():
+            board.rmtree()
+        self._board = SummaryWriter(str(board), flush_secs=30)
+        for record in self._records:
             self._show(record)
 
     def write(self, step: int, figures: Mapping[str, float | None]) -> None:
         record = {"step": step, **figures}
-        with self._path.open("a", encoding="utf-8") as file:
-            file.write(_line(record))
+        self._records.append(record)
         self._show(record)
+        if not is_remote(self._path):
+            with self._path.open("a") as file:
+                file.write(_line(record))
+
+    def flush(self) -> None:
+        # A bucket's objects cannot be appended to, nor rewritten often.
+        if is_remote(self._path):
+            self._rewrite()
 
     def close(self) -> None:
+        self.flush()
         self._board.close()
+
+    def _rewrite(self) -> None:
+        write_atomically(self._path, "".join(map(_line, self._records)))
 
     def _show(self, record: Mapping[str, Any]) -> None:
         for name, value in record.items():

@@ -2,103 +2,118 @@
 
 import contextlib
 import logging
-import math
-from collections.abc import Callable
-from pathlib import Path
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from rdbench_jax.data.dataset import Dataset
+from rdbench_jax.data.prefetch import prefetch
 from rdbench_jax.data.sampling import SAMPLERS
-from rdbench_jax.errors import UserError
+from rdbench_jax.errors import Preempted
 from rdbench_jax.training import devices
-from rdbench_jax.training.checkpoints import Checkpoints
-from rdbench_jax.training.logs import Log
 from rdbench_jax.training.progress import Progress
-from rdbench_jax.training.scores import Figures
-from rdbench_jax.training.selection import Selected, select
-from rdbench_jax.training.step import Trainer, TrainState, Variables
+from rdbench_jax.training.record import Record, Run
+from rdbench_jax.training.selection import Selected
+from rdbench_jax.training.step import Batch, Trainer
 
 _log = logging.getLogger(__name__)
 
 
-def _window_means(state: TrainState) -> Figures:
-    window = jax.device_get(state.window)
-    return {f"train/{k}": float(s / n) if n else None for k, (s, n) in sorted(window.items())}
+class _Dispatch(NamedTuple):
+    """The steps [start, stop), which the devices run in one call."""
+
+    start: int
+    stop: int
 
 
-def _diverged(what: str, step: int, checkpoints: Checkpoints) -> UserError:
-    saved = checkpoints.latest_step()
-    kept = f"The last good checkpoint, of step {saved}, is kept" if saved else "Nothing was saved"
-    return UserError(
-        f"{what} became non-finite at step {step}, so training stopped. {kept}. "
-        "Try a lower --config.optimizer.learning_rate, in a new --workdir."
-    )
+def _plan(start: int, settings: ConfigDict) -> list[_Dispatch]:
+    """Dispatches end wherever the host has something to do."""
+    periods = (settings.log_every, settings.eval_every, settings.checkpoint_every)
+    plan = []
+    while start < settings.steps:
+        due = min(start - start % period + period for period in periods)
+        plan.append(_Dispatch(start, min(start + settings.steps_per_dispatch, due, settings.steps)))
+        start = plan[-1].stop
+    return plan
 
 
-def train(
-    config: ConfigDict,
-    trainer: Trainer,
-    dataset: Dataset,
-    validate: Callable[[Variables], Figures],
-    folder: Path,
-    later_steps: int = 0,
-) -> Selected:
-    """Trains from the folder's latest checkpoint to the last step, and returns the chosen one."""
-    settings = config.train
-    sample = SAMPLERS[settings.sampler](dataset.train, settings.batch_size, config.seed)
-    state = jax.device_get(trainer.init(dataset, config.seed))
-    selected = Selected(0, -math.inf, state.variables)
+def _batches(
+    trainer: Trainer, runs: Sequence[Run], plan: Sequence[_Dispatch]
+) -> contextlib.AbstractContextManager[Iterator[list[Batch]]]:
+    """Each dispatch's batches, one for each run, already on the devices."""
+    settings = runs[0].config.train
+    samplers = [
+        SAMPLERS[settings.sampler](run.dataset.train, settings.batch_size, run.config.seed)
+        for run in runs
+    ]
 
+    def read(position: int) -> list[Batch]:
+        batches = []
+        for run, sample in zip(runs, samplers, strict=True):
+            indices = np.stack([sample(step) for step in range(*plan[position])])
+            # A short dispatch is padded to the compiled shape; the padding isn't run.
+            indices = np.resize(indices, (settings.steps_per_dispatch, settings.batch_size))
+            batches.append(trainer.read_batch(run.dataset, devices.local_share(indices)))
+        return devices.scatter(batches)
+
+    return prefetch(read, len(plan), runs[0].dataset.train.streamed)
+
+
+@contextlib.contextmanager
+def _sigterm() -> Iterator[threading.Event]:
+    received = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield received  # Only the main thread may handle signals.
+        return
+    previous = signal.signal(signal.SIGTERM, lambda number, frame: received.set())
+    try:
+        yield received
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def train(trainer: Trainer, runs: Sequence[Run], later_steps: int = 0) -> list[Selected]:
+    """Trains runs that differ only in their seed, side by side, and returns their chosen weights.
+
+    They go on from the latest step that all of them have saved.
+    """
+    config = runs[0].config
     with contextlib.ExitStack() as stack:
-        checkpoints = stack.enter_context(Checkpoints(folder / "checkpoints"))
-        start = checkpoints.latest_step()
+        records = [stack.enter_context(Record(run)) for run in runs]
+        start = max(set.intersection(*({0, *record.checkpoints.steps()} for record in records)))
         if start:
             _log.info(f"Resuming from step {start}.")
-            stored = checkpoints.restore(start, {"train": state, "selected": selected})
-            state, selected = stored["train"], stored["selected"]
-        log = stack.enter_context(contextlib.closing(Log(folder, start)))
-        title = f"{config.method}, seed {config.seed}"
-        progress = Progress(title, start, settings.steps, later_steps)
+        states = [
+            record.resume(start, jax.device_get(trainer.init(run.dataset, run.config.seed)))
+            for record, run in zip(records, runs, strict=True)
+        ]
+        states = devices.replicate(states)
+        plan = _plan(start, config.train)
+        batches = stack.enter_context(_batches(trainer, runs, plan))
+        title = f"{config.method}, seed {', '.join(str(run.config.seed) for run in runs)}"
+        progress = Progress(title, start, config.train.steps, later_steps)
         stack.callback(progress.close)
+        terminated = stack.enter_context(_sigterm())
 
-        state, previous_loss = devices.replicate(state), None
-        for step in range(start + 1, settings.steps + 1):
-            batch = trainer.read_batch(dataset, devices.local_share(sample(step - 1)))
-            state, loss = trainer.advance(state, batch)
-            # Waiting one step behind keeps the devices busy and the bar honest.
-            if previous_loss is not None:
-                previous_loss.block_until_ready()
-                progress.reach(step - 1)
-            previous_loss = loss
-
-            logs, validates, saves = (
-                step % every == 0 or step == settings.steps
-                for every in (settings.log_every, settings.eval_every, settings.checkpoint_every)
-            )
-            if not (logs or validates or saves):
-                continue
-            if state.diverged_at:
-                raise _diverged("The loss", int(state.diverged_at), checkpoints)
-            figures = _window_means(state) if logs else {}
-            if logs:
-                progress.show_loss(figures["train/loss"])
-            if validates or saves:
-                snapshot = jax.tree.map(np.array, state)
-                if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(snapshot)):
-                    raise _diverged("The weights or their statistics", step, checkpoints)
-            if validates:
-                try:
-                    figures |= validate(snapshot.variables)
-                except FloatingPointError as error:
-                    raise _diverged("The model's outputs", step, checkpoints) from error
-                selected = select(settings.selection, selected, step, snapshot.variables, figures)
-            # The log comes first: resuming drops lines that are ahead of the checkpoint.
-            if figures:
-                log.write(step, figures)
-            if saves:
-                checkpoints.save(step, {"train": snapshot, "selected": selected})
-        progress.reach(settings.steps)
-    return selected
+        previous_vote = None
+        for dispatch, batch in zip(plan, batches, strict=True):
+            count = dispatch.stop - dispatch.start
+            states, vote = trainer.advance(states, batch, count, terminated.is_set())
+            # Hosts vote through the devices, so that all stop at one step. Reading the vote a
+            # dispatch late keeps the devices busy and the bar honest.
+            stopping = previous_vote is not None and bool(previous_vote)
+            if previous_vote is not None:
+                progress.reach(dispatch.start, records[0].loss)
+            previous_vote = vote
+            for record, state in zip(records, states, strict=True):
+                record.visit(dispatch.stop, state, stopping)
+            if stopping:
+                raise Preempted(dispatch.stop)
+        progress.reach(config.train.steps, records[0].loss)
+    if terminated.is_set():
+        raise Preempted(config.train.steps)
+    return [record.selected for record in records]

@@ -5,7 +5,7 @@ import time
 
 from tqdm import tqdm
 
-from rdbench_jax.training import devices
+from rdbench_jax.training import devices, hosts
 
 _LONG_SECONDS = 3600
 _SECONDS_TO_MEASURE = 3
@@ -23,12 +23,15 @@ class Progress:
             # A log file gets a line now and then, not ten a second.
             mininterval=0.2 if sys.stderr.isatty() else 30,
             miniters=1,
+            disable=not hosts.is_primary(),
         )
         self._all_steps = steps + later_steps
         self._first: tuple[int, float] | None = None
         self._has_estimated = False
 
-    def reach(self, step: int) -> None:
+    def reach(self, step: int, loss: float | None) -> None:
+        if loss is not None:
+            self._bar.set_postfix(loss=loss, refresh=False)
         self._bar.update(step - self._bar.n)
         if self._first is None:
             # Timing starts here, because the first step includes compilation.
@@ -40,14 +43,11 @@ class Progress:
             self._has_estimated = True
             self._warn_if_long((self._all_steps - step) * elapsed / (step - first_step))
 
-    def show_loss(self, loss: float | None) -> None:
-        self._bar.set_postfix(loss=loss, refresh=False)
-
     def close(self) -> None:
         self._bar.close()
 
     def _warn_if_long(self, seconds: float) -> None:
-        if seconds > _LONG_SECONDS:
+        if seconds > _LONG_SECONDS and hosts.is_primary():
             self._bar.write(
                 f"Note: training will take about {seconds / 3600:.1f} hours on "
                 f"{devices.describe()}. With scale=small (--config=NAME:scale=small) a run takes "

@@ -1,6 +1,7 @@
 """The compiled part of training: one step of any method, on all devices."""
 
 from collections.abc import Mapping
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -50,7 +51,9 @@ class Trainer:
     def __init__(self, config: ConfigDict, dataset: Dataset) -> None:
         self._prepare: Prepare = dataset.prepare
         self._log_every = config.train.log_every
-        self.model = build_model(config.model, dataset.num_classes, devices.AXIS)
+        self.model = build_model(
+            config.model, dataset.num_classes, devices.AXIS, config.train.dtype
+        )
         inputs = jax.eval_shape(dataset.prepare, dataset.train.read(np.zeros(1, int)))
         outputs, _ = jax.eval_shape(self.model.init_with_output, jax.random.key(0), inputs)
         self.task = Task(
@@ -63,7 +66,7 @@ class Trainer:
         self.stage = build_method(config, self.task)
         self._optimizer = build_optimizer(config.optimizer, config.train.steps)
         self._init = jax.jit(self._first_state)
-        self.advance = devices.data_parallel(self._step, donate=True)
+        self._on_devices = devices.data_parallel(self._dispatch, donate=True)
 
     def read_batch(self, dataset: Dataset, indices: np.ndarray) -> Batch:
         train = dataset.train
@@ -74,6 +77,17 @@ class Trainer:
         everything = self._examples(dataset, np.arange(len(dataset.train)))
         sample = self.read_batch(dataset, np.zeros(1, int))
         return self._init(jax.random.key(seed), everything, sample)
+
+    def advance(
+        self, states: list[TrainState], batches: list[Batch], count: int, wants_stop: bool
+    ) -> tuple[list[TrainState], jax.Array]:
+        """Takes `count` steps of each run, and tells whether any host wants to stop.
+
+        A batch's arrays are [local devices, steps per dispatch, examples, ...]. The states that
+        are passed in cannot be used again.
+        """
+        orders = np.tile(np.array([count, wants_stop], np.int32), (jax.local_device_count(), 1))
+        return self._on_devices(states, (batches, orders))
 
     def _examples(self, dataset: Dataset, indices: np.ndarray) -> Examples:
         attributes = dataset.train.attributes[indices] if self.stage.reads_attributes else None
@@ -120,7 +134,29 @@ class Trainer:
         evaluation = self.stage.loss(outputs, state.method, batch.examples)
         return evaluation.loss, (evaluation, statistics)
 
-    def _step(self, state: TrainState, batch: Batch) -> tuple[TrainState, jax.Array]:
+    def _dispatch(
+        self, states: list[TrainState], shard: tuple[list[Batch], jax.Array]
+    ) -> tuple[list[TrainState], jax.Array]:
+        batches, (count, wants_stop) = shard
+
+        def run(state: TrainState, batch: Batch) -> TrainState:
+            def step(index: int, state: TrainState) -> TrainState:
+                return self._step(state, jax.tree.map(lambda array: array[index], batch))
+
+            # With a traced count one program serves every length, so results don't depend on
+            # where a run was interrupted.
+            is_single = len(batch.kinds) == 1
+            return step(0, state) if is_single else jax.lax.fori_loop(0, count, step, state)
+
+        if len(states) == 1:
+            states = [run(states[0], batches[0])]
+        else:
+            runs = zip(states, batches, strict=True)
+            stacked = jax.vmap(run)(*jax.tree.map(lambda *arrays: jnp.stack(arrays), *runs))
+            states = [jax.tree.map(itemgetter(index), stacked) for index in range(len(states))]
+        return states, jax.lax.psum(wants_stop, devices.AXIS)
+
+    def _step(self, state: TrainState, batch: Batch) -> TrainState:
         params = _params(state.variables)
         gradients, (evaluation, statistics) = jax.grad(self._loss, has_aux=True)(
             params, state, batch
@@ -137,7 +173,7 @@ class Trainer:
         }
         step = state.step + 1
         diverges = (state.diverged_at == 0) & ~jnp.isfinite(evaluation.loss)
-        state = state._replace(
+        return state._replace(
             step=step,
             variables={name: {**statistics[name], "params": params[name]} for name in params},
             optimizer=optimizer,
@@ -145,7 +181,6 @@ class Trainer:
             window=window,
             diverged_at=jnp.where(diverges, step, state.diverged_at),
         )
-        return state, evaluation.loss
 
 
 def _tally(evaluation: Evaluation, kinds: jax.Array) -> dict[str, jax.Array]:

@@ -10,6 +10,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from rdbench_jax._arrays import AxisName, as_mask, require
+from rdbench_jax._fusion import materialize
 
 __all__ = ["center_occlusion", "column_shuffle", "patch_shuffle", "pixel_shuffle", "word_shuffle"]
 
@@ -46,7 +47,7 @@ def _grid_permutations(keys: jax.Array, rows: int, columns: int) -> jax.Array:
     for round_index in (0, 2):
         row = rotate(row, column, salts[:, round_index], rows)
         column = rotate(column, row, salts[:, round_index + 1], columns)
-    return row * columns + column
+    return materialize(row * columns + column)
 
 
 def _as_images(images: ArrayLike) -> jax.Array:

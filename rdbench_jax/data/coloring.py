@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax import metrics
+from rdbench_jax._fusion import materialize
 from rdbench_jax.data.dataset import Dataset, Split, fingerprint
 from rdbench_jax.data.quotas import assign_attributes, designed_bias
 from rdbench_jax.errors import unknown
@@ -46,7 +48,14 @@ def settings(bias: str) -> dict[str, Any]:
 
 
 def tint_digits(inputs: Mapping[str, jax.Array]) -> jax.Array:
-    return inputs["grey"][..., None] * (inputs["tint"][:, None, None] / 255)
+    size, height, width = inputs["grey"].shape
+    # Broadcasting over three channels isn't vectorised on a CPU, and takes a third of a step.
+    # A product with zeros and ones repeats each pixel instead, exactly.
+    repeat = np.repeat(np.eye(width, dtype=np.float32), 3, axis=1)
+    rows = materialize(inputs["grey"].astype(np.float32)).reshape(-1, width) @ repeat
+    tints = materialize(jnp.tile(inputs["tint"] / 255, (1, width)))
+    tinted = materialize(rows.reshape(size, height, -1) * tints[:, None])
+    return tinted.reshape(size, height, width, 3)
 
 
 def color_digits(

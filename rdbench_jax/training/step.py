@@ -11,9 +11,10 @@ import optax
 from ml_collections import ConfigDict
 
 from rdbench_jax import metrics
+from rdbench_jax._fusion import materialize
 from rdbench_jax.data.dataset import Dataset, Prepare
 from rdbench_jax.methods import build_method
-from rdbench_jax.methods.stage import Evaluation, Examples, Task
+from rdbench_jax.methods.stage import Evaluation, Examples, Task, as_is
 from rdbench_jax.models import build_model
 from rdbench_jax.training import devices
 from rdbench_jax.training.optimizers import build_optimizer
@@ -122,12 +123,14 @@ class Trainer:
         self, params: dict[str, Any], state: TrainState, batch: Batch
     ) -> tuple[jax.Array, tuple[Evaluation, Variables]]:
         key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
-        inputs = self._prepare(batch.inputs)
+        inputs = materialize(self._prepare(jax.tree.map(materialize, batch.inputs)))
         outputs, statistics = {}, {}
         for index, (name, view) in enumerate(self.stage.views.items()):
             outputs[name], statistics[name] = self.model.apply(
                 {**state.variables[name], "params": params[name]},
-                view(jax.random.fold_in(key, index), inputs),
+                inputs
+                if view is as_is
+                else materialize(view(jax.random.fold_in(key, index), inputs)),
                 train=True,
                 mutable=["batch_stats"],
             )

@@ -15,7 +15,7 @@ from ml_collections import ConfigDict
 from rdbench_jax.configuration.fields import flatten
 from rdbench_jax.errors import UserError
 from rdbench_jax.training import hosts
-from rdbench_jax.training.files import is_remote, write_atomically
+from rdbench_jax.training.files import is_remote, open_bucket, write_atomically
 from rdbench_jax.training.locks import LOCK_NAME, lock
 
 FORMAT_VERSION = 1
@@ -36,6 +36,8 @@ def identity(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
 class Workdir:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = epath.Path(os.path.expanduser(path))
+        if is_remote(self.path):
+            open_bucket(self.path)
 
     def results(self) -> dict[str, Any] | None:
         return hosts.on_primary(self._read)(_RESULTS)

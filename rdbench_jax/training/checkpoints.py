@@ -66,9 +66,11 @@ class Checkpoints:
                     flat[path] = stored[path]
         except Exception as error:  # TensorStore and Orbax have no common error type.
             cause = str(error).partition("\n")[0][:200]
+            # A failed download looks the same, and is no reason to delete anything.
+            retry = " But first try again, in case it was the network."
             raise UserError(
                 f"The checkpoint {self._folder / str(step)} is truncated or damaged "
                 f"({type(error).__name__}: {cause}). Delete that folder, and training goes on "
-                "from the checkpoint before it."
+                f"from the checkpoint before it.{retry if is_remote(self._folder) else ''}"
             ) from error
         return serialization.from_state_dict(like, traverse_util.unflatten_dict(flat))

@@ -65,7 +65,11 @@ def _lease(folder: epath.Path) -> Iterator[None]:
         for beat in itertools.count():
             if released.wait(_LEASE_SECONDS / 6):
                 return
-            with contextlib.suppress(OSError):  # The next beat comes well before expiry.
+            # Not all of gcsfs's errors are OSErrors. The next beat comes well before expiry.
+            with contextlib.suppress(Exception):
+                if (current := read()) and not current.startswith(owner):
+                    _log.warning(f"Another process has taken over {folder}. Stop one of the two.")
+                    return
                 path.write_text(f"{owner} {beat}")
 
     renewer = threading.Thread(target=renew, daemon=True)
@@ -75,7 +79,9 @@ def _lease(folder: epath.Path) -> Iterator[None]:
     finally:
         released.set()
         renewer.join()
-        path.unlink(missing_ok=True)
+        with contextlib.suppress(Exception):  # A lease that is left behind expires.
+            if read().startswith(owner):
+                path.unlink()
 
 
 def lock(folder: epath.Path) -> contextlib.AbstractContextManager[None]:

@@ -1,6 +1,8 @@
 """`metrics.jsonl`, and the same figures for TensorBoard."""
 
 import json
+import tempfile
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +10,8 @@ from etils import epath
 
 from rdbench_jax.errors import UserError
 from rdbench_jax.training.files import is_remote, write_atomically
+
+_FLUSH_SECONDS = 30
 
 
 def _records_until(path: epath.Path, step: int) -> list[dict[str, Any]]:
@@ -24,6 +28,36 @@ def _line(record: Mapping[str, Any]) -> str:
     return json.dumps(record, allow_nan=False) + "\n"
 
 
+class _BucketBoard:
+    """Collects events in a local file, and uploads it when asked.
+
+    tensorboardX's own gs:// writer uploads from a thread. One failed upload ends that thread, and
+    training then blocks on its full queue.
+    """
+
+    def __init__(self, folder: epath.Path) -> None:
+        from tensorboardX.event_file_writer import EventsWriter
+
+        self._folder, self._scratch = folder, tempfile.TemporaryDirectory()
+        self._events = EventsWriter(f"{self._scratch.name}/events")
+
+    def add_scalar(self, name: str, value: float, step: int) -> None:
+        from tensorboardX.proto.event_pb2 import Event
+        from tensorboardX.summary import scalar
+
+        event = Event(wall_time=time.time(), step=step, summary=scalar(name, value))
+        self._events.write_event(event)
+
+    def flush(self) -> None:
+        self._events.flush()
+        for file in epath.Path(self._scratch.name).iterdir():
+            (self._folder / file.name).write_bytes(file.read_bytes())
+
+    def close(self) -> None:
+        self._events.close()
+        self._scratch.cleanup()
+
+
 class Log:
     """Opening it drops what was logged after `step`, because training will log that again."""
 
@@ -35,7 +69,12 @@ class Log:
         self._rewrite()
         if board.exists():
             board.rmtree()
-        self._board = SummaryWriter(str(board), flush_secs=30)
+        self._board = (
+            _BucketBoard(board)
+            if is_remote(board)
+            else SummaryWriter(str(board), flush_secs=_FLUSH_SECONDS)
+        )
+        self._uploaded, self._uploaded_at = 0, time.monotonic()
         for record in self._records:
             self._show(record)
 
@@ -46,15 +85,21 @@ class Log:
         if not is_remote(self._path):
             with self._path.open("a") as file:
                 file.write(_line(record))
+        elif time.monotonic() - self._uploaded_at > _FLUSH_SECONDS:
+            self.flush()
 
     def flush(self) -> None:
         # A bucket's objects cannot be appended to, nor rewritten often.
-        if is_remote(self._path):
+        if is_remote(self._path) and self._uploaded < len(self._records):
             self._rewrite()
+            self._board.flush()
+            self._uploaded, self._uploaded_at = len(self._records), time.monotonic()
 
     def close(self) -> None:
-        self.flush()
-        self._board.close()
+        try:
+            self.flush()
+        finally:
+            self._board.close()
 
     def _rewrite(self) -> None:
         write_atomically(self._path, "".join(map(_line, self._records)))

@@ -2,6 +2,8 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
+GCSFS = "gcsfs>=2026.12,<2028"
+
 setup(
     name="rdbench-jax",
     version="0.1.0",
@@ -32,7 +34,8 @@ setup(
         "tqdm>=4.66,<5",
     ],
     extras_require={
-        "test": ["hypothesis>=6.100,<7", "pytest>=8,<10", "pytest-xdist>=3.6,<4"],
+        "test": ["hypothesis>=6.100,<7", "pytest>=8,<10", "pytest-xdist>=3.6,<4", GCSFS],
+        "gcs": [GCSFS],
         "benchmarks": ["torch>=2.6,<3"],
         "lint": [
             "import-linter>=2.3,<3",

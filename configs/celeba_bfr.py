@@ -9,8 +9,7 @@ release starts it from random weights, so it will not reach published figures.
 
 from ml_collections import ConfigDict
 
-from rdbench_jax.configuration import base_config
-from rdbench_jax.configuration.defaults import parse_options
+from rdbench_jax.configuration import base_config, parse_options
 
 _STEPS_PER_EPOCH = 1272  # 162,770 images in batches of 128
 

@@ -81,24 +81,29 @@ class Indices(NamedTuple):
     in_range: jax.Array  # [N]; masked examples count as in range
 
 
-def as_indices(name: str, value: ArrayLike, mask: Any, size: int | None, size_name: str) -> Indices:
-    """Checks that the unmasked entries lie in [0, size), inferring a missing size."""
-    array = as_integers(name, value, len(mask))
+def index_bound(name: str, array: Any, mask: Any, size: int | None, size_name: str) -> int:
+    """Checks that concrete, unmasked entries lie in [0, size), and infers a missing size."""
     if size is not None and not (isinstance(size, int | np.integer) and size >= 1):
         raise ValueError(f"{size_name} must be a positive integer, static under jit; got {size}.")
     if is_concrete(array, mask):
-        used = np.asarray(array)[np.asarray(mask)].astype(np.int64)
-        size = int(used.max(initial=0)) + 1 if size is None else size
-        outside = used[(used < 0) | (used >= size)]
-        if outside.size:
+        values, used = np.asarray(array), np.asarray(mask)
+        lowest, highest = (int(end(values, where=used, initial=0)) for end in (np.min, np.max))
+        size = highest + 1 if size is None else size
+        if lowest < 0 or highest >= size:
             raise ValueError(
-                f"{name} must lie in [0, {size_name}) = [0, {size}), found {outside[0]}. "
+                f"{name} must lie in [0, {size_name}) = [0, {size}), found {lowest or highest}. "
                 "Renumber them from 0, or mask such examples with where=."
             )
     elif size is None:
         raise ValueError(f"Pass {size_name}=: it cannot be inferred under jit, vmap or pmap.")
+    return int(size)
+
+
+def as_indices(name: str, value: ArrayLike, mask: Any, size: int | None, size_name: str) -> Indices:
+    array = as_integers(name, value, len(mask))
+    size = index_bound(name, array, mask, size, size_name)
     values, in_range = _clamp(array, mask, size)
-    return Indices(values, int(size), in_range)
+    return Indices(values, size, in_range)
 
 
 @jax.jit
@@ -148,6 +153,14 @@ class Grouping:
         return self.sum(jnp.ones_like(self.groups))
 
 
+def check_table_size(num_classes: int, num_attributes: int) -> None:
+    if num_classes * num_attributes > _MOST_GROUPS:
+        raise ValueError(
+            f"{num_classes} classes x {num_attributes} attribute values exceed the limit of "
+            f"{_MOST_GROUPS} groups. Number both from 0, without gaps."
+        )
+
+
 def group_examples(
     labels: ArrayLike,
     attributes: ArrayLike,
@@ -159,11 +172,7 @@ def group_examples(
     mask = as_mask(where, len(as_integers("labels", labels)))
     y = as_indices("labels", labels, mask, num_classes, "num_classes")
     s = as_indices("attributes", attributes, mask, num_attributes, "num_attributes")
-    if y.size * s.size > _MOST_GROUPS:
-        raise ValueError(
-            f"{y.size} classes x {s.size} attribute values exceed the limit of {_MOST_GROUPS} "
-            "groups. Number both from 0, without gaps."
-        )
+    check_table_size(y.size, s.size)
     valid = everywhere(y.in_range & s.in_range, axis_name)
     groups = y.values * s.size + s.values
     return Grouping(groups, jnp.asarray(mask), valid, (y.size, s.size), axis_name)

@@ -37,6 +37,7 @@ from rdbench_jax.metrics._projection import (
     projection_effect,
     projection_sensitivity,
 )
+from rdbench_jax.metrics._streaming import stream_centroids
 
 __all__ = [
     "ALIGNED",
@@ -63,6 +64,7 @@ __all__ = [
     "projection_effect",
     "projection_sensitivity",
     "rdbench_joint",
+    "stream_centroids",
     "w_ibmi",
     "w_ibmi_from_centroids",
     "wilson_interval",

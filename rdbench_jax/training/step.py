@@ -87,7 +87,7 @@ class Trainer:
         A batch's arrays are [local devices, steps per dispatch, examples, ...]. The states that
         are passed in cannot be used again.
         """
-        orders = np.tile(np.array([count, wants_stop], np.int32), (jax.local_device_count(), 1))
+        orders = np.tile(np.array([count, wants_stop], np.int32), (len(batches[0].kinds), 1))
         return self._on_devices(states, (batches, orders))
 
     def _examples(self, dataset: Dataset, indices: np.ndarray) -> Examples:

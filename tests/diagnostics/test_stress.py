@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+import scipy.special
+from sklearn.linear_model import LogisticRegression
+
+from rdbench_jax.data.dataset import Dataset, Split
+from rdbench_jax.diagnostics.linear import Target, fit_linear_heads
+from rdbench_jax.diagnostics.stress import StressTest
+
+
+@pytest.mark.parametrize("num_classes", [2, 5])
+@pytest.mark.parametrize("separation", [0.5, 20], ids=["overlapping", "separable"])
+def test_heads_reach_scikit_learns_optimum_on_collinear_features(num_classes, separation, caplog):
+    rng = np.random.default_rng(0)
+    labels, weights = rng.integers(num_classes, size=3000), rng.uniform(0.1, 5, 3000)
+    latent = rng.normal(size=(3000, 6)) + separation * np.eye(6)[labels]
+    features = latent @ rng.normal(size=(6, 20))
+    features = ((features - features.mean(0)) / features.std(0)).astype(np.float32)
+    (head,) = fit_linear_heads(features, [Target(labels, weights, num_classes)], 0.5)
+    reference = LogisticRegression(C=0.5, solver="newton-cholesky", tol=1e-10)
+    reference.fit(features.astype(float), labels, sample_weight=weights / weights.mean())
+    ours = scipy.special.softmax(features @ head.kernel + head.bias, axis=1)
+    np.testing.assert_allclose(ours, reference.predict_proba(features), atol=3e-3)
+    assert not caplog.records
+
+
+def test_a_class_without_training_examples_is_never_predicted():
+    features, labels = np.float32([[-1], [1]] * 9), np.array([0, 2] * 9)
+    (head,) = fit_linear_heads(features, [Target(labels, np.ones(18), 3)], 1.0)
+    assert head.predict(np.float32([[-1], [-0.01], [0.01], [1]])).tolist() == [0, 0, 2, 2]
+
+
+def split(counts):
+    groups = np.repeat(np.arange(4), counts)
+    return Split({}, groups // 2, groups % 2)
+
+
+TRAIN, TEST = split([1900, 100, 100, 1900]), split([500] * 4)
+DATASET = Dataset(TRAIN, TEST, TEST, ("a", "b"), ("x", "y"), None, "")
+
+
+def stress(columns):
+    """`columns` makes features from the signs of class and attribute, and from noise."""
+
+    def features(split):
+        noise = np.random.default_rng(len(split)).normal(size=(2, len(split)))
+        made = columns(2 * split.labels - 1, 2 * split.attributes - 1, noise)
+        return np.stack(made, axis=1).astype(np.float32)
+
+    biased, balanced = StressTest(features(TRAIN), DATASET, 1.0).score(features(TEST), TEST)
+    return biased.figures, balanced.figures
+
+
+def test_a_fresh_head_takes_a_shortcut_that_the_features_offer_at_any_scale():
+    biased, balanced = stress(lambda y, s, noise: [y + noise[0], s])
+    # The best rules give Phi(1 - log(19) / 2) and Phi(1).
+    assert biased["worst_group_accuracy"] == pytest.approx(0.318, abs=0.06)
+    assert balanced["worst_group_accuracy"] == pytest.approx(0.841, abs=0.06)
+    assert (biased["probe_accuracy"], biased["class_guess_accuracy"]) == (1, 0.5)
+    rescaled, _ = stress(lambda y, s, noise: [1e4 * (y + noise[0]), 5 + 1e-3 * s])
+    assert rescaled == pytest.approx(biased, abs=0.003)
+
+
+def test_without_the_attribute_a_fresh_head_is_fair_and_probes_only_guess():
+    biased, _ = stress(lambda y, s, noise: [y + noise[0], 0.1 + 0 * s])
+    assert biased["worst_group_accuracy"] == pytest.approx(0.841, abs=0.06)
+    assert biased["probe_accuracy"] == pytest.approx(0.5, abs=0.04)
+    assert biased["mlp_probe_accuracy"] == pytest.approx(0.5, abs=0.04)
+
+
+def test_only_the_mlp_probe_reads_an_attribute_that_hides_in_the_variance():
+    biased, _ = stress(lambda y, s, noise: [y + noise[0], (s > 0) * np.sign(noise[1])])
+    assert biased["probe_balanced_accuracy"] < 0.8
+    assert biased["mlp_probe_balanced_accuracy"] > 0.99

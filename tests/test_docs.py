@@ -1,0 +1,46 @@
+"""The Python in the README and the manual runs as printed."""
+
+import re
+
+import pytest
+
+from rdbench_jax.configuration import load_config
+from rdbench_jax.configuration.fields import flatten
+from rdbench_jax.configuration.loading import shipped_configs
+from tests.runs import ROOT
+
+
+def run_snippets(page):
+    names = {}
+    for snippet in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
+        exec(snippet, names)
+    return names
+
+
+def test_the_readmes_snippets_measure_bias_and_train_it_away(capsys):
+    names = run_snippets("README.md")
+    prevalence, before, after = map(float, capsys.readouterr().out.split())
+    assert prevalence == 1
+    assert after < before / 3
+    logits, _ = names["model"].apply(names["params"], names["x"])
+    assert (logits.argmax(axis=1) == names["y"]).mean() > 0.8
+
+
+def test_the_library_pages_monitor_sees_the_attribute():
+    geometry = run_snippets("docs/library.md")["geometry"]
+    assert geometry["normalized_w_ibmi"] > 0.5
+
+
+def test_the_config_pages_recipe_loads(tmp_path):
+    (recipe,) = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/configs.md").read_text(), re.DOTALL
+    )
+    (tmp_path / "mine.py").write_text(recipe)
+    config = load_config(f"{tmp_path / 'mine.py'}:method=erm")
+    assert (config.method, config.data.target) == ("erm", "Smiling")
+
+
+@pytest.mark.parametrize("name", shipped_configs())
+def test_every_config_field_is_documented(name):
+    page = (ROOT / "docs/configs.md").read_text()
+    assert [field for field in flatten(load_config(name)) if f"`{field}`" not in page] == []

@@ -1,0 +1,93 @@
+"""One suite over every registered method and modifier."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+
+from rdbench_jax.data import DatasetCache
+from rdbench_jax.methods import METHODS
+from rdbench_jax.training.step import Trainer
+from tests.runs import tiny_config
+
+BASES = [*METHODS, *(f"{name}+did" for name, method in METHODS.items() if method.has_auxiliary)]
+ALL_METHODS = [*BASES, *(f"{name}+bfr" for name in BASES)]
+INDICES = np.random.default_rng(0).integers(1200, size=(2, 64))
+
+
+@pytest.fixture(scope="module")
+def dataset():
+    return DatasetCache().load(tiny_config())
+
+
+def trainer_for(options, dataset, **overrides):
+    # Plain SGD, so that the weights move by the gradients themselves.
+    sgd = {"optimizer__name": "sgd", "optimizer__learning_rate": 0.1, "optimizer__momentum": 0.0}
+    return Trainer(tiny_config(options, **sgd, **overrides), dataset)
+
+
+def train(trainer, dataset, num_devices=1, seeds=(0,), counts=(2,)):
+    """Two steps on the same examples. Returns each run's state, less the first weights."""
+    first = [jax.device_get(trainer.init(dataset, seed)) for seed in seeds]
+    states, done = first, 0
+    for count in counts:
+        indices = np.roll(INDICES, -done, axis=0).reshape(2, num_devices, -1).swapaxes(0, 1)
+        batches = [trainer.read_batch(dataset, indices)] * len(seeds)
+        states, done = trainer.advance(states, batches, count, False)[0], done + count
+    return [
+        state._replace(variables=jax.tree.map(np.subtract, state.variables, start.variables))
+        for state, start in zip(jax.device_get(states), first, strict=True)
+    ]
+
+
+def assert_close(found, expected, tolerance=1e-4):
+    for ours, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=tolerance * np.abs(theirs).max() + 2e-7)
+
+
+@pytest.mark.parametrize("method", ALL_METHODS)
+def test_one_device_and_four_give_the_same_losses_gradients_and_state(method, dataset):
+    trainer = trainer_for(f"method={method}", dataset)
+    (one,), (four,) = train(trainer, dataset, 1), train(trainer, dataset, 4)
+    assert np.abs(one.variables["main"]["params"]["head"]["kernel"]).max() > 1e-4
+    assert_close(four, one)
+
+
+def test_batch_norm_and_every_bfr_term_are_global_too(dataset):
+    terms = {"bfr__alignment_weight": 1.0, "bfr__separation_weight": 1.0, "bfr__running_decay": 0.5}
+    trainer = trainer_for("method=group_dro+bfr,model=cnn", dataset, **terms)
+    assert_close(train(trainer, dataset, 4, counts=[1]), train(trainer, dataset, counts=[1]), 1e-3)
+
+
+@pytest.mark.parametrize("method", ["erm", "lff", "lff+did"])
+def test_a_method_without_group_labels_is_never_given_them(method, dataset):
+    trainer = trainer_for(f"method={method}", dataset)
+    assert trainer.read_batch(dataset, INDICES).examples.attributes is None
+    scrambled = dataclasses.replace(dataset.train, attributes=dataset.train.attributes[::-1])
+    (plain,), (other,) = (
+        train(trainer, data) for data in (dataset, dataclasses.replace(dataset, train=scrambled))
+    )
+    jax.tree.map(np.testing.assert_array_equal, plain.variables, other.variables)
+
+
+def test_the_length_of_a_dispatch_changes_nothing(dataset):
+    trainer = trainer_for("method=lff+did", dataset)
+    together, apart = train(trainer, dataset, counts=[2]), train(trainer, dataset, counts=[1, 1])
+    jax.tree.map(np.testing.assert_array_equal, together, apart)
+
+
+def test_seeds_under_vmap_train_as_they_do_alone(dataset):
+    trainer = trainer_for("method=lff+did+bfr", dataset)
+    alone = [*train(trainer, dataset, seeds=[0]), *train(trainer, dataset, seeds=[1])]
+    assert alone[0].window["loss"][0] != alone[1].window["loss"][0]
+    assert_close(train(trainer, dataset, 4, seeds=[0, 1]), alone)
+
+
+def test_bfloat16_follows_float32(dataset):
+    (full,), (half,) = (
+        train(trainer_for("method=erm", dataset, train__dtype=dtype), dataset)
+        for dtype in ("float32", "bfloat16")
+    )
+    assert half.window["loss"][0] != full.window["loss"][0]
+    assert half.window["loss"][0] == pytest.approx(full.window["loss"][0], rel=0.01)

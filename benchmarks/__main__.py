@@ -31,7 +31,6 @@ def main() -> None:
         parser.error(f"choose from {', '.join(BENCHMARKS)}, with at least 2 rounds")
     # The PyTorch loops run on the CPU.
     jax.config.update("jax_platforms", "cpu")
-    devices.tune_cpu_compiler()
     print(f"jax {jax.__version__} on {devices.describe()}")
     for name, benchmark in BENCHMARKS.items():
         if name in arguments.names or not arguments.names:

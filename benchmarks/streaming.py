@@ -44,6 +44,5 @@ def streaming(rounds: int) -> None:
             _, status, usage = os.wait4(run.pid, 0)
             if status:
                 raise subprocess.CalledProcessError(status, command)
-            print(
-                f"  {count:,} images: {perf_counter() - start:.0f} s, {usage.ru_maxrss / 1024:.0f} MB"
-            )
+            seconds = perf_counter() - start
+            print(f"  {count:,} images: {seconds:.0f} s, {usage.ru_maxrss / 1024:.0f} MB")

@@ -12,7 +12,11 @@ from rdbench_jax.configuration import base_config
 
 def get_config(options: str = "") -> ConfigDict:
     config = base_config(options, data="cmnist", method="lff+did", bias="hmlp", model="mlp")
-    config.train.steps = 3000 if config.scale == "small" else 23_500
+    config.train.steps = 23_500
+    if config.scale == "small":
+        config.train.steps = 3000
+        # At a constant rate, the last checkpoint of so short a run varies by several points.
+        config.optimizer.schedule = "cosine"
     # An MLP's step is shorter than a call to the devices. Convolutions are slow inside a loop.
     config.train.steps_per_dispatch = 50 if config.model == "mlp" else 1
     config.did.patch_size = 7

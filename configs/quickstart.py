@@ -2,8 +2,8 @@
 
     python -m rdbench_jax.main --config=quickstart
 
-One of ten colours is biased (`hmlp`). LfF falls below ERM and DiD repairs it; BFR keeps the colour
-from a probe and from a fresh head. Both scales are this same recipe.
+One of ten colours is biased (`hmlp`). LfF falls below ERM and DiD repairs it; BFR hides much of the
+colour from a probe. Both scales are this same recipe.
 """
 
 from ml_collections import ConfigDict
@@ -19,6 +19,8 @@ def get_config(options: str = "") -> ConfigDict:
     config.train.checkpoint_every = 1000
     config.train.steps_per_dispatch = 50 if config.model == "mlp" else 1
     config.did.patch_size = 2
+    # With six examples in a rare group, the plain term at weight 1 costs half the worst group.
+    config.bfr.update(normalize=True, weight=0.1)
     config.sweep.method = ("erm", "lff", "lff+did", "group_dro", "group_dro+bfr")
     config.sweep.seed = (0, 1, 2)
     return config

@@ -19,6 +19,7 @@ TINY = {
     "train.eval_every": 20,
     "train.checkpoint_every": 10,
     "train.eval_batch_size": 2048,
+    "bfr.normalize": False,
     "monitor.layers": "",
     "stress.enabled": False,
 }

@@ -6,7 +6,12 @@ import pytest
 
 from rdbench_jax.diagnostics import capture_layers
 from rdbench_jax.models import BACKBONES, build_model, monitored_layers
-from rdbench_jax.models.convolution import convolve, product_convolution, stock_convolution
+from rdbench_jax.models.convolution import (
+    convolve,
+    max_pool,
+    product_convolution,
+    stock_convolution,
+)
 from rdbench_jax.models.layers import BatchNorm
 
 KEY = jax.random.key(0)
@@ -59,6 +64,17 @@ def test_every_form_of_convolution_has_the_same_value_and_gradients(form, shape,
     found, expected = jax.jit(lambda: (evaluate(form), evaluate(stock_convolution)))()
     for ours, theirs in zip(found, expected, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(8, 8), (7, 10)])
+def test_pooling_has_flaxs_value_and_gradient(shape):
+    def evaluate(pool):
+        x = jax.random.normal(KEY, (2, *shape, 3))
+        return jax.jit(jax.value_and_grad(lambda x: jnp.sum(pool(nn.relu(x)) ** 2)))(x)
+
+    ours = evaluate(max_pool)
+    theirs = evaluate(lambda x: nn.max_pool(x, (3, 3), (2, 2), padding=((1, 1), (1, 1))))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5), ours, theirs)
 
 
 @pytest.mark.parametrize("train", [True, False])

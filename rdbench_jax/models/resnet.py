@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import flax.linen as nn
 import jax
 
+from rdbench_jax.models.convolution import max_pool
 from rdbench_jax.models.layers import Backbone, ConvNorm
 
 
@@ -40,7 +41,7 @@ class ResNet18(Backbone):
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
         shared = {"axis_name": self.axis_name, "dtype": self.dtype}
         x = ConvNorm(64, kernel=7, stride=2, name="stem", **shared)(x, train)
-        x = nn.max_pool(x, (3, 3), (2, 2), padding=((1, 1), (1, 1)))
+        x = max_pool(x)
         for depth, channels in enumerate((64, 128, 256, 512), start=1):
             x = _Stage(channels, 2, min(depth, 2), name=f"stage{depth}", **shared)(x, train)
         return x.mean(axis=(1, 2))

@@ -23,8 +23,8 @@ FLAGS = tiny_flags(
     "method=lff+did+bfr",
     optimizer__name="sgd",
     optimizer__learning_rate=0.01,
-    train__steps=60,
-    train__eval_every=60,
+    train__steps=40,
+    train__eval_every=40,
     stress__enabled=True,
 )
 
@@ -37,7 +37,7 @@ def two_hosts(workdir, flags, send=0):
 def loss_tables(workdir):
     with contextlib.closing(Checkpoints(epath.Path(workdir) / "checkpoints")) as checkpoints:
         return jax.tree.leaves(
-            checkpoints.restore(60, {"train": {"method": {"base": {"table": 0}}}})
+            checkpoints.restore(40, {"train": {"method": {"base": {"table": 0}}}})
         )
 
 

@@ -118,6 +118,12 @@ def total(tree: Tree, axis_name: AxisName) -> Tree:
     return tree if axis_name is None else jax.lax.psum(tree, axis_name)
 
 
+def example_keys(key: jax.Array, size: int, axis_name: AxisName) -> jax.Array:
+    """A key for each example, by its place in the global batch, whatever the devices."""
+    first = 0 if axis_name is None else jax.lax.axis_index(axis_name) * size
+    return jax.vmap(jax.random.fold_in, (None, 0))(key, first + jnp.arange(size))
+
+
 def everywhere(flags: jax.Array, axis_name: AxisName) -> jax.Array:
     return total(jnp.sum(~flags), axis_name) == 0
 

@@ -9,17 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from rdbench_jax._arrays import AxisName, as_mask, require
+from rdbench_jax._arrays import AxisName, as_mask, example_keys, require
 from rdbench_jax._fusion import materialize
 
 __all__ = ["center_occlusion", "column_shuffle", "patch_shuffle", "pixel_shuffle", "word_shuffle"]
 
 _SMALLEST_FEISTEL_SIDE = 16
-
-
-def _example_keys(key: jax.Array, size: int, axis_name: AxisName) -> jax.Array:
-    first = 0 if axis_name is None else jax.lax.axis_index(axis_name) * size
-    return jax.vmap(jax.random.fold_in, (None, 0))(key, first + jnp.arange(size))
 
 
 def _permutations(keys: jax.Array, length: int) -> jax.Array:
@@ -75,7 +70,7 @@ def patch_shuffle(
     rows, columns = height // patch_size, width // patch_size
     grid = images.reshape(size, rows, patch_size, columns, patch_size, channels).swapaxes(2, 3)
     patches = grid.reshape(size, rows * columns, patch_size**2 * channels)
-    orders = _grid_permutations(_example_keys(key, size, axis_name), rows, columns)
+    orders = _grid_permutations(example_keys(key, size, axis_name), rows, columns)
     shuffled = jax.vmap(lambda image, order: image.at[order].get(mode="promise_in_bounds"))(
         patches, orders
     )
@@ -131,7 +126,7 @@ def word_shuffle(
     # Each fixed token, and each stretch between two, is a block that sorting leaves in place.
     blocks = 2 * jnp.cumsum(fixed, axis=1) - fixed
     words = jnp.cumsum(jnp.diff(word_ids, axis=1, prepend=word_ids[:, :1]) != 0, axis=1)
-    ranks = _permutations(_example_keys(key, size, axis_name), length)
+    ranks = _permutations(example_keys(key, size, axis_name), length)
     word_ranks = jnp.take_along_axis(ranks, words, axis=1)
     return jax.lax.sort((blocks, word_ranks, tokens), num_keys=2, is_stable=True)[2]
 

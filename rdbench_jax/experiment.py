@@ -74,7 +74,7 @@ class Experiment:
         }
         run = {key: config[key] for key in ("method", "bias", "model", "scale", "seed")}
         return {
-            "run": {"data": config.data.name, **run},
+            "run": {"data": config.data.name, "task": self.dataset.task, **run},
             "selection": {"rule": config.train.selection, "step": int(selected.step)},
             "group_labels_used": [use for use, used in uses_groups.items() if used],
             **self.inspector.assess(selected.variables, with_stress_test),
@@ -103,10 +103,15 @@ def finished_results(
 ) -> dict[str, Any] | None:
     """The results if the folder holds this run, finished. Refuses any other run's folder."""
     workdir.check(config)
-    stored = workdir.stored_fields()
-    if stored and config.data.dir not in ("", stored["data.dir"]):
-        workdir.check(config, datasets.load(config).fingerprint)
-    return workdir.results()
+    results = workdir.results()
+    if results:
+        try:
+            fingerprint = datasets.load(config).fingerprint
+        except UserError:
+            # Results can be read where the data is absent.
+            fingerprint = None
+        workdir.check(config, fingerprint)
+    return results
 
 
 def announce(config: ConfigDict, workdir: Workdir) -> None:

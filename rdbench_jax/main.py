@@ -1,6 +1,7 @@
 """Trains and assesses a config: python -m rdbench_jax.main --config=quickstart"""
 
 import argparse
+import logging
 import sys
 import zlib
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from collections.abc import Sequence
 from ml_collections import ConfigDict
 
 from rdbench_jax._cli import run_command, split_overrides
+from rdbench_jax.configuration.checks import unused_fields
 from rdbench_jax.configuration.fields import flatten
 from rdbench_jax.configuration.loading import ConfigRequest, shipped_configs
 from rdbench_jax.experiment import run_experiment
@@ -64,7 +66,11 @@ def _run(argv: Sequence[str]) -> None:
     workdir = arguments.workdir or _default_workdir(request.path.stem, config)
     members = request.members()
     hosts.connect(arguments.distributed)
-    hosts.require_same("their config", identity(config))
+    hosts.require_same("their config", (identity(config), config.train.checkpoint_every))
+    for name in sorted(set(overrides).intersection(*map(unused_fields, members or [config]))):
+        logging.getLogger("rdbench_jax").warning(
+            f"Note: --config.{name} has no effect with this method and these settings."
+        )
     if members:
         text = format_sweep(run_sweep(config, members, workdir)["rows"])
     else:

@@ -83,6 +83,7 @@ class Workdir:
             hosts.on_primary(self._check_owner)(config, fingerprint)
             record = {"data_fingerprint": fingerprint, **config.to_dict()}
             hosts.on_primary(self._write)(_CONFIG, record)
+            hosts.require_same("their work folder", (self.path / _CONFIG).exists())
             yield
 
     def _read(self, name: str) -> dict[str, Any] | None:

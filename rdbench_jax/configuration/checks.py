@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection
 
 from ml_collections import ConfigDict
 
+from rdbench_jax.configuration.defaults import describe_structure
 from rdbench_jax.configuration.fields import flatten
-from rdbench_jax.data import DATASETS
 from rdbench_jax.data.sampling import SAMPLERS
 from rdbench_jax.errors import UserError, unknown
 from rdbench_jax.methods.did import TRANSFORMS
@@ -14,7 +14,6 @@ from rdbench_jax.training.optimizers import OPTIMIZERS, SCHEDULES
 from rdbench_jax.training.selection import RULES
 
 _CHOICES: dict[str, Collection[str]] = {
-    "data.name": DATASETS,
     "train.sampler": SAMPLERS,
     "train.selection": RULES,
     "train.dtype": ("float32", "bfloat16"),
@@ -46,6 +45,7 @@ _RANGES: dict[str, _Range] = {
     "train.log_every": _POSITIVE,
     "train.eval_every": _POSITIVE,
     "train.checkpoint_every": _POSITIVE,
+    "augment.shift": _between(0, 1024),
     "optimizer.learning_rate": _POSITIVE,
     "optimizer.weight_decay": _NOT_NEGATIVE,
     "optimizer.momentum": _BELOW_ONE,
@@ -63,7 +63,29 @@ _RANGES: dict[str, _Range] = {
 }
 
 
+def unused_fields(config: ConfigDict) -> set[str]:
+    """The fields that this run's method, transform and optimiser never read."""
+    parts = config.method.split("+")
+    idle = {section for section in ("group_dro", "lff", "did", "bfr") if section not in parts}
+    read = {
+        "did.patch_size": config.did.transform == "patch_shuffle",
+        "did.occlusion": config.did.transform == "center_occlusion",
+        "optimizer.momentum": config.optimizer.name == "sgd",
+        "stress.inverse_l2": config.stress.enabled,
+        "data.correlation": config.data.get("num_biased") != 0,
+    }
+    return {
+        name for name in flatten(config) if name.split(".")[0] in idle or not read.get(name, True)
+    }
+
+
 def check_config(config: ConfigDict) -> None:
+    # Other fields were derived from these, so changing one afterwards would only change a label.
+    if config.recipe != (now := describe_structure(config.data.name, config)):
+        raise UserError(
+            f"This config was built for {config.recipe}, but now says {now}. Choose the data set "
+            "with --config=NAME and the others after its colon, or pass them to base_config."
+        )
     for name, value in flatten(config).items():
         if name in _CHOICES and value not in _CHOICES[name]:
             raise unknown(name, value, _CHOICES[name])

@@ -1,6 +1,7 @@
 """Every config field, with its default. docs/configs.md explains them."""
 
 import os
+from collections.abc import Mapping
 
 from ml_collections import ConfigDict
 
@@ -29,6 +30,10 @@ def parse_options(options: str) -> dict[str, str]:
     return parsed
 
 
+def describe_structure(data: str, structure: Mapping[str, str]) -> str:
+    return f"{data}:{','.join(f'{key}={structure[key]}' for key in STRUCTURE)}"
+
+
 def base_config(options: str, *, data: str, method: str, bias: str, model: str) -> ConfigDict:
     """The locked config that a recipe starts from.
 
@@ -54,6 +59,7 @@ def base_config(options: str, *, data: str, method: str, bias: str, model: str) 
 
     fields = {
         **structure,
+        "recipe": describe_structure(data, structure),
         "seed": 0,
         "data": {
             "name": data,
@@ -73,6 +79,7 @@ def base_config(options: str, *, data: str, method: str, bias: str, model: str) 
             "steps_per_dispatch": 1,
             "parallel_seeds": 1,
         },
+        "augment": {"flip": False, "shift": 0},
         "optimizer": {
             "name": "adam",
             "learning_rate": 1e-3,

@@ -97,6 +97,8 @@ def load(config: ConfigDict) -> Dataset:
         attribute_names=(f"not {attribute}", attribute),
         prepare=normalize_photos,
         fingerprint=fingerprint([lengths, labels, attributes, annotations.partitions]),
+        task=f"{target} against {attribute}, {len(labels):,} of {sum(_OFFICIAL_SPLIT_SIZES):,} "
+        f"images, {config.data.image_size} px",
     )
     _note_unofficial_counts(dataset, (target, attribute))
     return dataset

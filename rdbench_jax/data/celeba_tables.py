@@ -19,15 +19,15 @@ _PARTITIONS = {"0": 0, "1": 1, "2": 2}
 class _Table(NamedTuple):
     path: Path
     preamble: list[list[str]]  # the lines above the first image: a title, a count, a header
-    rows: dict[str, tuple[int, list[str]]]  # image name -> line number, values
+    rows: dict[str, tuple[int, list[str]]]  # image name -> line number, cells
 
     def column(self, index: int, width: int, codes: Mapping[str, int]) -> dict[str, int]:
         values = {}
         for name, (line, cells) in self.rows.items():
             if len(cells) != width:
                 raise UserError(
-                    f"{self.path}, line {line}: {name} has {len(cells)} values, not {width}. "
-                    "The file is truncated or damaged: download it again."
+                    f"{self.path}, line {line}: {name} has {len(cells)} cells, not {width}. "
+                    "Correct the line or, if the file is truncated, download it again."
                 )
             code = codes.get(cells[index].removesuffix(".0"))
             if code is None:
@@ -51,10 +51,10 @@ def _read_table(path: Path) -> _Table:
         cells = _CELL.findall(line)
         if not cells:
             continue
-        if _IMAGE_NAME.fullmatch(cells[0]):
-            if cells[0] in table.rows:
-                raise UserError(f"{path}, line {number}: {cells[0]} is listed twice. Remove one.")
-            table.rows[cells[0]] = (number, cells[1:])
+        if image := next(filter(_IMAGE_NAME.fullmatch, cells), None):
+            if image in table.rows:
+                raise UserError(f"{path}, line {number}: {image} is listed twice. Remove one.")
+            table.rows[image] = (number, cells)
         elif table.rows:
             raise UserError(
                 f"{path}, line {number}: expected an image's file name, found {cells[0][:40]!r}. "
@@ -64,7 +64,7 @@ def _read_table(path: Path) -> _Table:
             table.preamble.append(cells)
     if not table.rows:
         raise UserError(
-            f"{path} has no line that starts with an image's file name, such as 000001.jpg. "
+            f"{path} has no line with an image's file name, such as 000001.jpg. "
             "It is empty, truncated or another file: download it again."
         )
     return table
@@ -80,9 +80,18 @@ def _column_names(table: _Table) -> list[str]:
                 f"{table.path} announces {cells[0]} images but lists {len(table.rows)}. It is "
                 "truncated: download it again. If you cut it on purpose, correct the count."
             )
-    # The publisher's header has no name for the column of file names; Kaggle's has.
-    width = len(next(iter(table.rows.values()))[1])
-    names = header[1:] if header[0].lower() == "image_id" or len(header) == width + 1 else header
+    # The publisher's header leaves the first column unnamed, and so does pandas with its index.
+    image, (line, cells) = next(iter(table.rows.items()))
+    lower = [name.lower() for name in header]
+    unnamed = len(cells) - len(header)
+    position = lower.index("image_id") + unnamed if "image_id" in lower else 0
+    if unnamed not in (0, 1) or position != cells.index(image):
+        raise UserError(
+            f"{table.path}: the header's {len(header)} names don't fit the {len(cells)} cells of "
+            f"line {line}. Give each column a one-word name, the file names' being image_id, and "
+            "leave no cell empty."
+        )
+    names = ["image_id" if index == position else "" for index in range(unnamed)] + header
     if len({name.lower() for name in names}) != len(names):
         raise UserError(f"{table.path} names a column twice. Correct its header.")
     return names
@@ -102,10 +111,19 @@ def read_annotations(attribute_path: Path, partition_path: Path, wanted: list[st
     columns = {}
     for name in wanted:
         if name.lower() not in positions:
-            raise unknown("CelebA column", name, names)
+            raise unknown(
+                "CelebA column", name, [known for known in names if known not in ("", "image_id")]
+            )
         index = positions[name.lower()]
         columns[names[index]] = attributes.column(index, len(names), _SIGNS)
-    split_of = partitions.column(0, 1, _PARTITIONS)
+    # The publisher's partition file has no header, though a user's may have a title.
+    has_header = any(
+        {"image_id", "partition"} <= {*map(str.lower, c)} for c in partitions.preamble[-1:]
+    )
+    layout = (
+        [name.lower() for name in _column_names(partitions)] if has_header else ["", "partition"]
+    )
+    split_of = partitions.column(layout.index("partition"), len(layout), _PARTITIONS)
 
     for table, other in ((attributes, partitions), (partitions, attributes)):
         if missing := other.rows.keys() - table.rows.keys():

@@ -93,5 +93,7 @@ def color_digits(
         attribute_names=tuple(COLORS),
         prepare=tint_digits,
         fingerprint=fingerprint([*train, *validation, *test]),
+        task=f"{config.data.num_biased} of {len(COLORS)} colours biased"
+        + (f" at {config.data.correlation}" if config.data.num_biased else ""),
         designed_targets=targets,
     )

@@ -52,6 +52,7 @@ class Dataset:
     attribute_names: tuple[str, ...]
     prepare: Prepare
     fingerprint: str  # so that a run never resumes on other data
+    task: str = ""  # what sets this data apart from others of its name, printed with every figure
     designed_targets: np.ndarray | None = None  # `metrics.bias_targets` of a generated bias
 
     def __post_init__(self) -> None:

@@ -52,6 +52,21 @@ def _group_name(group: Mapping[str, Any]) -> str:
     return f"{group['class']}, {group['attribute']}"
 
 
+def empty_groups(results: Results) -> dict[str, list[str]]:
+    return {
+        split: [_group_name(group) for group in results["groups"][split] if not group["count"]]
+        for split in ("validation", "test")
+    }
+
+
+def note_empty_groups(by_split: Mapping[str, Sequence[str]]) -> list[str]:
+    return [
+        f"Empty {split} groups, left out of every figure: {'; '.join(names)}."
+        for split, names in by_split.items()
+        if names
+    ]
+
+
 def _accuracy(results: Results) -> str:
     heads = [head for head in _HEADS if results[head]]
     rows = [
@@ -69,9 +84,7 @@ def _accuracy(results: Results) -> str:
     text = table(rows, ["Test accuracy, % [95% interval]", *(_HEADS[head] for head in heads)])
     if len(groups) > _MOST_GROUPS_LISTED:
         text += "\nThe groups listed are the own head's worst; results.json has them all."
-    if empty := [_group_name(group) for group in groups if not group["count"]]:
-        text += f"\nEmpty test groups, left out of every figure: {'; '.join(empty)}."
-    return text
+    return "\n".join([text, *note_empty_groups(empty_groups(results))])
 
 
 def _probes(results: Results) -> str:
@@ -104,7 +117,7 @@ def describe_group_labels(uses: Sequence[str]) -> str:
 def format_run(results: Results) -> str:
     run, selection = results["run"], results["selection"]
     parts = [
-        f"{run['method']} on {run['data']} ({run['bias']} bias), {run['model']}, "
+        f"{run['method']} on {run['data']} ({run['bias']} bias: {run['task']}), {run['model']}, "
         f"scale={run['scale']}, seed {run['seed']}\n"
         f"Checkpoint of step {selection['step']:,}, by the rule {selection['rule']}. "
         f"Group labels used: {describe_group_labels(results['group_labels_used'])}.",

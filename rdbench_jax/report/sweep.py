@@ -4,7 +4,14 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rdbench_jax.report.run import UNDEFINED, Results, describe_group_labels, table
+from rdbench_jax.report.run import (
+    UNDEFINED,
+    Results,
+    describe_group_labels,
+    empty_groups,
+    note_empty_groups,
+    table,
+)
 
 _SETTINGS = ("bias", "model", "method")
 _COLUMNS = {
@@ -38,6 +45,11 @@ def pool_seeds(members: Mapping[str, Results]) -> list[dict[str, Any]]:
         first = next(iter(runs.values()))
         row = {
             **dict(zip(_SETTINGS, setting, strict=True)),
+            **{key: first["run"][key] for key in ("data", "task", "scale")},
+            "empty_groups": {
+                split: sorted({name for run in runs.values() for name in empty_groups(run)[split]})
+                for split in ("validation", "test")
+            },
             "folders": list(runs),
             "seeds": [results["run"]["seed"] for results in runs.values()],
             "selection": first["selection"]["rule"],
@@ -73,10 +85,17 @@ def format_sweep(rows: Sequence[Mapping[str, Any]]) -> str:
         for row in rows
     ]
     headers = [*map(str.capitalize, varying), "Group\nlabels", *map(_COLUMNS.__getitem__, columns)]
-    fixed = "".join(f"{key}={rows[0][key]}, " for key in _SETTINGS if key not in varying)
+    fixed = "".join(f"{key}={rows[0][key]}, " for key in ("model", "scale") if key not in varying)
     rules = " or ".join(sorted({row["selection"] for row in rows}))
     seeds = ", ".join(map(str, rows[0]["seeds"]))
-    return (
-        f"Test accuracy in %, mean ± standard deviation over seeds {seeds} "
-        f"({fixed}selection={rules})\n\n{table(body, headers, text_columns=len(varying) + 1)}"
+    tasks = [f"{row['data']}, {row['bias']} bias: {row['task']}" for row in rows]
+    notes = [note for row in rows for note in note_empty_groups(row["empty_groups"])]
+    return "\n".join(
+        [
+            *dict.fromkeys(tasks),
+            f"Test accuracy in %, mean ± standard deviation over seeds {seeds} "
+            f"({fixed}selection={rules})\n",
+            table(body, headers, text_columns=len(varying) + 1),
+            *dict.fromkeys(notes),
+        ]
     )

@@ -117,8 +117,15 @@ def on_primary(function: Callable[Arguments, Result]) -> Callable[Arguments, Res
     return shared
 
 
+def anywhere(flag: bool) -> bool:
+    return bool(multihost_utils.process_allgather(flag).any()) if is_connected() else flag
+
+
 def require_same(what: str, value: object) -> None:
     if is_connected():
         checksums = multihost_utils.process_allgather(np.uint32(zlib.crc32(repr(value).encode())))
         if len(set(checksums.tolist())) > 1:
-            raise UserError(f"The hosts differ in {what}. Give them the same command and files.")
+            raise UserError(
+                f"The hosts differ in {what}. Give them the same command, the same data, and a "
+                "--workdir that they all share."
+            )

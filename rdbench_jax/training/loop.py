@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 from rdbench_jax.data.prefetch import prefetch
 from rdbench_jax.data.sampling import SAMPLERS
 from rdbench_jax.errors import Preempted
-from rdbench_jax.training import devices
+from rdbench_jax.training import devices, hosts
 from rdbench_jax.training.progress import Progress
 from rdbench_jax.training.record import Record, Run
 from rdbench_jax.training.selection import Selected
@@ -85,6 +85,7 @@ def train(trainer: Trainer, runs: Sequence[Run], later_steps: int = 0) -> list[S
     with contextlib.ExitStack() as stack:
         records = [stack.enter_context(Record(run)) for run in runs]
         start = max(set.intersection(*({0, *record.checkpoints.steps()} for record in records)))
+        hosts.require_same("the checkpoints that they see", start)
         if start:
             _log.info(f"Resuming from step {start}.")
         states = [
@@ -114,6 +115,6 @@ def train(trainer: Trainer, runs: Sequence[Run], later_steps: int = 0) -> list[S
             if stopping:
                 raise Preempted(dispatch.stop)
         progress.reach(config.train.steps, records[0].loss)
-    if terminated.is_set():
+    if hosts.anywhere(terminated.is_set()):
         raise Preempted(config.train.steps)
     return [record.selected for record in records]

@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 
 from rdbench_jax import metrics
 from rdbench_jax._fusion import materialize
+from rdbench_jax.data.augmentation import augment
 from rdbench_jax.data.dataset import Dataset, Prepare
 from rdbench_jax.methods import build_method
 from rdbench_jax.methods.stage import Evaluation, Examples, Task, as_is
@@ -51,6 +52,7 @@ class Trainer:
 
     def __init__(self, config: ConfigDict, dataset: Dataset) -> None:
         self._prepare: Prepare = dataset.prepare
+        self._augment = config.augment.to_dict()
         self._log_every = config.train.log_every
         self.model = build_model(
             config.model, dataset.num_classes, devices.AXIS, config.train.dtype
@@ -124,6 +126,11 @@ class Trainer:
     ) -> tuple[jax.Array, tuple[Evaluation, Variables]]:
         key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
         inputs = materialize(self._prepare(jax.tree.map(materialize, batch.inputs)))
+        if any(self._augment.values()):
+            key, augment_key = jax.random.split(key)
+            inputs = materialize(
+                augment(augment_key, inputs, axis_name=devices.AXIS, **self._augment)
+            )
         outputs, statistics = {}, {}
         for index, (name, view) in enumerate(self.stage.views.items()):
             outputs[name], statistics[name] = self.model.apply(

@@ -3,6 +3,7 @@ import pytest
 from rdbench_jax._cli import split_overrides
 from rdbench_jax.configuration import load_config
 from rdbench_jax.configuration.loading import ConfigRequest, shipped_configs
+from rdbench_jax.experiment import run_experiment
 from rdbench_jax.main import main
 from rdbench_jax.training.progress import Progress
 from tests.runs import tiny_flags
@@ -21,6 +22,21 @@ def test_a_method_given_as_a_flag_gets_its_own_recipe():
     config = load_config("celeba_bfr", {"method": "erm"})
     assert (config.train.sampler, config.optimizer.weight_decay) == ("uniform", 1e-4)
     assert load_config("celeba_bfr").train.sampler == "group_balanced"
+
+
+def test_a_bias_changed_after_the_recipe_was_built_is_refused(tmp_path):
+    config = load_config("cmnist_did")
+    config.bias = "hmhp"
+    with pytest.raises(ValueError, match="was built for cmnist:"):
+        run_experiment(config, tmp_path)
+
+
+def test_a_flag_without_effect_gets_a_note(capsys, tmp_path):
+    flags = ["--config.did.patch_size=4", "--config.lff.q=0.5", f"--workdir={tmp_path}"]
+    main(["--config=cmnist_did", *flags])
+    message = capsys.readouterr().err
+    assert "did.patch_size has no effect" in message
+    assert "lff.q" not in message
 
 
 def test_a_sweeps_members_are_the_single_runs_and_given_values_narrow_it():
@@ -64,6 +80,7 @@ def test_flags_take_all_of_ml_collections_spellings():
         (["--config=quickstart", "--config.data.correlation=0.01"], "Impossible bias"),
         (tiny_flags(train__batch_size=30), "doesn't divide among 4 devices"),
         (tiny_flags(monitor__layers="hidden1"), "backbone/hidden1"),
+        (["--config=cmnist_did", "--config.data.name=celeba"], "was built for cmnist"),
         (["--config=cmnist_did"], "DIR/mnist/train-images-idx3-ubyte"),
         (
             ["--config=celeba_stress", "--config.data.dir=nowhere"],

@@ -146,6 +146,10 @@ def test_photographs_train_alike_streamed_or_in_memory_but_not_on_other_files(tm
     assert run("a", tmp_path / "moved") == 0
     assert run("a", tmp_path / "other") == 1
     assert "a run on other data" in capsys.readouterr().err
+    shutil.rmtree(tmp_path / "celeba")
+    assert run("a", tmp_path) == 0
+    write_celeba(tmp_path / "celeba", size=100)
+    assert run("a", tmp_path) == 1
 
 
 def test_a_sweep_of_seeds_under_vmap_resumes_when_one_lags(tmp_path, capsys):
@@ -155,6 +159,7 @@ def test_a_sweep_of_seeds_under_vmap_resumes_when_one_lags(tmp_path, capsys):
     first, second = (tmp_path / name for name in summary["rows"][0]["folders"])
     accuracies = [read_results(folder)["test"]["accuracy"] for folder in (first, second)]
     assert accuracies[0] != accuracies[1]
+    assert "1 of 10 colours biased at 0.95" in table
     assert f"{50 * sum(accuracies):.1f} ±" in table
 
     (second / "results.json").unlink()

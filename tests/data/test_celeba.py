@@ -73,6 +73,20 @@ def test_tables_as_people_save_them_give_the_same_data(folder, change):
     assert load(folder).fingerprint == expected
 
 
+@pytest.mark.parametrize(
+    "table",
+    [
+        ",image_id,Male,partition\n0,a.jpg,-1,2\n1,b.jpg,1,0\n",
+        "partition,Male,image_id\n2,-1,a.jpg\n0,1,b.jpg\n",
+    ],
+    ids=["with pandas' index", "in another order"],
+)
+def test_columns_are_found_by_name(tmp_path, table):
+    (tmp_path / "both.csv").write_text(table)
+    found = read_annotations(tmp_path / "both.csv", tmp_path / "both.csv", ["Male"])
+    assert (found.columns["Male"].tolist(), found.partitions.tolist()) == ([0, 1], [2, 0])
+
+
 def without_last_line(content):
     return content[: content.rindex(b"\n", 0, -1)]
 
@@ -85,7 +99,11 @@ def without_last_line(content):
         (ATTRIBUTES, lambda content: b"", "empty"),
         (ATTRIBUTES, lambda content: content.replace(b"-1", b"no"), "'no'"),
         (ATTRIBUTES, lambda content: content.replace(b"000002", b"000001"), "listed twice"),
-        (ATTRIBUTES, lambda content: content.replace(b"Bald ", b""), "4 values, not 3"),
+        (
+            ATTRIBUTES,
+            lambda content: content.replace(b"Bald ", b""),
+            "3 names don't fit the 5 cells",
+        ),
         (PARTITIONS, without_last_line, "000096.jpg"),
         (PARTITIONS, lambda content: content.replace(b" 2", b" 3"), "'3'"),
         (FIRST_IMAGE, lambda content: content[:-60], "unreadable"),

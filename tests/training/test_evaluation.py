@@ -78,8 +78,10 @@ def test_each_rule_follows_its_own_figure(rule, step):
 def test_seeds_are_pooled_only_within_a_setting_and_only_where_all_define_the_figure():
     def results(method, seed, **test):
         run = {"method": method, "bias": "hmlp", "model": "mlp", "seed": seed}
+        run |= {"data": "digits", "task": "colours", "scale": "small"}
+        groups = {"validation": [], "test": [{"class": "b", "attribute": "y", "count": 1 - seed}]}
         shared = {"selection": {"rule": "last"}, "group_labels_used": [], "intervals": {"test": {}}}
-        return {"run": run, "test": test, **shared}
+        return {"run": run, "test": test, "groups": groups, **shared}
 
     erm, lff = pool_seeds(
         {
@@ -91,3 +93,4 @@ def test_seeds_are_pooled_only_within_a_setting_and_only_where_all_define_the_fi
     assert erm["test"]["accuracy"]["mean"] == pytest.approx(0.3)
     assert erm["test"]["accuracy"]["std"] == pytest.approx(0.02**0.5)
     assert erm["test"]["other"]["mean"] is lff["test"]["accuracy"]["std"] is None
+    assert (erm["empty_groups"]["test"], lff["empty_groups"]["test"]) == (["b, y"], [])

@@ -54,8 +54,14 @@ def test_one_device_and_four_give_the_same_losses_gradients_and_state(method, da
     assert_close(four, one)
 
 
-def test_batch_norm_and_every_bfr_term_are_global_too(dataset):
-    terms = {"bfr__alignment_weight": 1.0, "bfr__separation_weight": 1.0, "bfr__running_decay": 0.5}
+def test_batch_norm_augmentation_and_every_bfr_term_ignore_the_devices_too(dataset):
+    terms = {
+        "bfr__alignment_weight": 1.0,
+        "bfr__separation_weight": 1.0,
+        "bfr__running_decay": 0.5,
+        "augment__flip": True,
+        "augment__shift": 1,
+    }
     trainer = trainer_for("method=group_dro+bfr,model=cnn", dataset, **terms)
     assert_close(train(trainer, dataset, 4, counts=[1]), train(trainer, dataset, counts=[1]), 1e-3)
 

@@ -25,6 +25,8 @@ def get_config(options: str = "") -> ConfigDict:
     if small:
         config.data.image_size = 64
         config.did.patch_size = 8
+        # Without these the network memorises the few hundred blond men that it keeps being shown.
+        config.augment.update(flip=True, shift=1)
         config.train.update(steps=800, log_every=50, eval_every=200, checkpoint_every=200)
         config.optimizer.update(
             name="adamw", learning_rate=3e-3, weight_decay=1e-4, schedule="cosine"

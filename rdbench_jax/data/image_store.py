@@ -58,11 +58,14 @@ def _store(entry: Path, pixels: np.ndarray) -> None:
     draft = entry.with_name(f"{uuid.uuid4().hex}.tmp")
     try:
         entry.parent.mkdir(parents=True, exist_ok=True)
-        for stale in entry.parent.glob("*.npy"):
+        # Older versions, and drafts that a kill left behind.
+        for stale in entry.parent.iterdir():
             stale.unlink(missing_ok=True)
         with draft.open("wb") as file:
             np.save(file, pixels)
         draft.replace(entry)
+    except FileNotFoundError:
+        pass  # Another process took the draft for a leftover, and is writing its own.
     except OSError as error:
         _log.warning(f"Note: the images weren't cached ({error}). Set RDBENCH_CACHE_DIR.")
         with contextlib.suppress(OSError):

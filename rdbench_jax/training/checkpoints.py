@@ -4,7 +4,10 @@ A checkpoint is a nested dictionary of NumPy arrays. It appears under its step's
 is whole, so a run can be killed at any moment. All hosts save and restore together.
 """
 
+import contextlib
 import os
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -28,6 +31,20 @@ def _arrays(tree: Any) -> dict[str, Any]:
     return traverse_util.unflatten_dict(
         {k: v for k, v in flat.items() if isinstance(v, np.ndarray)}
     )
+
+
+@contextlib.contextmanager
+def _quiet_if_it_fails() -> Iterator[None]:
+    """After one read fails, each of the others prints a traceback when it ends, even much later."""
+    previous = sys.unraisablehook
+
+    def hook(event: "sys.UnraisableHookArgs") -> None:
+        if str(event.exc_value) != "Event loop is closed":
+            previous(event)
+
+    sys.unraisablehook = hook
+    yield
+    sys.unraisablehook = previous
 
 
 class Checkpoints:
@@ -59,7 +76,8 @@ class Checkpoints:
     def restore(self, step: int, like: Any) -> Any:
         """The tree saved at `step`. `like` has its structure, or that of a part of it."""
         try:
-            stored = traverse_util.flatten_dict(self._checkpointer.load(step))
+            with _quiet_if_it_fails():
+                stored = traverse_util.flatten_dict(self._checkpointer.load(step))
             flat = _flatten(like)
             for path, leaf in flat.items():
                 if leaf is not None and leaf is not traverse_util.empty_node:

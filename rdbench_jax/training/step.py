@@ -133,11 +133,10 @@ class Trainer:
             )
         outputs, statistics = {}, {}
         for index, (name, view) in enumerate(self.stage.views.items()):
+            seen = view(jax.random.fold_in(key, index), inputs)
             outputs[name], statistics[name] = self.model.apply(
                 {**state.variables[name], "params": params[name]},
-                inputs
-                if view is as_is
-                else materialize(view(jax.random.fold_in(key, index), inputs)),
+                seen if view is as_is else materialize(seen),
                 train=True,
                 mutable=["batch_stats"],
             )

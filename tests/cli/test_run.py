@@ -95,6 +95,18 @@ def test_a_damaged_checkpoint_is_named_and_its_remedy_works(original, finished, 
     )
 
 
+@pytest.mark.parametrize("lost", ["_CHECKPOINT_METADATA", "*"])
+def test_a_kill_while_an_old_checkpoint_is_deleted_does_no_harm(original, finished, lost):
+    (finished / "results.json").unlink()
+    remains = shutil.copytree(finished / "checkpoints" / "30", finished / "checkpoints" / "20")
+    files = [path for path in remains.rglob(lost) if path.is_file()]
+    assert files
+    for path in files:
+        path.unlink()
+    assert main([*FLAGS, f"--workdir={finished}"]) == 0
+    assert read_results(finished) == read_results(original)
+
+
 def test_the_stress_test_alone_repeats_the_runs_own(finished, capsys):
     results = read_results(finished)
     assert stress.main([f"--workdir={finished}"]) == 0

@@ -5,6 +5,7 @@ is whole, so a run can be killed at any moment. All hosts save and restore toget
 """
 
 import contextlib
+import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -42,9 +43,14 @@ def _quiet_if_it_fails() -> Iterator[None]:
         if str(event.exc_value) != "Event loop is closed":
             previous(event)
 
+    def is_news(record: logging.LogRecord) -> bool:
+        return "never retrieved" not in record.getMessage()
+
     sys.unraisablehook = hook
+    logging.getLogger("asyncio").addFilter(is_news)
     yield
     sys.unraisablehook = previous
+    logging.getLogger("asyncio").removeFilter(is_news)
 
 
 class Checkpoints:
@@ -83,12 +89,11 @@ class Checkpoints:
                 if leaf is not None and leaf is not traverse_util.empty_node:
                     flat[path] = stored[path]
         except Exception as error:  # TensorStore and Orbax have no common error type.
-            cause = str(error).partition("\n")[0][:200]
             # A failed download looks the same, and is no reason to delete anything.
             retry = " But first try again, in case it was the network."
             raise UserError(
                 f"The checkpoint {self._folder / str(step)} is truncated or damaged "
-                f"({type(error).__name__}: {cause}). Delete that folder, and training goes on "
+                f"({type(error).__name__}). Delete that folder, and training goes on "
                 f"from the checkpoint before it.{retry if is_remote(self._folder) else ''}"
             ) from error
         return serialization.from_state_dict(like, traverse_util.unflatten_dict(flat))

@@ -19,7 +19,7 @@ def get_config(options: str = "") -> ConfigDict:
     config.train.checkpoint_every = 1000
     config.train.steps_per_dispatch = 50 if config.model == "mlp" else 1
     config.did.patch_size = 2
-    # With six examples in a rare group, the plain term at weight 1 costs half the worst group.
+    # With one example in a rare group, the plain term at weight 1 costs half the worst group.
     config.bfr.update(normalize=True, weight=0.1)
     config.sweep.method = ("erm", "lff", "lff+did", "group_dro", "group_dro+bfr")
     config.sweep.seed = (0, 1, 2)

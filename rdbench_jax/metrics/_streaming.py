@@ -1,18 +1,14 @@
 """Centroids of an array on the host that is too large to hand to a device."""
 
-import functools
-import os
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from rdbench_jax._arrays import as_integers, as_mask, check_table_size, index_bound
-from rdbench_jax.metrics._centroids import GroupCentroids, merge_centroids
+from rdbench_jax.metrics._centroids import GroupCentroids
 
-_CHUNK_ROWS = 512  # A chunk stays in the processor's cache, so memory is read once.
-_MOST_THREADS = 8
+_CHUNK_ROWS = 256  # A chunk stays in the processor's cache, so memory is read once.
 
 
 class _Sums:
@@ -58,7 +54,7 @@ def stream_centroids(
 ) -> GroupCentroids:
     """`group_centroids` of a NumPy array or memory map [N, D], in one pass and with no copy of it.
 
-    It runs on the host's cores, so not under `jit`; there, use `merge_centroids`.
+    It runs on the host, so not under `jit`; there, use `merge_centroids`.
 
     >>> stream_centroids(np.array([[1.0], [3.0], [5.0]]), [0, 0, 1], [0, 0, 0]).means.tolist()
     [[[2.0]], [[5.0]]]
@@ -76,16 +72,10 @@ def stream_centroids(
     )
     check_table_size(*shape)
 
-    def summarize(starts: range) -> GroupCentroids:
-        sums = _Sums(shape[0] * shape[1], width)
-        for start in starts:
-            rows: Any = slice(start, start + _CHUNK_ROWS)
-            if where is not None:
-                rows = start + np.flatnonzero(np.asarray(mask)[rows])
-            sums.add(features[rows], np.ravel_multi_index((labels[rows], attributes[rows]), shape))
-        return sums.centroids(shape)
-
-    starts, threads = range(0, size, _CHUNK_ROWS), min(os.cpu_count() or 1, _MOST_THREADS)
-    with ThreadPoolExecutor(threads) as pool:
-        parts = pool.map(summarize, [starts[thread::threads] for thread in range(threads)])
-        return functools.reduce(merge_centroids, parts)
+    sums = _Sums(shape[0] * shape[1], width)
+    for start in range(0, size, _CHUNK_ROWS):
+        rows: Any = slice(start, start + _CHUNK_ROWS)
+        if where is not None:
+            rows = start + np.flatnonzero(np.asarray(mask)[rows])
+        sums.add(features[rows], np.ravel_multi_index((labels[rows], attributes[rows]), shape))
+    return sums.centroids(shape)

@@ -19,7 +19,8 @@ def arguments(workdir):
     return [
         "--config=quickstart:method=erm",
         f"--workdir={workdir}",
-        "--config.seed=0",
+        "--config.sweep.method=",
+        "--config.sweep.seed=",
         "--config.train.steps=20",
         "--config.stress.enabled=false",
     ]

@@ -1,0 +1,185 @@
+"""One self-contained HTML page, from sections of text, tables and plots. It needs no JAX.
+
+Every string is given unescaped, and stays text wherever it is shown.
+
+>>> counts = Table(["Value", "Examples"], [["<b>", "12"]])
+>>> bars = plot(lambda figure: figure.subplots().bar(["$5 to $9"], [12]), "Examples by price")
+>>> "&lt;b&gt;" in render_page("Audit", [Section("Counts", ["A paragraph.", counts, bars])])
+True
+"""
+
+import base64
+import io
+import os
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from rdbench_jax.report import escape
+from rdbench_jax.report.table import Table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+__all__ = ["COLORS", "Note", "Plot", "Section", "Table", "plot", "render_page", "write_page"]
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
+
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,
+    # The browser draws the text, so it has fonts for every script.
+    "svg.fonttype": "none",
+    "svg.hashsalt": "rdbench_jax",
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.color": "#e5e5e5",
+    "legend.frameon": False,
+}
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+
+_TEMPLATE = """\
+<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+  content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<title>{{ title }}</title>
+<style>
+body { font: 15px/1.5 system-ui, sans-serif; color: #1c1e21; background: #fff;
+  max-width: 68rem; margin: 0 auto; padding: 1.5rem 1rem 4rem; }
+h1, h2, p, figcaption, nav { overflow-wrap: anywhere; }
+h1 { font-size: 1.7rem; margin-bottom: .4rem; }
+h2 { font-size: 1.25rem; margin-top: 2.4rem; padding-bottom: .2rem; border-bottom: 1px solid #ddd; }
+p, figcaption { max-width: 50rem; }
+nav { display: flex; flex-wrap: wrap; gap: .1rem 1.2rem; }
+a { color: #0072b2; }
+.note { border-left: 4px solid #e69f00; background: #fff8e8; padding: .5rem .8rem; }
+figure { margin: 1.4rem 0; }
+figure div { overflow-x: auto; }
+figcaption { color: #555; font-size: .9rem; margin-top: .4rem; }
+img { max-width: 100%; height: auto; }
+table { border-collapse: collapse; font-size: .9rem; font-variant-numeric: tabular-nums; }
+th, td { padding: .3rem .6rem; text-align: right; border-bottom: 1px solid #e5e5e5; }
+th { border-bottom: 2px solid #888; vertical-align: bottom; }
+td { vertical-align: top; white-space: nowrap; }
+.text { text-align: left; white-space: normal; }
+tbody tr:hover { background: #f3f7fa; }
+</style>
+</head>
+<body>
+<h1>{{ title }}</h1>
+{% if sections | length > 2 %}
+<nav>
+{% for section in sections %}
+<a href="#section-{{ loop.index }}">{{ section.title }}</a>
+{% endfor %}
+</nav>
+{% endif %}
+{% macro row(cells, tag, text_columns) %}
+<tr>
+{%- for cell in cells %}
+<{{ tag }}{% if loop.index <= text_columns %} class="text"{% endif %}>{{ cell }}</{{ tag }}>
+{%- endfor %}
+</tr>
+{% endmacro %}
+{% for section in sections %}
+<h2 id="section-{{ loop.index }}">{{ section.title }}</h2>
+{% for block in section.blocks %}
+{% if block is string %}
+<p>{{ block }}</p>
+{% elif block.text is defined %}
+<p class="note">{{ block.text }}</p>
+{% else %}
+<figure><div>
+{% if block.source is defined %}
+<img src="{{ block.source }}" alt="{{ block.caption }}">
+{% else %}
+<table>
+<thead>{{ row(block.headers, "th", block.text_columns) }}</thead>
+<tbody>
+{% for cells in block.rows %}{{ row(cells, "td", block.text_columns) }}{% endfor %}
+</tbody>
+</table>
+{% endif %}
+</div>{% if block.caption %}<figcaption>{{ block.caption }}</figcaption>{% endif %}</figure>
+{% endif %}
+{% endfor %}
+{% endfor %}
+</body>
+</html>
+"""
+
+
+class Plot(NamedTuple):
+    """A finished picture, which `plot` makes."""
+
+    source: str  # a data: URL
+    caption: str
+
+
+class Note(NamedTuple):
+    """A paragraph that stands out, for a warning."""
+
+    text: str
+
+
+Block = str | Note | Table | Plot
+
+
+class Section(NamedTuple):
+    title: str
+    blocks: Sequence[Block]
+
+
+def plot(
+    draw: "Callable[[Figure], object]", caption: str, size: tuple[float, float] = (7.0, 3.2)
+) -> Plot:
+    """Calls `draw` at once on an empty figure of `size` inches, with mathtext off.
+
+    Give `legend` its handles and labels: left to itself it drops labels that start with "_".
+    """
+    import matplotlib.style
+    from matplotlib import rcsetup, ticker
+    from matplotlib.figure import Figure
+
+    style = {**_STYLE, "axes.prop_cycle": rcsetup.cycler(color=COLORS)}
+    picture = io.StringIO()
+    with matplotlib.style.context(["default", style]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure = Figure(figsize=size, layout="constrained")
+        draw(figure)
+        for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+            # A log scale's own labels are mathtext.
+            if isinstance(axis.get_major_formatter(), ticker.LogFormatterMathtext):
+                axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+                axis.set_minor_formatter(ticker.LogFormatter())
+        figure.savefig(picture, format="svg", metadata={"Date": None})
+    svg = _NOT_XML.sub("\ufffd", picture.getvalue()).encode(errors="replace")
+    return Plot(f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}", caption)
+
+
+def render_page(title: str, sections: Sequence[Section]) -> str:
+    import jinja2
+
+    environment = jinja2.Environment(
+        autoescape=True,
+        trim_blocks=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: escape.terminal(value) if type(value) is str else value,
+    )
+    return environment.from_string(_TEMPLATE).render(title=title, sections=sections)
+
+
+def write_page(path: str | os.PathLike[str], title: str, sections: Sequence[Section]) -> None:
+    """Writes the page, making its folder if need be."""
+    page, file = render_page(title, sections), Path(path).expanduser()
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(page, encoding="utf-8")

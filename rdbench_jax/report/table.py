@@ -1,0 +1,69 @@
+"""A table of plain text, and its forms for the terminal, Markdown, LaTeX and CSV."""
+
+import csv
+import dataclasses
+import io
+from collections.abc import Callable, Sequence
+
+from tabulate import tabulate
+
+from rdbench_jax.report import escape
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """Cells are given unescaped; every form escapes them.
+
+    Attributes:
+        headers: the columns' titles.
+        rows: the cells, with numbers already formatted.
+        text_columns: how many of the first columns are aligned left. The others hold numbers.
+        caption: shown with the table on an HTML page.
+    """
+
+    headers: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    text_columns: int = 1
+    caption: str = ""
+
+    def terminal(self, header_width: int | None = None) -> str:
+        """Headers wrap at `header_width`, or at the width of their column if that is more."""
+        widths = None
+        if header_width and self.rows:
+            columns = zip(self.headers, *self.rows, strict=True)
+            widths = [max(header_width, *map(len, [*h.split(), *cells])) for h, *cells in columns]
+        return self._tabulate(escape.terminal, "simple", widths)
+
+    def markdown(self) -> str:
+        return self._tabulate(escape.markdown, "pipe")
+
+    def latex(self) -> str:
+        r"""A `tabular`, which needs \usepackage{booktabs}."""
+        header, *rows = (" & ".join(cells) + r" \\" for cells in self._escaped(escape.latex))
+        begin = rf"\begin{{tabular}}{{{''.join(side[0] for side in self._alignment())}}}"
+        lines = [begin, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"]
+        return "\n".join(lines)
+
+    def csv(self) -> str:
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(self._escaped(escape.spreadsheet))
+        return text.getvalue().removesuffix("\n")
+
+    def _alignment(self) -> list[str]:
+        return ["left" if i < self.text_columns else "right" for i in range(len(self.headers))]
+
+    def _escaped(self, keep_text: Callable[[str], str]) -> list[list[str]]:
+        return [[keep_text(str(cell)) for cell in row] for row in (self.headers, *self.rows)]
+
+    def _tabulate(
+        self, keep_text: Callable[[str], str], style: str, header_widths: list[int] | None = None
+    ) -> str:
+        headers, *rows = self._escaped(keep_text)
+        return tabulate(
+            rows,
+            headers,
+            style,
+            disable_numparse=True,
+            colalign=self._alignment() if rows else None,
+            maxheadercolwidths=header_widths,
+        )

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import math
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -10,49 +9,25 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
-from rdbench_jax import metrics
 from rdbench_jax.configuration.checks import check_config
 from rdbench_jax.configuration.fields import flatten
 from rdbench_jax.data import DatasetCache
 from rdbench_jax.data.dataset import Dataset
 from rdbench_jax.data.sampling import SAMPLERS_THAT_READ_GROUPS
+from rdbench_jax.diagnostics.description import describe_data
 from rdbench_jax.diagnostics.inspector import Inspector
 from rdbench_jax.errors import UserError
 from rdbench_jax.report.run import format_bias
 from rdbench_jax.training import devices
 from rdbench_jax.training.loop import train
 from rdbench_jax.training.record import Run
-from rdbench_jax.training.scores import figure
 from rdbench_jax.training.selection import RULES, Selected
 from rdbench_jax.training.step import Trainer
 from rdbench_jax.workdir import Workdir
 
 __all__ = ["run_experiment"]
 
-_THRESHOLD = 0.1
-
 _log = logging.getLogger(__name__)
-
-
-def _describe_data(dataset: Dataset) -> dict[str, Any]:
-    counts = dataset.counts(dataset.train)
-    magnitudes = metrics.bias_magnitude(counts).tolist()
-    return {
-        "classes": list(dataset.class_names),
-        "attribute_values": list(dataset.attribute_names),
-        "counts": {name: dataset.counts(s).tolist() for name, s in dataset.splits().items()},
-        "magnitudes": {
-            name: "inf" if math.isinf(magnitude) else figure(magnitude)
-            for name, magnitude in zip(dataset.attribute_names, magnitudes, strict=True)
-        },
-        "biased_values": {
-            name: dataset.class_names[target]
-            for name, target in zip(dataset.attribute_names, dataset.bias_targets, strict=True)
-            if target >= 0
-        },
-        "threshold": _THRESHOLD,
-        "prevalence": float(metrics.bias_prevalence(counts, _THRESHOLD)),
-    }
 
 
 class Experiment:
@@ -78,7 +53,7 @@ class Experiment:
             "selection": {"rule": config.train.selection, "step": int(selected.step)},
             "group_labels_used": [use for use, used in uses_groups.items() if used],
             **self.inspector.assess(selected.variables, with_stress_test),
-            "data": _describe_data(self.dataset),
+            "data": describe_data(self.dataset),
         }
 
 
@@ -135,5 +110,5 @@ def run_experiment(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[
     devices.check_batch_size(config.train.batch_size)
     announce(config, folder)
     experiment = Experiment(config, datasets.load(config))
-    _log.info(f"\n{format_bias(_describe_data(experiment.dataset))}\n")
+    _log.info(f"\n{format_bias(describe_data(experiment.dataset))}\n")
     return run_together([experiment], [folder])[0]

@@ -12,6 +12,7 @@ from typing import Any
 from etils import epath
 from ml_collections import ConfigDict
 
+from rdbench_jax.configuration.defaults import optional_defaults
 from rdbench_jax.configuration.fields import flatten
 from rdbench_jax.errors import UserError
 from rdbench_jax.training import hosts
@@ -29,8 +30,12 @@ _FREE_FIELDS = ("data.dir", "data.memory_limit_mb", "train.checkpoint_every")
 
 def identity(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
     """The fields that make a run what it is."""
-    ignored = (*_FREE_FIELDS, *_RECORD_KEYS)
-    return {name: value for name, value in sorted(flatten(config).items()) if name not in ignored}
+    ignored, optional = (*_FREE_FIELDS, *_RECORD_KEYS), flatten(optional_defaults())
+    return {
+        name: value
+        for name, value in sorted(flatten(config).items())
+        if name not in ignored and (name not in optional or value != optional[name])
+    }
 
 
 class Workdir:
@@ -120,7 +125,8 @@ class Workdir:
                     "unknown. Choose another --workdir."
                 )
             return
-        stored, wanted = identity(record), identity(config)
+        optional = flatten(optional_defaults())
+        stored, wanted = optional | identity(record), optional | identity(config)
         differences = [
             f"  {name}: {stored.get(name, 'absent')} there, {wanted.get(name, 'absent')} here"
             for name in sorted({*stored, *wanted})

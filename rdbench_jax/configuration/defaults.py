@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Mapping
+from typing import Any
 
 from ml_collections import ConfigDict
 
-from rdbench_jax.data import DATASETS
+from rdbench_jax.configuration.sweeps import OPTIONAL_SWEEP_FIELDS, SWEEP_FIELDS
+from rdbench_jax.data import DATASETS, data_settings
 from rdbench_jax.errors import UserError, unknown
 from rdbench_jax.methods import METHODS, parse_method
 from rdbench_jax.models import BACKBONES, monitored_layers
@@ -32,6 +34,20 @@ def parse_options(options: str) -> dict[str, str]:
 
 def describe_structure(data: str, structure: Mapping[str, str]) -> str:
     return f"{data}:{','.join(f'{key}={structure[key]}' for key in STRUCTURE)}"
+
+
+def optional_defaults() -> dict[str, dict[str, Any]]:
+    """The fields that a stored config may lack, and then counts as having at these values.
+
+    Every new field goes here, with a default that leaves training as it was without the field.
+    """
+    return {
+        "data": {"source": "auto"},
+        "backbone": {"weights": "", "frozen": 0},
+        "stress": {"cross_targets": ()},
+        "sweep": OPTIONAL_SWEEP_FIELDS,
+        **{name: dict(method.settings) for name, method in METHODS.items() if method.settings},
+    }
 
 
 def base_config(options: str, *, data: str, method: str, bias: str, model: str) -> ConfigDict:
@@ -64,7 +80,7 @@ def base_config(options: str, *, data: str, method: str, bias: str, model: str) 
         "data": {
             "name": data,
             "dir": os.environ.get("RDBENCH_DATA_DIR", ""),
-            **DATASETS[data].settings(structure["bias"]),
+            **data_settings(data, structure["bias"]),
         },
         "train": {
             "steps": 1000,
@@ -99,6 +115,16 @@ def base_config(options: str, *, data: str, method: str, bias: str, model: str) 
         },
         "monitor": {"layers": monitored_layers(structure["model"])},
         "stress": {"enabled": True, "inverse_l2": 1.0},
-        "sweep": {"method": (), "bias": (), "model": (), "seed": ()},
+        "sweep": SWEEP_FIELDS,
     }
-    return ConfigDict(fields).lock()
+    config = ConfigDict(fields)
+    config.update(optional_defaults())
+    # A text model has no vocabulary without its checkpoint.
+    if "text" in BACKBONES[config.model].MODALITIES:
+        use_pretrained(config)
+    return config.lock()
+
+
+def use_pretrained(config: ConfigDict) -> None:
+    """Starts the config's model from its usual pretrained weights, if it has any."""
+    config.backbone.weights = BACKBONES[config.model].PRETRAINED

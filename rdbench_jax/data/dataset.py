@@ -2,10 +2,11 @@
 
 import dataclasses
 import functools
+import logging
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -13,9 +14,15 @@ from ml_collections import ConfigDict
 
 from rdbench_jax import metrics
 from rdbench_jax.errors import UserError
+from rdbench_jax.ranges import Range
 
 # Turns a batch of stored inputs into the model's input, on the device.
 Prepare = Callable[[Mapping[str, jax.Array]], jax.Array]
+
+# The `attribute_names` of a set without attribute labels, whose `attributes` are all 0.
+NO_ATTRIBUTES = ("unlabelled",)
+
+_log = logging.getLogger(__name__)
 
 
 class Rows(Protocol):
@@ -25,11 +32,23 @@ class Rows(Protocol):
 
 
 @dataclasses.dataclass(frozen=True)
+class _SomeRows:
+    rows: Rows
+    chosen: np.ndarray
+
+    def __getitem__(self, indices: np.ndarray) -> np.ndarray:
+        return self.rows[self.chosen[indices]]
+
+
+@dataclasses.dataclass(frozen=True)
 class Split:
     inputs: Mapping[str, Rows]
     labels: np.ndarray  # int32 [N]
     attributes: np.ndarray  # int32 [N]
     copies: int = 1  # how often each source example appears; intervals count it once
+    identities: np.ndarray | None = None  # bool [N, M]; see `Dataset.identity_names`
+    # Other targets [N] of the same examples, for the stress test's cross-task heads.
+    other_labels: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -41,6 +60,20 @@ class Split:
     def read(self, indices: np.ndarray) -> dict[str, np.ndarray]:
         """The stored inputs of `indices`, which may have any shape."""
         return {name: rows[indices] for name, rows in self.inputs.items()}
+
+    def take(self, rows: np.ndarray) -> "Split":
+        """The examples at the integer positions `rows`. Streamed inputs stay streamed."""
+        return Split(
+            {
+                name: stored[rows] if isinstance(stored, np.ndarray) else _SomeRows(stored, rows)
+                for name, stored in self.inputs.items()
+            },
+            self.labels[rows],
+            self.attributes[rows],
+            self.copies,
+            None if self.identities is None else self.identities[rows],
+            {name: labels[rows] for name, labels in self.other_labels.items()},
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,17 +87,29 @@ class Dataset:
     fingerprint: str  # so that a run never resumes on other data
     task: str = ""  # what sets this data apart from others of its name, printed with every figure
     designed_targets: np.ndarray | None = None  # `metrics.bias_targets` of a generated bias
+    # What `prepare` gives. "image": float [N, H, W, 3]. "table": float [N, C]. "text": int32
+    # [N, T, 3] of token, segment and word, the word being -1 if special and -2 if padding.
+    modality: str = "image"
+    suspect_columns: np.ndarray | None = None  # bool [C]: what DiD's column shuffle keeps
+    # Several attributes, each with its values. `attributes` is then their row-major joint code.
+    factors: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
+    # If given, accuracy's groups are class x identity, and may overlap.
+    identity_names: tuple[str, ...] = ()
+    # Group weights [K, A], each scored as NAME_accuracy, and differences of two of them.
+    mixtures: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    gaps: Mapping[str, tuple[str, str]] = dataclasses.field(default_factory=dict)
+    # New raw inputs (image paths, texts, a DataFrame) -> inputs as the splits store them.
+    encode: Callable[[Any], Mapping[str, Rows]] | None = None
 
     def __post_init__(self) -> None:
         for name, split in self.splits().items():
             if not len(split):
                 raise UserError(f"The {name} split is empty. Every split needs examples.")
-        counts = self.counts(self.train)
         for kind, names, totals in (
-            ("class", self.class_names, counts.sum(axis=1)),
-            ("attribute value", self.attribute_names, counts.sum(axis=0)),
+            ("class", self.class_names, self.train_counts.sum(axis=1)),
+            ("attribute value", self.attribute_names, self.train_counts.sum(axis=0)),
         ):
-            if np.count_nonzero(totals) < 2:
+            if names != NO_ATTRIBUTES and np.count_nonzero(totals) < 2:
                 raise UserError(
                     f"Every training example has the {kind} {names[totals.argmax()]!r}, so there "
                     "is no bias to study. Choose another column, or add examples."
@@ -79,6 +124,15 @@ class Dataset:
         return len(self.attribute_names)
 
     @property
+    def has_attributes(self) -> bool:
+        return self.attribute_names != NO_ATTRIBUTES
+
+    @property
+    def attribute_shape(self) -> tuple[int, ...]:
+        """How many values each attribute has."""
+        return tuple(map(len, self.factors.values())) or (self.num_attributes,)
+
+    @property
     def sizes(self) -> dict[str, Any]:
         """The keywords that the metrics take."""
         return {"num_classes": self.num_classes, "num_attributes": self.num_attributes}
@@ -91,15 +145,49 @@ class Dataset:
         return np.asarray(metrics.group_counts(split.labels, split.attributes, **self.sizes))
 
     @functools.cached_property
+    def train_counts(self) -> np.ndarray:
+        return self.counts(self.train)
+
+    def counts_by_attribute(self) -> list[np.ndarray]:
+        """The training counts of class against each attribute alone."""
+        counts = self.train_counts.reshape(-1, *self.attribute_shape)
+        axes = set(range(1, counts.ndim))
+        return [counts.sum(axis=tuple(axes - {axis})) for axis in sorted(axes)]
+
+    @functools.cached_property
     def bias_targets(self) -> np.ndarray:
         """The class that each value points to, or -1: by design, or else from training counts."""
         if self.designed_targets is not None:
             return self.designed_targets
-        return np.asarray(metrics.bias_targets(self.counts(self.train)))
+        return np.asarray(metrics.bias_targets(self.train_counts))
 
     @functools.cached_property
     def group_kinds(self) -> np.ndarray:
         return np.asarray(metrics.group_kinds(self.bias_targets, self.num_classes))
+
+
+class Source(NamedTuple):
+    """How a config becomes a data set."""
+
+    load: Callable[[ConfigDict], Dataset]
+    # The bias's name -> the data set's own fields of config.data, with their defaults.
+    settings: Callable[[str], dict[str, Any]] = lambda bias: {}
+    depends_on_seed: bool = False
+    generates_bias: bool = False  # if not, `bias=` is reached by subsampling what `load` gives
+    ranges: Mapping[str, Range] = {}  # of its own fields, by their names within config.data
+
+
+def note_unofficial_counts(dataset: Dataset, title: str, official: Sequence[Any]) -> None:
+    """`official` has an entry for train, validation and test: a size, counts [K, A], or None."""
+    found = [
+        known and (len(split) if isinstance(known, int) else dataset.counts(split).tolist())
+        for split, known in zip(dataset.splits().values(), official, strict=True)
+    ]
+    if found != list(official):
+        _log.warning(
+            f"Note: this copy of {title} has the train, validation and test counts {found}; the "
+            f"official counts are {official}. Figures won't be comparable with published ones."
+        )
 
 
 def fingerprint(arrays: Iterable[np.ndarray]) -> str:

@@ -11,11 +11,13 @@ from ml_collections import ConfigDict
 from rdbench_jax import metrics
 from rdbench_jax.data.dataset import Dataset, Prepare, Split
 from rdbench_jax.diagnostics.monitor import capture_layers, head_reliance, layer_geometry
-from rdbench_jax.diagnostics.stress import StressTest
+from rdbench_jax.diagnostics.stress import check_stress_settings, stress_test
+from rdbench_jax.errors import UserError
 from rdbench_jax.methods.stage import AUXILIARY, MAIN, View, as_is
 from rdbench_jax.models import FEATURE_LAYER, Classifier
 from rdbench_jax.training.evaluation import Evaluator
-from rdbench_jax.training.scores import Figures, Scores, figure, score
+from rdbench_jax.training.scores import Figures, Scores, figure, gaps, score
+from rdbench_jax.training.selection import RULES
 from rdbench_jax.training.step import Trainer, Variables
 
 Layers = dict[str, np.ndarray]
@@ -48,8 +50,14 @@ class Inspector:
             lambda x: capture_layers(
                 trainer.model, trainer.model.init(jax.random.key(0), x), self._layers, x
             ),
-            jax.ShapeDtypeStruct((1, *trainer.task.input_shape), np.float32),
+            trainer.example,
         )
+        if RULES[config.train.selection].reads_groups and not dataset.has_attributes:
+            raise UserError(
+                f"train.selection={config.train.selection} needs attribute labels, and this data "
+                "has none. Use val_accuracy or val_worst_class."
+            )
+        check_stress_settings(config.stress, dataset)
 
     def validate(self, variables: Variables) -> Figures:
         """The figures that are logged during training."""
@@ -71,19 +79,17 @@ class Inspector:
         layers: dict[str, Layers] = {}
         held_out = {"test": dataset.test, "validation": dataset.validation}
         for name, split in held_out.items():
-            predictions, layers[name] = self._run(main, split, self._layers)
+            kept = self._layers if name == "validation" else [FEATURE_LAYER]
+            predictions, layers[name] = self._run(main, split, kept)
             scores[name] = score(predictions, split, dataset)
-        if with_stress_test:
-            _, train_layers = self._run(main, dataset.train, [FEATURE_LAYER])
-            stress = StressTest(
-                train_layers[FEATURE_LAYER], dataset, self._config.stress.inverse_l2
-            )
-            for name, prefix in (("test", ""), ("validation", "validation_")):
-                heads = stress.score(layers[name][FEATURE_LAYER], held_out[name])
-                scores[f"{prefix}stress"], scores[f"{prefix}balanced_head"] = heads
+        if with_stress_test and dataset.has_attributes:
+            _, layers["train"] = self._run(main, dataset.train, [FEATURE_LAYER])
+            features = {name: kept[FEATURE_LAYER] for name, kept in layers.items()}
+            scores |= stress_test(features, dataset, self._config.stress)
         return {
             **dict.fromkeys(("test", "validation", "stress", "balanced_head")),
             **{name: section.figures for name, section in scores.items()},
+            "gaps": gaps(scores["test"].figures, dataset),
             "geometry": self._geometry(main, layers["validation"]),
             "auxiliary": self._auxiliary(variables[AUXILIARY]) if AUXILIARY in variables else None,
             "intervals": {name: section.intervals for name, section in scores.items()},
@@ -109,7 +115,9 @@ class Inspector:
 
     def _geometry(self, network: Any, layers: Layers) -> dict[str, Figures]:
         dataset, split = self._dataset, self._dataset.validation
-        train_counts, head = dataset.counts(dataset.train), network["params"]["head"]
+        if not dataset.has_attributes:
+            return {}
+        train_counts, head = dataset.train_counts, network["params"]["head"]
         geometry = {}
         for name in self._layers:
             features = layers[name]

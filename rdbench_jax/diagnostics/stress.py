@@ -1,14 +1,16 @@
 """BiasFlow's stress test: what fresh heads and probes get out of frozen features. Reconstructed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from ml_collections import ConfigDict
 
 from rdbench_jax import metrics
 from rdbench_jax.data.dataset import Dataset, Split
 from rdbench_jax.diagnostics.linear import Target, fit_linear_heads
 from rdbench_jax.diagnostics.mlp_probe import fit_mlp_probe
+from rdbench_jax.errors import UserError
 from rdbench_jax.training.scores import Scores, figure, for_pooling, interval, score, tally_by_group
 
 
@@ -35,7 +37,7 @@ class StressTest:
         self._standardize = _standardizer(train_features)
         features = self._standardize(train_features)
         labels, attributes = dataset.train.labels, dataset.train.attributes
-        counts = dataset.counts(dataset.train)
+        counts = dataset.train_counts
         # As the data comes, and with all groups weighted equally.
         weightings = (np.ones(len(labels)), 1 / counts[labels, attributes])
         classes = [Target(labels, weights, dataset.num_classes) for weights in weightings]
@@ -71,3 +73,21 @@ class StressTest:
                     interval(estimate),
                 )
         return StressScores(biased, score(self._balanced_head(features), split, self._dataset))
+
+
+def check_stress_settings(settings: ConfigDict, dataset: Dataset) -> None:
+    for name in settings.cross_targets:
+        if name not in dataset.train.other_labels:
+            raise UserError(f"This data has no other target {name!r}. Clear stress.cross_targets.")
+
+
+def stress_test(
+    features: Mapping[str, np.ndarray], dataset: Dataset, settings: ConfigDict
+) -> dict[str, Scores]:
+    """The sections of the results, from the features of each split."""
+    test = StressTest(features["train"], dataset, settings.inverse_l2)
+    scores = {}
+    for name, prefix in (("test", ""), ("validation", "validation_")):
+        heads = test.score(features[name], dataset.splits()[name])
+        scores[f"{prefix}stress"], scores[f"{prefix}balanced_head"] = heads
+    return scores

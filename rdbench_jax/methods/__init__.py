@@ -1,19 +1,22 @@
 """Debiasing methods, one to a file, and the modifiers that compose with them."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
 from rdbench_jax.errors import UserError, unknown
 from rdbench_jax.methods import bfr, did, erm, group_dro, lff
 from rdbench_jax.methods.stage import Stage, Task
+from rdbench_jax.ranges import Range
 
 
 class Method(NamedTuple):
     build: Callable[[ConfigDict, Task], Stage]
     sampler: str = "uniform"  # the default of train.sampler
     has_auxiliary: bool = False
+    settings: Mapping[str, Any] = {}  # the config section of the method's name, with its defaults
+    ranges: Mapping[str, Range] = {}  # of those fields
 
 
 METHODS = {

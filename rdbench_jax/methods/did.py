@@ -3,16 +3,53 @@
 import dataclasses
 import functools
 
+import jax
+import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax import destroy
 from rdbench_jax.errors import UserError
 from rdbench_jax.methods.stage import AUXILIARY, Stage, Task, View
 
-TRANSFORMS = ("pixel_shuffle", "patch_shuffle", "center_occlusion")
+# Each with the inputs that it suits.
+TRANSFORMS = {
+    "pixel_shuffle": "image",
+    "patch_shuffle": "image",
+    "center_occlusion": "image",
+    "word_shuffle": "text",
+    "column_shuffle": "table",
+}
+
+
+def _word_shuffle(task: Task) -> View:
+    def view(key: jax.Array, text: jax.Array) -> jax.Array:
+        tokens = destroy.word_shuffle(key, text[..., 0], text[..., 2], axis_name=task.axis_name)
+        return text.at[..., 0].set(tokens)
+
+    return view
+
+
+def _column_shuffle(task: Task) -> View:
+    if not any(task.suspect_columns) or all(task.suspect_columns):
+        raise UserError(
+            "+did on a table keeps the suspect columns and shuffles the others, so it needs some "
+            "of each. --help lists the field that names them."
+        )
+    keep = np.array(task.suspect_columns)
+    return functools.partial(destroy.column_shuffle, keep=keep, axis_name=task.axis_name)
 
 
 def _transform(settings: ConfigDict, task: Task) -> View:
+    if TRANSFORMS[settings.transform] != task.modality:
+        suitable = " or ".join(name for name, kind in TRANSFORMS.items() if kind == task.modality)
+        raise UserError(
+            f"did.transform={settings.transform} doesn't suit {task.modality} data. Set "
+            f"--config.did.transform to {suitable}."
+        )
+    if task.modality == "text":
+        return _word_shuffle(task)
+    if task.modality == "table":
+        return _column_shuffle(task)
     if settings.transform == "center_occlusion":
         return lambda key, images: destroy.center_occlusion(images, settings.occlusion)
     patch_size = 1 if settings.transform == "pixel_shuffle" else settings.patch_size

@@ -22,6 +22,9 @@ class Task(NamedTuple):
     input_shape: tuple[int, ...]
     num_features: int
     axis_name: AxisName
+    modality: str = "image"
+    suspect_columns: tuple[bool, ...] = ()  # of a table
+    attribute_shape: tuple[int, ...] = ()  # if attributes are the joint code of several
 
 
 class Examples(NamedTuple):

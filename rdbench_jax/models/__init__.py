@@ -38,10 +38,23 @@ class Classifier(nn.Module):
 
 
 def build_model(
-    name: str, num_classes: int, axis_name: AxisName = None, dtype: str = "float32"
+    name: str,
+    num_classes: int,
+    axis_name: AxisName = None,
+    dtype: str = "float32",
+    weights: str = "",
+    frozen: int = 0,
 ) -> Classifier:
     """Batch norm pools its statistics over `axis_name`. The backbone computes in `dtype`."""
     return Classifier(BACKBONES[name](axis_name=axis_name, dtype=dtype), num_classes)
+
+
+def load_backbone(model: Classifier, weights: str, variables: Any) -> Any:
+    raise NotImplementedError
+
+
+def trainable(model: Classifier, params: Any) -> Any:
+    raise NotImplementedError
 
 
 def monitored_layers(name: str) -> tuple[str, ...]:

@@ -15,6 +15,8 @@ class Backbone(nn.Module):
     """Maps inputs to features [N, D]. Parameters and statistics are float32 whatever `dtype` is."""
 
     MONITORED: ClassVar[tuple[str, ...]] = ()
+    MODALITIES: ClassVar[tuple[str, ...]] = ("image",)
+    PRETRAINED: ClassVar[str] = ""
 
     axis_name: Any = None
     dtype: str = "float32"

@@ -18,6 +18,7 @@ class _Hidden(nn.Module):
 
 class MLP(Backbone):
     MONITORED: ClassVar[tuple[str, ...]] = ("hidden1", "hidden2")
+    MODALITIES: ClassVar[tuple[str, ...]] = ("image", "table")
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:

@@ -48,6 +48,10 @@ def _cell(results: Results, section: str, name: str) -> str:
     return _percent(results[section][name], results["intervals"][section][name])
 
 
+def _title(name: str) -> str:
+    return name.replace("_", " ").capitalize()
+
+
 def _group_name(group: Mapping[str, Any]) -> str:
     return f"{group['class']}, {group['attribute']}"
 
@@ -69,9 +73,13 @@ def note_empty_groups(by_split: Mapping[str, Sequence[str]]) -> list[str]:
 
 def _accuracy(results: Results) -> str:
     heads = [head for head in _HEADS if results[head]]
+    titles = _ACCURACIES | {
+        name: _title(name.removesuffix("_accuracy"))
+        for name in results["test"]
+        if name not in _ACCURACIES
+    }
     rows = [
-        [title, *(_cell(results, head, name) for head in heads)]
-        for name, title in _ACCURACIES.items()
+        [title, *(_cell(results, head, name) for head in heads)] for name, title in titles.items()
     ]
     groups = results["groups"]["test"]
     listed = [index for index, group in enumerate(groups) if group["count"]]
@@ -84,6 +92,9 @@ def _accuracy(results: Results) -> str:
     text = table(rows, ["Test accuracy, % [95% interval]", *(_HEADS[head] for head in heads)])
     if len(groups) > _MOST_GROUPS_LISTED:
         text += "\nThe groups listed are the own head's worst; results.json has them all."
+    if gaps := results.get("gaps"):
+        points = (f"{k} {_number(gap and 100 * gap, '+.1f')}" for k, gap in gaps.items())
+        text += f"\nGaps of the own head, in points: {', '.join(points)}."
     return "\n".join([text, *note_empty_groups(empty_groups(results))])
 
 
@@ -125,7 +136,8 @@ def format_run(results: Results) -> str:
     ]
     if results["stress"]:
         parts.append(_probes(results))
-    parts.append(_geometry(results))
+    if results["geometry"]:
+        parts.append(_geometry(results))
     auxiliary = results["auxiliary"]
     if auxiliary and auxiliary["follows_class"] is not None:
         parts.append(
@@ -136,17 +148,29 @@ def format_run(results: Results) -> str:
     return "\n\n".join(parts)
 
 
+def _magnitudes(bias: Mapping[str, Any]) -> list[str]:
+    return [_number(m if m is None else float(m)) for m in bias["magnitudes"].values()]
+
+
 def format_bias(data: Mapping[str, Any]) -> str:
     """The training set's group counts and bias, from the `data` part of results."""
     rows = [
         [name, *(f"{count:,}" for count in counts)]
         for name, counts in zip(data["classes"], data["counts"]["train"], strict=True)
     ]
-    magnitudes = [None if m is None else float(m) for m in data["magnitudes"].values()]
-    rows.append(["Magnitude, nats", *map(_number, magnitudes)])
+    if data["prevalence"] is None:
+        counts = table(rows, ["Class", "Training examples"])
+        return f"{counts}\nWithout attribute labels, magnitude and prevalence are undefined."
+    rows.append(["Magnitude, nats", *_magnitudes(data)])
     counts = table(rows, ["Training examples", *data["attribute_values"]])
     biased = ", ".join(f"{value} -> {name}" for value, name in data["biased_values"].items())
-    return (
+    lines = [
         f"{counts}\nPrevalence at {data['threshold']} nats: {data['prevalence']:.1%}. "
         f"Counted as biased: {biased or 'no value'}."
-    )
+    ]
+    for name, alone in data.get("attributes", {}).items():
+        lines.append(
+            f"{name} alone: magnitudes {', '.join(_magnitudes(alone))}; "
+            f"prevalence {alone['prevalence']:.1%}."
+        )
+    return "\n".join(lines)

@@ -1,7 +1,7 @@
 """The compiled part of training: one step of any method, on all devices."""
 
+import operator
 from collections.abc import Mapping
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -14,9 +14,11 @@ from rdbench_jax import metrics
 from rdbench_jax._fusion import materialize
 from rdbench_jax.data.augmentation import augment
 from rdbench_jax.data.dataset import Dataset, Prepare
+from rdbench_jax.data.sampling import SAMPLERS_THAT_READ_GROUPS
+from rdbench_jax.errors import UserError
 from rdbench_jax.methods import build_method
 from rdbench_jax.methods.stage import Evaluation, Examples, Task, as_is
-from rdbench_jax.models import build_model
+from rdbench_jax.models import BACKBONES, build_model, load_backbone, trainable
 from rdbench_jax.training import devices
 from rdbench_jax.training.optimizers import build_optimizer
 
@@ -47,27 +49,57 @@ def _params(variables: Variables) -> dict[str, Any]:
     return {name: collections["params"] for name, collections in variables.items()}
 
 
+def _check_modality(config: ConfigDict, modality: str) -> None:
+    if modality not in BACKBONES[config.model].MODALITIES:
+        suitable = [name for name, kind in BACKBONES.items() if modality in kind.MODALITIES]
+        raise UserError(
+            f"model={config.model} cannot read {modality} data. Use one of: {', '.join(suitable)}."
+        )
+    if modality != "image" and any(config.augment.values()):
+        raise UserError(f"augment.flip and augment.shift are for images, not {modality} data.")
+
+
 class Trainer:
     """The programs of one config. They don't depend on its seed, so seeds can share them."""
 
     def __init__(self, config: ConfigDict, dataset: Dataset) -> None:
+        _check_modality(config, dataset.modality)
         self._prepare: Prepare = dataset.prepare
         self._augment = config.augment.to_dict()
         self._log_every = config.train.log_every
         self.model = build_model(
-            config.model, dataset.num_classes, devices.AXIS, config.train.dtype
+            config.model, dataset.num_classes, devices.AXIS, config.train.dtype, **config.backbone
         )
+        self._weights = config.backbone.weights
         inputs = jax.eval_shape(dataset.prepare, dataset.train.read(np.zeros(1, int)))
-        outputs, _ = jax.eval_shape(self.model.init_with_output, jax.random.key(0), inputs)
+        outputs, shapes = jax.eval_shape(self.model.init_with_output, jax.random.key(0), inputs)
+        self.example = jax.ShapeDtypeStruct(inputs.shape, inputs.dtype)
+        if self._weights:
+            load_backbone(self.model, self._weights, shapes)  # to refuse a bad file now
         self.task = Task(
             dataset.num_classes,
             dataset.num_attributes,
             inputs.shape[1:],
             outputs.features.shape[1],
             devices.AXIS,
+            dataset.modality,
+            () if dataset.suspect_columns is None else tuple(dataset.suspect_columns.tolist()),
+            dataset.attribute_shape,
         )
         self.stage = build_method(config, self.task)
+        reads_groups = config.train.sampler in SAMPLERS_THAT_READ_GROUPS
+        if not dataset.has_attributes and (self.stage.reads_attributes or reads_groups):
+            raise UserError(
+                f"{config.method} with the {config.train.sampler} sampler needs attribute labels, "
+                f"and this {config.data.name} data has none. Use a method such as erm or lff+did."
+            )
         self._optimizer = build_optimizer(config.optimizer, config.train.steps)
+        if config.backbone.frozen:
+            learns = trainable(self.model, shapes["params"])
+            self._optimizer = optax.selective_transform(
+                self._optimizer,
+                freeze_mask=dict.fromkeys(self.stage.views, jax.tree.map(operator.not_, learns)),
+            )
         self._init = jax.jit(self._first_state)
         self._on_devices = devices.data_parallel(self._dispatch, donate=True)
 
@@ -79,7 +111,15 @@ class Trainer:
     def init(self, dataset: Dataset, seed: int) -> TrainState:
         everything = self._examples(dataset, np.arange(len(dataset.train)))
         sample = self.read_batch(dataset, np.zeros(1, int))
-        return self._init(jax.random.key(seed), everything, sample)
+        state = self._init(jax.random.key(seed), everything, sample)
+        if not self._weights:
+            return state
+        return state._replace(
+            variables={
+                name: load_backbone(self.model, self._weights, network)
+                for name, network in state.variables.items()
+            }
+        )
 
     def advance(
         self, states: list[TrainState], batches: list[Batch], count: int, wants_stop: bool
@@ -162,7 +202,9 @@ class Trainer:
         else:
             runs = zip(states, batches, strict=True)
             stacked = jax.vmap(run)(*jax.tree.map(lambda *arrays: jnp.stack(arrays), *runs))
-            states = [jax.tree.map(itemgetter(index), stacked) for index in range(len(states))]
+            states = [
+                jax.tree.map(operator.itemgetter(index), stacked) for index in range(len(states))
+            ]
         return states, jax.lax.psum(wants_stop, devices.AXIS)
 
     def _step(self, state: TrainState, batch: Batch) -> TrainState:

@@ -67,7 +67,7 @@ def test_flags_take_all_of_ml_collections_spellings():
         (["--config=quickstart:scale=tiny"], "small"),
         (["--config=quickstart:bias=high"], "hmhp"),
         (["--config=quickstart:seed=1"], "--config.seed"),
-        (["--config=celeba_bfr:bias=hmlp"], "impossible on CelebA"),
+        (["--config=celeba_bfr:bias=hlmp"], "Unknown bias"),
         (["--config=quickstart", "--config.train.stpes=1"], "Did you mean train.steps"),
         (["--config=quickstart", "--config.train.steps=many"], "whole number"),
         (["--config=quickstart", "--config.train.steps=0"], "train.steps must be"),

@@ -1,6 +1,5 @@
 """CelebA on its official split, with any two of its 40 columns as class and attribute."""
 
-import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,15 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax.data.celeba_tables import read_annotations
-from rdbench_jax.data.dataset import Dataset, Split, data_root, fingerprint, missing_data
+from rdbench_jax.data.dataset import (
+    Dataset,
+    Source,
+    Split,
+    data_root,
+    fingerprint,
+    missing_data,
+    note_unofficial_counts,
+)
 from rdbench_jax.data.image_store import open_images
 from rdbench_jax.data.images import normalize_photos
 from rdbench_jax.errors import UserError
@@ -26,15 +33,8 @@ _OFFICIAL_BLOND_BY_MALE = [
     [[9767, 7535], [2480, 180]],
 ]
 
-_log = logging.getLogger(__name__)
-
 
 def settings(bias: str) -> dict[str, Any]:
-    if bias != "natural":
-        raise UserError(
-            f"The bias {bias!r} is impossible on CelebA, which has the bias of its own labels. "
-            "Leave bias= out; --config.data.target and --config.data.attribute choose the labels."
-        )
     return {"target": "Blond_Hair", "attribute": "Male", "image_size": 224, "memory_limit_mb": 2560}
 
 
@@ -51,17 +51,10 @@ def _find_table(root: Path, stem: str, publishers_folder: str) -> Path:
 
 
 def _note_unofficial_counts(dataset: Dataset, columns: tuple[str, str]) -> None:
-    splits = dataset.splits().values()
-    found: list = [len(split) for split in splits]
-    official: list = _OFFICIAL_SPLIT_SIZES
-    if found == official and columns == ("Blond_Hair", "Male"):
-        found = [dataset.counts(split).tolist() for split in splits]
-        official = _OFFICIAL_BLOND_BY_MALE
-    if found != official:
-        _log.warning(
-            f"Note: this copy of CelebA has the train, validation and test counts {found}; the "
-            f"official counts are {official}. Figures won't be comparable with published ones."
-        )
+    is_whole = [len(split) for split in dataset.splits().values()] == _OFFICIAL_SPLIT_SIZES
+    is_usual = is_whole and columns == ("Blond_Hair", "Male")
+    official = _OFFICIAL_BLOND_BY_MALE if is_usual else _OFFICIAL_SPLIT_SIZES
+    note_unofficial_counts(dataset, "CelebA", official)
 
 
 def load(config: ConfigDict) -> Dataset:
@@ -102,3 +95,6 @@ def load(config: ConfigDict) -> Dataset:
     )
     _note_unofficial_counts(dataset, (target, attribute))
     return dataset
+
+
+SOURCE = Source(load, settings)

@@ -3,8 +3,8 @@
 import numpy as np
 from ml_collections import ConfigDict
 
-from rdbench_jax.data.coloring import GreyDigits, color_digits
-from rdbench_jax.data.dataset import Dataset
+from rdbench_jax.data.coloring import GreyDigits, color_digits, settings
+from rdbench_jax.data.dataset import Dataset, Source
 
 _TRAIN_SIZE, _VALIDATION_SIZE = 1200, 200
 
@@ -25,3 +25,6 @@ def load(config: ConfigDict) -> Dataset:
         digits.take(test),
         held_out_in_every_color=True,
     )
+
+
+SOURCE = Source(load, settings, depends_on_seed=True, generates_bias=True)

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from ml_collections import ConfigDict
 
-from rdbench_jax.data.coloring import NUM_DIGITS, GreyDigits, color_digits
-from rdbench_jax.data.dataset import Dataset, data_root, missing_data
+from rdbench_jax.data.coloring import NUM_DIGITS, GreyDigits, color_digits, settings
+from rdbench_jax.data.dataset import Dataset, Source, data_root, missing_data
 from rdbench_jax.errors import UserError
 
 _LAYOUT = """\
@@ -72,3 +72,6 @@ def load(config: ConfigDict) -> Dataset:
     order = np.random.RandomState(0).permutation(size)
     validation, train = np.split(order, [round(size * _VALIDATION_SHARE)])
     return color_digits(config, official_train.take(train), official_train.take(validation), test)
+
+
+SOURCE = Source(load, settings, depends_on_seed=True, generates_bias=True)

@@ -1,0 +1,24 @@
+"""The values that a config field may take."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+
+class Range(NamedTuple):
+    description: str  # completes "FIELD must be ..."
+    allows: Callable[[Any], bool]
+
+
+POSITIVE = Range("above 0", lambda value: 0 < value < math.inf)
+NOT_NEGATIVE = Range("0 or more", lambda value: 0 <= value < math.inf)
+UP_TO_ONE = Range("above 0 and at most 1", lambda value: 0 < value <= 1)
+BELOW_ONE = Range("at least 0 and below 1", lambda value: 0 <= value < 1)
+
+
+def between(low: float, high: float) -> Range:
+    return Range(f"from {low} to {high:,}", lambda value: low <= value <= high)
+
+
+def one_of(*choices: str) -> Range:
+    return Range(f"one of {', '.join(choices)}", lambda value: value in choices)

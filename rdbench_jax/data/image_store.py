@@ -1,10 +1,7 @@
 """Opens a set of photographs: decoded once and cached if they fit in memory, else streamed."""
 
-import contextlib
 import hashlib
-import logging
 import os
-import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,41 +9,40 @@ import jax
 import numpy as np
 import PIL
 
-from rdbench_jax.caches import cache_folder
+from rdbench_jax.data.array_cache import cached
 from rdbench_jax.data.dataset import Rows
-from rdbench_jax.data.images import ImageFiles
+from rdbench_jax.data.images import Encoded, ImageFiles
 from rdbench_jax.data.prefetch import prefetch
+from rdbench_jax.data.tfds import Records
 from rdbench_jax.errors import UserError
 
-_DECODER_VERSION = 1  # Raise it whenever `images.decode` changes its pixels.
+_DECODER_VERSION = 2  # Raise it whenever `images.decode` changes its pixels.
 _CHUNK = 128
-
-_log = logging.getLogger(__name__)
 
 
 def _survey(paths: Sequence[str]) -> tuple[np.ndarray, str]:
-    """The files' lengths, and a digest that changes whenever any file or the decoder does."""
+    """The files' lengths, and a digest that changes whenever any file does."""
     lengths = np.empty(len(paths), np.int64)
-    digest = hashlib.sha256(f"{_DECODER_VERSION} {PIL.__version__}".encode())
+    digest = hashlib.sha256()
     for row, path in enumerate(paths):
         try:
             status = os.stat(path)
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             raise UserError(f"The image {path} is missing. Unpack the images again.") from None
         lengths[row] = status.st_size
         # A copy can keep the length and the modification time, but not the change time.
         digest.update(
             ascii((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode()
         )
-    return lengths, digest.hexdigest()[:32]
+    return lengths, digest.hexdigest()
 
 
-def _decode_all(paths: Sequence[str], size: int) -> np.ndarray:
-    files, pixels = ImageFiles(paths, size), np.empty((len(paths), size, size, 3), np.uint8)
-    starts = range(0, len(paths), _CHUNK)
+def _decode_all(images: Sequence[Encoded], size: int, crop: float) -> np.ndarray:
+    files, pixels = ImageFiles(images, size, crop), np.empty((len(images), size, size, 3), np.uint8)
+    starts = range(0, len(images), _CHUNK)
 
     def read(position: int) -> np.ndarray:
-        return files[np.arange(starts[position], min(starts[position] + _CHUNK, len(paths)))]
+        return files[np.arange(starts[position], min(starts[position] + _CHUNK, len(images)))]
 
     with prefetch(read, len(starts), streamed=True) as chunks:
         for start, chunk in zip(starts, chunks, strict=True):
@@ -54,49 +50,50 @@ def _decode_all(paths: Sequence[str], size: int) -> np.ndarray:
     return pixels
 
 
-def _store(entry: Path, pixels: np.ndarray) -> None:
-    draft = entry.with_name(f"{uuid.uuid4().hex}.tmp")
-    try:
-        entry.parent.mkdir(parents=True, exist_ok=True)
-        # Older versions, and drafts that a kill left behind.
-        for stale in entry.parent.iterdir():
-            stale.unlink(missing_ok=True)
-        with draft.open("wb") as file:
-            np.save(file, pixels)
-        draft.replace(entry)
-    except FileNotFoundError:
-        pass  # Another process took the draft for a leftover, and is writing its own.
-    except OSError as error:
-        _log.warning(f"Note: the images weren't cached ({error}). Set RDBENCH_CACHE_DIR.")
-        with contextlib.suppress(OSError):
-            draft.unlink()
-
-
-def _decode_once(paths: Sequence[str], size: int, source: str, version: str) -> np.ndarray:
-    name = hashlib.sha256(ascii(source).encode()).hexdigest()[:16]
-    entry = cache_folder("images") / f"{name}-{size}px" / f"{version}.npy"
-    # An entry that is missing or cut short is made again.
-    with contextlib.suppress(OSError, ValueError, EOFError):
-        return np.load(entry, allow_pickle=False)
-    pixels = _decode_all(paths, size)
-    _store(entry, pixels)
-    return pixels
-
-
-def open_images(
-    folder: Path, splits: Sequence[Sequence[str]], size: int, memory_limit_mb: int
-) -> tuple[list[Rows], np.ndarray]:
-    """Each split's images, and all files' lengths. A bad file is named before training starts."""
-    source = str(folder.resolve())
-    paths = [os.path.join(source, name) for split in splits for name in split]
-    lengths, version = _survey(paths)
-    ends = np.cumsum([len(split) for split in splits])
-    if len(paths) * size * size * 3 <= memory_limit_mb * 2**20:
-        return list(np.split(_decode_once(paths, size, source, version), ends[:-1])), lengths
+def _open(
+    splits: Sequence[Sequence[Encoded]],
+    source: str,
+    contents: str,
+    size: int,
+    memory_limit_mb: int,
+    crop: float,
+) -> list[Rows]:
+    images = [image for split in splits for image in split]
+    version = f"{_DECODER_VERSION} {PIL.__version__} {contents}"
+    version = hashlib.sha256(version.encode()).hexdigest()[:32]
+    if len(images) * size * size * 3 <= memory_limit_mb * 2**20:
+        source = source if crop == 1 else f"{source} {crop}"
+        pixels = cached(source, f"{size}px", version, lambda: _decode_all(images, size, crop))
+        return list(np.split(pixels, np.cumsum([len(split) for split in splits])[:-1]))
 
     # Each host checks its share by decoding it to single pixels, which are cached like any others.
     rank, hosts = jax.process_index(), jax.process_count()
-    _decode_once(paths[rank::hosts], 1, f"{source} {rank}/{hosts}", version)
-    return [
-        ImageFiles(paths[end - len(s) : end], size) for s, end in zip(splits, ends, strict=True)
-    ], lengths
+    share = images[rank::hosts]
+    cached(f"{source} {rank}/{hosts}", "1px", version, lambda: _decode_all(share, 1, 1.0))
+    return [ImageFiles(split, size, crop) for split in splits]
+
+
+def open_images(
+    folder: Path,
+    splits: Sequence[Sequence[str]],
+    size: int,
+    memory_limit_mb: int,
+    crop: float = 1.0,
+) -> tuple[list[Rows], np.ndarray]:
+    """Each split's images, and all files' lengths. A bad file is named before training starts.
+
+    `crop` is the share of an image's short side that its central square keeps.
+    """
+    source = str(folder.resolve())
+    paths = [[os.path.join(source, name) for name in split] for split in splits]
+    lengths, contents = _survey([path for split in paths for path in split])
+    return _open(paths, source, contents, size, memory_limit_mb, crop), lengths
+
+
+def open_record_images(
+    splits: Sequence[Records], size: int, memory_limit_mb: int, crop: float = 1.0
+) -> list[Rows]:
+    """`open_images` for the splits of a TFDS set."""
+    contents = " ".join(split.version() for split in splits)
+    images = [split.images() for split in splits]
+    return _open(images, str(splits[0].folder), contents, size, memory_limit_mb, crop)

@@ -1,6 +1,10 @@
-"""Photographs: decoding, cropping and normalising."""
+"""Photographs: listing, decoding, cropping and normalising."""
 
+import io
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Protocol
 
 import jax
 import numpy as np
@@ -10,22 +14,58 @@ from rdbench_jax.errors import UserError
 
 _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 _IMAGENET_STD = np.array([0.229, 0.224, 0.225], np.float32)
+# Pillow can't read HEIC. It is listed so that such a photograph is named, not silently left out.
+_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp", ".avif", ".heic"),
+    *(".tif", ".tiff", ".ppm", ".pgm"),
+)
+
+
+class _Readable(Protocol):
+    def read_bytes(self) -> bytes: ...
+
+
+# A path, or anything that gives an image file's content and prints as its name.
+Encoded = str | _Readable
 
 
 def normalize_photos(inputs: Mapping[str, jax.Array]) -> jax.Array:
     return (inputs["image"] / 255 - _IMAGENET_MEAN) / _IMAGENET_STD
 
 
-def decode(path: str, size: int) -> np.ndarray:
-    """The central square as uint8 RGB [size, size, 3]."""
+def list_images(folder: Path) -> list[str]:
+    """The sorted names of a folder's images, without hidden files, subfolders or other files."""
+    with os.scandir(folder) as entries:
+        return sorted(
+            entry.name
+            for entry in entries
+            if entry.name.lower().endswith(_SUFFIXES)
+            and not (entry.name.startswith(".") or entry.is_dir())
+        )
+
+
+def _as_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):
+        # Pillow's own conversion clips 16-bit grey at 255, which turns nearly all of it white.
+        levels = np.asarray(image)
+        levels = np.where(levels == image.info.get("transparency", -1), 65535, levels)
+        image = Image.fromarray(np.rint(levels / 257).clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def decode(source: Encoded, size: int, crop: float = 1.0) -> np.ndarray:
+    """The central square, `crop` of the short side wide, as uint8 RGB [size, size, 3]."""
+    file = source if isinstance(source, str) else io.BytesIO(source.read_bytes())
     try:
-        with Image.open(path) as image:
-            side = min(image.size)
+        with Image.open(file) as image:
+            side = max(round(crop * min(image.size)), 1)
             left, top = (image.width - side) // 2, (image.height - side) // 2
-            square = image.convert("RGB").crop((left, top, left + side, top + side))
+            square = _as_rgb(image).crop((left, top, left + side, top + side))
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise UserError(
-            f"The image {path} is unreadable: it is truncated, damaged or no image. "
+            f"The image {source} is unreadable: it is truncated, damaged or no image. "
             "Replace it with a good copy."
         ) from error
     return np.asarray(square.resize((size, size), Image.Resampling.BILINEAR))
@@ -34,9 +74,9 @@ def decode(path: str, size: int) -> np.ndarray:
 class ImageFiles:
     """Rows that are decoded when they are asked for."""
 
-    def __init__(self, paths: Sequence[str], size: int) -> None:
-        self._paths, self._size = paths, size
+    def __init__(self, sources: Sequence[Encoded], size: int, crop: float = 1.0) -> None:
+        self._sources, self._size, self._crop = sources, size, crop
 
     def __getitem__(self, indices: np.ndarray) -> np.ndarray:
-        pixels = np.stack([decode(self._paths[row], self._size) for row in indices.flat])
-        return pixels.reshape(indices.shape + pixels.shape[1:])
+        rows = [decode(self._sources[row], self._size, self._crop) for row in indices.flat]
+        return np.array(rows, np.uint8).reshape(*indices.shape, self._size, self._size, 3)

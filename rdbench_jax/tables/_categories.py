@@ -1,0 +1,68 @@
+"""Categories from text, with one name for all the ways that each is written."""
+
+import logging
+import re
+import unicodedata
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from rdbench_jax.tables._numbers import as_text
+
+# Codes such as 007 stay text, and so does 1,234, whose comma may mark thousands.
+_NUMBER = re.compile(r"(?![-+]?[1-9]\d{0,2},\d{3}$)[-+]?(0|[1-9]\d*)([.,]\d+)?", re.ASCII)
+_MOST_MERGES_LISTED = 3
+
+
+def category_key(cell: str) -> tuple[bool, Decimal | str]:
+    """Equal for cells that name the same category. Numbers sort by size, and before words."""
+    text = cell.strip()
+    if _NUMBER.fullmatch(text):
+        return False, Decimal(text.replace(",", "."))
+    return True, unicodedata.normalize("NFC", text).casefold()
+
+
+def _name(cell: str) -> str:
+    text = cell.strip()
+    return text.replace(",", ".") if _NUMBER.fullmatch(text) else text
+
+
+def merge_spellings(
+    spellings: Sequence[str], counts: np.ndarray, title: str
+) -> tuple[np.ndarray, list[str]]:
+    """Each spelling's code, -1 if it is empty, and each category's commonest spelling."""
+    groups: dict[tuple[bool, Decimal | str], list[int]] = {}
+    for index in sorted(range(len(spellings)), key=lambda i: (-counts[i], spellings[i])):
+        if spellings[index].strip():
+            groups.setdefault(category_key(spellings[index]), []).append(index)
+    codes, names, merges = np.full(len(spellings), -1, np.int32), [], []
+    for code, key in enumerate(sorted(groups)):
+        commonest, *others = groups[key]
+        codes[groups[key]] = code
+        names.append(_name(spellings[commonest]))
+        merges += [f"{spellings[other][:40]!r} as {names[-1][:40]!r}" for other in others]
+    if merges:
+        more = len(merges) - _MOST_MERGES_LISTED
+        logging.getLogger(__name__).warning(
+            f"Note: merged values of {title} that differ only in case, padding or number format: "
+            f"{', '.join(merges[:_MOST_MERGES_LISTED])}{f' and {more:,} more' * (more > 0)}."
+        )
+    return codes, names
+
+
+def categories(column: Any) -> tuple[np.ndarray, list[str]]:
+    """A column of text as integer codes, -1 for empty cells, and the sorted names.
+
+    Values that differ only in letter case or padding are merged with a notice, as are 1 and 1.0.
+
+    >>> codes, names = categories(["dog", "", "NA", "dog"])
+    >>> codes.tolist(), names
+    ([0, -1, 1, 0], ['dog', 'NA'])
+    """
+    cells, title = as_text(column)
+    encoded = cells.dictionary_encode()
+    indices = encoded.indices.to_numpy()
+    codes, names = merge_spellings(encoded.dictionary.to_pylist(), np.bincount(indices), title)
+    return codes[indices], names

@@ -1,0 +1,58 @@
+"""CelebA's list_attr_celeba.txt: a count, the names, then rows split by runs of spaces."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from rdbench_jax.errors import UserError
+from rdbench_jax.tables._source import CELLS_PER_BATCH, Batch, Source, to_batch
+
+_ROW = re.compile(rb"^[^\s,;]+\.(jpe?g|png)( +-?[01])+ *\r?$", re.MULTILINE | re.IGNORECASE)
+_IMAGE = re.compile(r".+\.(jpe?g|png)", re.IGNORECASE)
+
+_Lines = Iterator[tuple[int, list[str]]]
+
+
+def is_celeba(start: bytes) -> bool:
+    row = _ROW.search(start)
+    return row is not None and not re.search(rb'[,;\t"]', start[row.start() :])
+
+
+def _batches(path: Path, lines: _Lines, width: int, announced: int | None) -> Iterator[Batch]:
+    total = 0
+    while block := list(itertools.islice(lines, CELLS_PER_BATCH // width)):
+        for number, cells in block:
+            if len(cells) != width:
+                raise UserError(
+                    f"{path}, line {number:,} has {len(cells)} cell(s), but the table has {width} "
+                    "columns. Correct the line or, if the file is cut short, download it again."
+                )
+        total += len(block)
+        yield to_batch([cells for _, cells in block], width)
+    if announced not in (None, total):
+        raise UserError(
+            f"{path} announces {announced:,} images but lists {total:,}. Download it again or, "
+            "if you cut it on purpose, correct the count."
+        )
+
+
+@contextlib.contextmanager
+def open_celeba(path: Path, names: list[str] | None) -> Iterator[Source]:
+    with path.open(encoding="utf-8-sig") as file:
+        lines = ((number, line.split()) for number, line in enumerate(file, 1) if line.strip())
+        announced, header = None, []
+        for first in lines:
+            cells = first[1]
+            if _IMAGE.fullmatch(cells[0]):
+                break
+            if len(cells) == 1 and cells[0].isdecimal():
+                announced = int(cells[0])
+            else:
+                header = cells
+        if not (header or names):
+            raise UserError(f"{path} has no line with the columns' names. Add one.")
+        header = names or (["image_id", *header] if len(header) < len(cells) else header)
+        rows = itertools.chain([first], lines)
+        yield Source(header, _batches(path, rows, len(header), announced))

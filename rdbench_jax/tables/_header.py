@@ -1,0 +1,116 @@
+"""Finds the header under any titles, and the wanted columns in it."""
+
+import difflib
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from rdbench_jax.errors import UserError, unknown
+from rdbench_jax.tables._source import is_blank
+
+SAMPLE_ROWS = 100
+UNNAMED = "Unnamed: "
+_MOST_CHOICES_LISTED = 45
+
+Row = Sequence[str]
+
+
+def name_key(name: str) -> str:
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).strip()).casefold()
+
+
+def count_found(row: Row, wanted: Sequence[str]) -> int:
+    return len({*map(name_key, row)} & {*map(name_key, wanted)})
+
+
+def _filled(row: Row) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def _could_be_title(row: Row, header: Row) -> bool:
+    # An empty first cell is no sign of a title: pandas leaves its index unnamed.
+    return len(row) != len(header) or _filled(row[1:]) < _filled(header[1:])
+
+
+def find_header(rows: Sequence[Row], wanted: Sequence[str]) -> int:
+    """The index of the header among a file's first rows, of which none is blank."""
+    width = Counter(map(len, rows)).most_common(1)[0][0]
+    fullest = max(_filled(row[1:]) for row in rows if len(row) == width)
+
+    def merit(index: int) -> tuple[int, bool]:
+        row = rows[index]
+        is_full = len(row) == width and 2 * _filled(row[1:]) >= fullest
+        return count_found(row, wanted), is_full
+
+    candidates = (
+        index
+        for index, row in enumerate(rows)
+        if all(_could_be_title(above, row) for above in rows[:index])
+    )
+    return max(candidates, key=merit)
+
+
+def find_first_record(rows: Sequence[Row], names: Sequence[str]) -> int:
+    """The index of the first row of data in a file that should have no header."""
+    for index, row in enumerate(rows):
+        is_title = _filled(row) == 1 and (len(row) != len(names) or len(names) > 2)
+        if not is_title and count_found(row, names) < len(names):
+            return index
+    return len(rows)
+
+
+def describe_titles(path: Path, titles: Sequence[Row]) -> str:
+    first = next(cell for cell in titles[0] if not is_blank([cell]))
+    return f"Note: skipped {len(titles)} row(s) above the header of {path.name}: {first[:40]!r}."
+
+
+class Columns(NamedTuple):
+    names: list[str]  # all different
+    twins: list[tuple[int, int]]  # a wanted column, and another that its name fits as well
+
+
+def _missing(path: Path, name: str, header: Row) -> UserError:
+    choices = [cell[:60] if cell.isprintable() else repr(cell[:60]) for cell in header if cell]
+    if len(choices) > _MOST_CHOICES_LISTED:
+        choices = [*difflib.get_close_matches(name, choices, n=10, cutoff=0), "..."]
+    hint = ""
+    if len(header) == 1:
+        hint = " Only one column was found: separate cells with commas, semicolons or tabs."
+    elif any(re.fullmatch(r"-?\d+([.,]\d+)?", cell) for cell in header):
+        hint = " That row looks like data: add a header."
+    return UserError(f"{path}: {unknown('column', name, choices)}{hint}")
+
+
+def name_columns(path: Path, header: Row, wanted: Sequence[str]) -> Columns:
+    """Spells the wanted columns as asked, and numbers repeated names as pandas does."""
+    header = [cell.strip() for cell in header]
+    names: list[str] = []
+    taken, repeats = set(header), Counter[str]()
+    for index, cell in enumerate(header):
+        name = cell or f"{UNNAMED}{index}"
+        if repeats[name]:
+            while f"{name}.{repeats[name]}" in taken:
+                repeats[name] += 1
+            name = f"{name}.{repeats[name]}"
+            taken.add(name)
+        repeats[cell] += 1
+        names.append(name)
+
+    asked: dict[int, str] = {}
+    twins = []
+    keys = [name_key(cell) for cell in header]
+    for name in dict.fromkeys(wanted):
+        matches = [index for index, cell in enumerate(header) if name in (cell, names[index])] or [
+            index for index, key in enumerate(keys) if key == name_key(name)
+        ]
+        if not matches:
+            raise _missing(path, name, header)
+        first, *others = matches
+        if first in asked:
+            raise UserError(f"{asked[first]!r} and {name!r} are the same column of {path}.")
+        asked[first] = name
+        twins += [(first, other) for other in others]
+    return Columns([asked.get(index, name) for index, name in enumerate(names)], twins)

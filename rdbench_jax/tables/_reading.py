@@ -1,0 +1,190 @@
+"""Opens a table of any format, and takes out the rows that hold no data."""
+
+import contextlib
+import logging
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rdbench_jax.errors import UserError
+from rdbench_jax.tables._celeba import is_celeba, open_celeba
+from rdbench_jax.tables._coco import read_coco
+from rdbench_jax.tables._delimited import open_delimited
+from rdbench_jax.tables._excel import open_excel
+from rdbench_jax.tables._header import UNNAMED, Columns, name_columns
+from rdbench_jax.tables._parquet import open_parquet
+from rdbench_jax.tables._source import (
+    MOST_CELLS,
+    MOST_COLUMNS,
+    MOST_MEGABYTES,
+    Batch,
+    Source,
+    check_limit,
+)
+
+_LOGGER = logging.getLogger(__name__)
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+_UNREAD_FORMATS = {
+    b"\xd0\xcf\x11\xe0": "an old or encrypted Excel file. Save it as .xlsx or CSV",
+    b"\x1f\x8b": "compressed with gzip. Unpack it first",
+}
+
+
+class Table(NamedTuple):
+    """A table that is read as it is used. Each batch has an Arrow string array for each name."""
+
+    names: list[str]
+    batches: Iterator[Batch]
+
+
+def _without_rows_like(batch: Batch, row: Sequence[str]) -> Batch:
+    """Padding aside. It looks at later columns only in the rows that still match."""
+    matches = np.arange(len(batch[0]))
+    for index, (column, cell) in enumerate(zip(batch, row, strict=True)):
+        cells = pc.ascii_trim_whitespace(column.take(matches) if index else column)
+        matches = matches[pc.equal(cells, cell.strip()).to_numpy(zero_copy_only=False)]
+        if not len(matches):
+            return batch
+    kept = np.delete(np.arange(len(batch[0])), matches)
+    return [column.take(kept) for column in batch]
+
+
+def _without_totals(path: Path, batch: Batch) -> Batch:
+    last = [column[-1].as_py().strip() for column in batch]
+    index = next(index for index, cell in enumerate([*last, "end"]) if cell)
+    figures = last[index + 1 :]
+    if (
+        any(figures)
+        and _TOTAL.fullmatch(last[index])
+        and all(re.fullmatch(r"[-+\d.,\s]*", cell) for cell in figures)
+        and pc.sum(pc.equal(batch[index], batch[index][-1])).as_py() == 1
+    ):
+        _LOGGER.warning(f"Note: left out the last row of {path.name}, which holds totals.")
+        return [column[:-1] for column in batch]
+    return batch
+
+
+def _records(path: Path, source: Source) -> Iterator[Batch]:
+    """Leaves out what people and spreadsheets add: blank rows, repeated headers and totals."""
+    previous, repeats = None, 0
+    for batch in source.batches:
+        batch = _without_rows_like(batch, [""] * len(batch))
+        rows = len(batch[0])
+        if len(batch) > 1 and not any(cell.strip().isdecimal() for cell in source.header):
+            batch = _without_rows_like(batch, source.header)
+        repeats += rows - len(batch[0])
+        if len(batch[0]):
+            if previous:
+                yield previous
+            previous = batch
+    if repeats:
+        _LOGGER.warning(f"Note: left out {repeats:,} row(s) of {path.name} that repeat its header.")
+    if previous:
+        yield _without_totals(path, previous)
+
+
+def _checked(path: Path, batches: Iterator[Batch], columns: Columns) -> Iterator[Batch]:
+    cells = size = 0
+    for batch in batches:
+        cells += len(batch) * len(batch[0])
+        size += sum(column.nbytes - 4 * len(column) for column in batch)
+        check_limit(path, cells, MOST_CELLS, "cells")
+        check_limit(path, size / 1e6, MOST_MEGABYTES, "MB of text")
+        for first, other in columns.twins:
+            if not batch[first].equals(batch[other]):
+                raise UserError(
+                    f"{path}: columns {first + 1} and {other + 1} are both named "
+                    f"{columns.names[first]!r}, and they differ. Rename one."
+                )
+        yield batch
+    if not cells:
+        raise UserError(f"{path} has a header but no rows.")
+
+
+@contextlib.contextmanager
+def _open_source(
+    path: Path, wanted: Sequence[str], names: list[str] | None, only_wanted: bool
+) -> Iterator[Source]:
+    if not path.is_file():
+        problem = "is not a regular file" if path.exists() else "doesn't exist"
+        raise UserError(f"{path} {problem}. Give the path of a table.")
+    with path.open("rb") as file:
+        start = file.read(16_384)
+    for signature, description in _UNREAD_FORMATS.items():
+        if start.startswith(signature):
+            raise UserError(f"{path} is {description}.")
+    is_parquet = start.startswith(b"PAR1\x15") or path.suffix.lower() == ".parquet"
+    is_json = re.match(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*["}]', start)
+    if not start:
+        raise UserError(f"{path} is empty.")
+    if names and (is_parquet or is_json):
+        raise UserError(f"{path} names its own columns, so it takes no list of names.")
+    if is_parquet:
+        with open_parquet(path, wanted, only_wanted) as source:
+            yield source
+        return
+    if is_json:
+        yield read_coco(path)
+        return
+    check_limit(path, path.stat().st_size / 1e6, MOST_MEGABYTES, "MB")
+    if start.startswith(b"PK\x03\x04"):
+        reader = open_excel(path, wanted, names)
+    elif is_celeba(start):
+        reader = open_celeba(path, names)
+    else:
+        reader = open_delimited(path, wanted, names)
+    with reader as source:
+        yield Source(source.header, _records(path, source))
+
+
+@contextlib.contextmanager
+def open_table(
+    path: str | os.PathLike[str],
+    *,
+    wanted: Sequence[str] = (),
+    names: Sequence[str] | None = None,
+    only_wanted: bool = False,
+) -> Iterator[Table]:
+    """As `read_table`, in batches. With `only_wanted`, the other columns may be absent."""
+    path, wanted = Path(path).expanduser(), list(wanted)
+    try:
+        with _open_source(path, wanted, list(names) if names else None, only_wanted) as source:
+            check_limit(path, len(source.header), MOST_COLUMNS, "columns")
+            columns = name_columns(path, source.header, wanted)
+            yield Table(columns.names, _checked(path, source.batches, columns))
+    except UnicodeDecodeError as error:
+        raise UserError(
+            f'{path} is not UTF-8 text. Save it as UTF-8 (in Excel, as "CSV UTF-8").'
+        ) from error
+
+
+def read_table(
+    path: str | os.PathLike[str], *, wanted: Sequence[str] = (), names: Sequence[str] | None = None
+) -> pd.DataFrame:
+    """Reads all columns as text, exactly as written: "" if empty, and NA or null as words.
+
+    Titles above the header, blank rows and a last row of totals are left out. A repeated name
+    gets a number, as in `score.1`.
+
+    Args:
+        path: CSV, TSV, Parquet, Excel, CelebA's attribute file or COCO instance annotations.
+        wanted: columns that must be there. They are found in any letter case, and come back
+            spelt as here.
+        names: the columns of a file without a header.
+
+    Raises:
+        UserError: naming the cause, if the file is missing, damaged, ambiguous or too large.
+    """
+    with open_table(path, wanted=wanted, names=names) as table:
+        chunks = zip(*table.batches, strict=True)
+        arrow = pa.table([pa.chunked_array(column) for column in chunks], names=table.names)
+    frame = arrow.to_pandas()
+    spare = [name for name in frame if name.startswith(UNNAMED) and (frame[name] == "").all()]
+    return frame.drop(columns=[name for name in spare if name not in wanted])

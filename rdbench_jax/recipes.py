@@ -1,0 +1,63 @@
+"""What the recipes for photographs share. A config file calls these on its `base_config`."""
+
+import math
+
+from ml_collections import ConfigDict
+
+from rdbench_jax.configuration import parse_options, use_pretrained
+
+__all__ = ["full_photo_recipe", "photo_model", "small_photo_recipe"]
+
+_UP_TO_THE_LAST_STAGE = 4  # of a ResNet's stem and four stages
+
+
+def photo_model(options: str, full: str = "resnet50") -> str:
+    """The default model: `full`, or ResNet-18 if the options ask for `scale=small`."""
+    return "resnet18" if parse_options(options).get("scale") == "small" else full
+
+
+def small_photo_recipe(config: ConfigDict, *, steps: int) -> None:
+    """Tunes a pretrained ResNet's last stage at 64 px. A model without weights trains whole."""
+    use_pretrained(config)
+    config.backbone.frozen = _UP_TO_THE_LAST_STAGE if config.backbone.weights else 0
+    config.data.image_size = 64
+    config.did.update(transform="patch_shuffle", patch_size=8)
+    config.augment.flip = True
+    half = math.ceil(steps / 2)
+    config.train.update(
+        steps=steps,
+        batch_size=64,
+        eval_batch_size=128,
+        log_every=10,
+        eval_every=half,
+        checkpoint_every=half,
+    )
+    config.optimizer.update(name="adam", learning_rate=1e-3, schedule="cosine")
+
+
+def full_photo_recipe(
+    config: ConfigDict,
+    *,
+    train_size: int,
+    epochs: int,
+    learning_rate: float,
+    weight_decay: float,
+    batch_size: int = 128,
+    image_size: int = 224,
+    optimizer: str = "sgd",
+    selection: str = "val_worst_group",
+) -> None:
+    """Tunes all of a pretrained network at a constant rate, and validates after every epoch."""
+    use_pretrained(config)
+    config.data.image_size = image_size
+    config.did.update(transform="patch_shuffle", patch_size=32)
+    epoch = math.ceil(train_size / batch_size)
+    config.train.update(
+        steps=epochs * epoch,
+        batch_size=batch_size,
+        eval_batch_size=128,
+        log_every=min(epoch, config.train.log_every),
+        eval_every=epoch,
+        selection=selection,
+    )
+    config.optimizer.update(name=optimizer, learning_rate=learning_rate, weight_decay=weight_decay)

@@ -1,0 +1,32 @@
+"""DiD on Biased Action Recognition, from a pretrained ResNet-18.
+
+    python -m rdbench_jax.main --config=configs/bar_did.py:scale=small
+
+BAR has no attribute labels, so methods that need them are refused. Its validation split is as
+biased as its training split, and can't tell which checkpoint is least biased: the last is scored.
+The full recipe's settings are our choice. docs/results.md has the small recipe's figures.
+"""
+
+from ml_collections import ConfigDict
+
+from rdbench_jax.configuration import base_config
+from rdbench_jax.recipes import full_photo_recipe, small_photo_recipe
+
+
+def get_config(options: str = "") -> ConfigDict:
+    config = base_config(options, data="bar", method="lff+did", bias="natural", model="resnet18")
+    if config.scale == "small":
+        small_photo_recipe(config, steps=80)
+    else:
+        full_photo_recipe(
+            config,
+            train_size=1745,
+            epochs=90,
+            batch_size=256,
+            optimizer="adam",
+            learning_rate=1e-4,
+            weight_decay=1e-5,
+            selection="last",
+        )
+        config.augment.update(flip=True, shift=16)
+    return config

@@ -1,0 +1,32 @@
+"""GroupDRO with BFR on both of UrbanCars' attributes, with the recipe of Li et al.
+
+    python -m rdbench_jax.main --config=configs/urbancars_bfr.py:scale=small
+
+Results hold `in_distribution_accuracy` and the three `gaps`. Neither scale has been run on the real
+images.
+"""
+
+from ml_collections import ConfigDict
+
+from rdbench_jax.configuration import base_config
+from rdbench_jax.recipes import full_photo_recipe, photo_model, small_photo_recipe
+
+
+def get_config(options: str = "") -> ConfigDict:
+    model = photo_model(options)
+    config = base_config(
+        options, data="urbancars", method="group_dro+bfr", bias="natural", model=model
+    )
+    if config.scale == "small":
+        small_photo_recipe(config, steps=200)
+    else:
+        full_photo_recipe(
+            config,
+            train_size=8000,
+            epochs=300,
+            image_size=256,
+            learning_rate=1e-3,
+            weight_decay=1e-4,
+        )
+        config.augment.flip = True
+    return config

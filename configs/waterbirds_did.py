@@ -1,0 +1,28 @@
+"""DiD on Waterbirds, with the recipe of Sagawa et al.
+
+    python -m rdbench_jax.main --config=configs/waterbirds_did.py:scale=small
+
+Compare published mean accuracies with `train_weighted_accuracy`, not with `accuracy`. Neither scale
+has been run on the real images.
+"""
+
+from ml_collections import ConfigDict
+
+from rdbench_jax.configuration import base_config
+from rdbench_jax.recipes import full_photo_recipe, photo_model, small_photo_recipe
+
+
+def get_config(options: str = "") -> ConfigDict:
+    config = base_config(
+        options, data="waterbirds", method="lff+did", bias="natural", model=photo_model(options)
+    )
+    if config.scale == "small":
+        small_photo_recipe(config, steps=200)
+    else:
+        # Without strong decay, these methods' training losses go to zero in every group.
+        strong = config.method.split("+")[0] in ("group_dro", "jtt")
+        rate, decay = (1e-5, 1.0) if strong else (1e-3, 1e-4)
+        full_photo_recipe(
+            config, train_size=4795, epochs=300, learning_rate=rate, weight_decay=decay
+        )
+    return config

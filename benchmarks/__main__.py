@@ -1,16 +1,17 @@
 """Runs the benchmarks: python -m benchmarks [NAME ...]. Use a quiet machine."""
 
 import argparse
+import subprocess
+import sys
 
 import jax
 
 from benchmarks import features, streaming, training
-from rdbench_jax.training import devices
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
-        streaming.streaming,  # first, because a child's peak memory includes its parent's
+        streaming.streaming,
         training.lff,
         training.resnet18,
         training.resnet20,
@@ -31,10 +32,13 @@ def main() -> None:
         parser.error(f"choose from {', '.join(BENCHMARKS)}, with at least 2 rounds")
     # The PyTorch loops run on the CPU.
     jax.config.update("jax_platforms", "cpu")
-    print(f"jax {jax.__version__} on {devices.describe()}")
-    for name, benchmark in BENCHMARKS.items():
-        if name in arguments.names or not arguments.names:
-            benchmark(arguments.rounds)
+    if len(arguments.names) == 1:
+        BENCHMARKS[arguments.names[0]](arguments.rounds)
+        return
+    # A process for each, because JAX's number of devices is fixed at its first use.
+    for name in arguments.names or BENCHMARKS:
+        command = [sys.executable, "-m", "benchmarks", name, f"--rounds={arguments.rounds}"]
+        subprocess.run(command, check=True)
 
 
 if __name__ == "__main__":

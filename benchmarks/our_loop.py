@@ -6,6 +6,7 @@ import tempfile
 from time import perf_counter
 from typing import Any
 
+import jax
 import numpy as np
 from etils import epath
 from ml_collections import ConfigDict
@@ -15,6 +16,7 @@ from rdbench_jax.configuration import load_config
 from rdbench_jax.data.coloring import GreyDigits, color_digits
 from rdbench_jax.data.dataset import Dataset, Split
 from rdbench_jax.data.images import normalize_photos
+from rdbench_jax.training import devices
 from rdbench_jax.training.loop import train
 from rdbench_jax.training.record import Run
 from rdbench_jax.training.step import Trainer
@@ -51,6 +53,7 @@ def our_loop(config: ConfigDict, dataset: Dataset) -> Contender:
     Sampling, reading, transfers and logging are in; validation and the checkpoint are out.
     """
     config.train.eval_every = config.train.checkpoint_every = config.train.steps
+    print(f"jax {jax.__version__}, {config.method} on {devices.describe()}")
     trainer = _ClockedTrainer(config, dataset)
 
     def contender() -> float:

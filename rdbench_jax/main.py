@@ -16,7 +16,7 @@ from rdbench_jax.experiment import run_experiment
 from rdbench_jax.report.run import format_run
 from rdbench_jax.report.sweep import format_sweep
 from rdbench_jax.sweep import run_sweep
-from rdbench_jax.training import hosts
+from rdbench_jax.training import devices, hosts
 from rdbench_jax.workdir import identity
 
 
@@ -66,6 +66,7 @@ def _run(argv: Sequence[str]) -> None:
     workdir = arguments.workdir or _default_workdir(request.path.stem, config)
     members = request.members()
     hosts.connect(arguments.distributed)
+    devices.split_cpu(members or [config])
     hosts.require_same("their config", (identity(config), config.train.checkpoint_every))
     for name in sorted(set(overrides).intersection(*map(unused_fields, members or [config]))):
         logging.getLogger("rdbench_jax").warning(

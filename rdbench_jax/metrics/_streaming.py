@@ -1,5 +1,7 @@
 """Centroids of an array on the host that is too large to hand to a device."""
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,39 +10,44 @@ import numpy as np
 from rdbench_jax._arrays import as_integers, as_mask, check_table_size, index_bound
 from rdbench_jax.metrics._centroids import GroupCentroids
 
-_CHUNK_ROWS = 256  # A chunk stays in the processor's cache, so memory is read once.
+_CHUNK_ROWS = 1024  # A chunk stays in the processor's cache, so memory is read once.
+_PARTS = 4  # BLAS multiplies a quarter of a chunk without first copying it.
+_THREADS = 2
+_FEW_GROUPS = 8  # cheaper to sum all of, than to find those in a chunk
+# Squares in float32 lose as many digits of a variance as the squared mean has more than it.
+_FAR = 100
+
+_Chunk = tuple[np.ndarray, np.ndarray]  # rows [n, D], and their groups [n]
 
 
-class _Sums:
-    """Sums of each group's offsets from its first member, which stay accurate far from zero."""
+def _moments(
+    read: Callable[[int], _Chunk], size: int, num_groups: int, width: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each group's count, mean and variance, over the chunks that `read(start)` gives."""
 
-    def __init__(self, num_groups: int, width: int) -> None:
-        self._anchors = np.zeros((num_groups, width), np.float32)
-        self._offsets = np.zeros((num_groups, width))
-        self._squares, self._counts = np.zeros(num_groups), np.zeros(num_groups, np.int32)
-        self._buffer = np.empty((_CHUNK_ROWS, width), np.float32)
+    def add_up(starts: range) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        counts, squares = np.zeros(num_groups, int), np.zeros(num_groups)
+        sums = np.zeros((num_groups, width))
+        for start in starts:
+            rows, groups = read(start)
+            rows = rows.astype(np.float32, copy=False)
+            # First, because it reads in order, which fills the cache fastest.
+            squares += np.bincount(groups, np.vecdot(rows, rows), num_groups)
+            present = np.arange(num_groups) if num_groups <= _FEW_GROUPS else np.unique(groups)
+            parts = 1 if len(rows) % _PARTS else _PARTS
+            length = len(rows) // parts
+            members = (present[:, None] == groups.reshape(parts, 1, length)).astype(np.float32)
+            sums[present] += (members @ rows.reshape(parts, length, width)).sum(axis=0)
+            counts += np.bincount(groups, minlength=num_groups)
+        return counts, sums, squares
 
-    def add(self, rows: np.ndarray, groups: np.ndarray) -> None:
-        present, first, sizes = np.unique(groups, return_index=True, return_counts=True)
-        new = self._counts[present] == 0
-        if new.any():
-            self._anchors[present[new]] = rows[first[new]]
-        offsets = np.take(self._anchors, groups, 0, self._buffer[: len(rows)], mode="clip")
-        np.subtract(rows, offsets, out=offsets)
-        members = (present[:, None] == groups).astype(np.float32)
-        self._offsets[present] += members @ offsets
-        self._squares[present] += members @ np.vecdot(offsets, offsets)
-        self._counts[present] += sizes
-
-    def centroids(self, shape: tuple[int, int]) -> GroupCentroids:
-        sizes = np.maximum(self._counts, 1)
-        shifts = self._offsets / sizes[:, None]
-        variances = np.maximum(self._squares / sizes - np.vecdot(shifts, shifts), 0)
-        return GroupCentroids(
-            jnp.asarray((self._anchors + shifts).reshape(*shape, -1), jnp.float32),
-            jnp.asarray(self._counts.reshape(shape)),
-            jnp.asarray(variances.reshape(shape), jnp.float32),
-        )
+    starts = range(0, size, _CHUNK_ROWS)
+    with ThreadPoolExecutor(_THREADS) as pool:
+        shares = pool.map(add_up, [starts[index::_THREADS] for index in range(_THREADS)])
+        counts, sums, squares = map(sum, zip(*shares, strict=True))
+    sizes = np.maximum(counts, 1)
+    means = sums / sizes[:, None]
+    return counts, means, np.maximum(squares / sizes - np.vecdot(means, means), 0)
 
 
 def stream_centroids(
@@ -52,8 +59,9 @@ def stream_centroids(
     num_attributes: int | None = None,
     where: Any = None,
 ) -> GroupCentroids:
-    """`group_centroids` of a NumPy array or memory map [N, D], in one pass and with no copy of it.
+    """`group_centroids` of a NumPy array or memory map [N, D], with no copy of it.
 
+    It takes one pass, and a second over groups that lie ten times their spread from zero.
     It runs on the host, so not under `jit`; there, use `merge_centroids`.
 
     >>> stream_centroids(np.array([[1.0], [3.0], [5.0]]), [0, 0, 1], [0, 0, 0]).means.tolist()
@@ -72,10 +80,26 @@ def stream_centroids(
     )
     check_table_size(*shape)
 
-    sums = _Sums(shape[0] * shape[1], width)
-    for start in range(0, size, _CHUNK_ROWS):
+    def read(start: int) -> _Chunk:
         rows: Any = slice(start, start + _CHUNK_ROWS)
         if where is not None:
             rows = start + np.flatnonzero(np.asarray(mask)[rows])
-        sums.add(features[rows], np.ravel_multi_index((labels[rows], attributes[rows]), shape))
-    return sums.centroids(shape)
+        return features[rows], np.ravel_multi_index((labels[rows], attributes[rows]), shape)
+
+    counts, means, variances = _moments(read, size, shape[0] * shape[1], width)
+    far = np.vecdot(means, means) > _FAR * variances
+    if far.any():
+        anchors = means.astype(np.float32)
+
+        def read_offsets(start: int) -> _Chunk:
+            rows, groups = read(start)
+            kept = far[groups]
+            return rows[kept] - anchors[groups[kept]], groups[kept]
+
+        _, shifts, exact = _moments(read_offsets, size, len(counts), width)
+        means[far], variances[far] = anchors[far] + shifts[far], exact[far]
+    return GroupCentroids(
+        jnp.asarray(means.reshape(*shape, width), jnp.float32),
+        jnp.asarray(counts.reshape(shape), jnp.int32),
+        jnp.asarray(variances.reshape(shape), jnp.float32),
+    )

@@ -6,6 +6,7 @@ import flax.linen as nn
 import jax
 
 from rdbench_jax.models.layers import Backbone
+from rdbench_jax.models.product import dense_product
 
 
 class _Hidden(nn.Module):
@@ -13,7 +14,7 @@ class _Hidden(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        return nn.relu(nn.Dense(100, dtype=self.dtype, name="dense")(x))
+        return nn.relu(nn.Dense(100, dtype=self.dtype, dot_general=dense_product, name="dense")(x))
 
 
 class MLP(Backbone):

@@ -1,16 +1,38 @@
 """Everything that knows about `pmap`."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from ml_collections import ConfigDict
 
 from rdbench_jax.errors import UserError
+from rdbench_jax.training import hosts
 
 AXIS = "devices"
+
+_FASTER_ON_TWO_DEVICES = ("resnet18", "resnet20")  # The MLP and the small CNN are not.
+
+
+def split_cpu(configs: Sequence[ConfigDict]) -> None:
+    """Makes the CPU two devices if that suits all of `configs`, and nobody has chosen a number.
+
+    One device makes poor use of a second core in a convolutional network. With an accelerator, or
+    after any JAX work, nothing changes.
+    """
+    is_chosen = jax.config.values["jax_num_cpu_devices"] >= 0 or (
+        "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    )
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    suits = all(c.model in _FASTER_ON_TWO_DEVICES and c.train.batch_size % 2 == 0 for c in configs)
+    if suits and cores != 1 and not is_chosen and not hosts.is_connected():
+        with contextlib.suppress(RuntimeError):  # JAX has started.
+            jax.config.update("jax_num_cpu_devices", 2)
 
 
 def data_parallel(function: Callable[[Any, Any], Any], donate: bool = False) -> Callable[..., Any]:
@@ -21,6 +43,11 @@ def data_parallel(function: Callable[[Any, Any], Any], donate: bool = False) -> 
     return jax.pmap(
         function, AXIS, in_axes=(None, 0), out_axes=None, donate_argnums=(0,) if donate else ()
     )
+
+
+def mean(tree: Any) -> Any:
+    """The mean over the devices, without the copy that `pmean` makes on a single one."""
+    return tree if jax.lax.axis_size(AXIS) == 1 else jax.lax.pmean(tree, AXIS)
 
 
 def check_batch_size(batch_size: int) -> None:

@@ -213,7 +213,7 @@ class Trainer:
             params, state, batch
         )
         # The loss is already global, so each device holds its own part times their number.
-        gradients = jax.lax.pmean(gradients, devices.AXIS)
+        gradients = devices.mean(gradients)
         updates, optimizer = self._optimizer.update(gradients, state.optimizer, params)
         params = optax.apply_updates(params, updates)
 

@@ -29,6 +29,21 @@ def test_streamed_centroids_match_a_plain_loop(tmp_path, offset, masked):
         assert found.variances[y, a] == pytest.approx(rows.var(axis=0).sum(), rel=1e-3)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_many_groups_near_and_far_from_zero_are_all_accurate(dtype):
+    rng = np.random.default_rng(0)
+    labels = np.sort(rng.integers(10, size=5000))
+    offsets = np.array([0, 1, 5, 9, 11, 30, 1e3, 1e5, 0, 7.3])
+    spreads = np.array([1] * 8 + [0, 0])
+    noise = spreads[labels, None] * rng.normal(size=(5000, 16))
+    features = (offsets[labels, None] + noise).astype(dtype)
+    found = metrics.stream_centroids(features, labels, np.zeros(5000, int))
+    for label in range(10):
+        rows = features[labels == label].astype(float)
+        np.testing.assert_allclose(found.means[label, 0], rows.mean(axis=0), rtol=5e-7, atol=1e-6)
+        assert found.variances[label, 0] == pytest.approx(rows.var(axis=0).sum(), 1e-4, 1e-9)
+
+
 def test_bad_arguments_raise():
     with pytest.raises(ValueError, match="found 2"):
         metrics.stream_centroids(np.ones((2, 3)), [0, 2], [0, 0], num_classes=2)

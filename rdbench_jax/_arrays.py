@@ -5,13 +5,15 @@ check also returns a traced flag, with which the caller turns its result into Na
 """
 
 import dataclasses
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
+
+from rdbench_jax._names import Numbered, number
 
 AxisName = Hashable | None
 Tree = TypeVar("Tree")
@@ -73,6 +75,20 @@ def as_mask(where: ArrayLike | None, length: int) -> Any:
             f"where must be a boolean mask of shape [{length}], got {mask.dtype} {mask.shape}."
         )
     return mask
+
+
+def number_words(
+    name: str,
+    value: Any,
+    where: ArrayLike | None,
+    size: int | None = None,
+    known: Sequence[str] = (),
+) -> Numbered:
+    """Integer codes for a list of words. Anything else is passed on, for the checks that follow."""
+    array = as_array(value)
+    if array.ndim != 1 or array.dtype.kind not in "OUT":
+        return Numbered(value)
+    return number(name, value, as_mask(where, len(array)), size, known)
 
 
 class Indices(NamedTuple):
@@ -175,6 +191,13 @@ def group_examples(
     where: ArrayLike | None,
     axis_name: AxisName,
 ) -> Grouping:
+    labels, attributes = (
+        number_words(name, value, where, size).codes
+        for name, value, size in (
+            ("labels", labels, num_classes),
+            ("attributes", attributes, num_attributes),
+        )
+    )
     mask = as_mask(where, len(as_integers("labels", labels)))
     y = as_indices("labels", labels, mask, num_classes, "num_classes")
     s = as_indices("attributes", attributes, mask, num_attributes, "num_attributes")

@@ -51,6 +51,12 @@ _RANGES: dict[str, Range] = {
     "bfr.weight": NOT_NEGATIVE,
     "bfr.alignment_weight": NOT_NEGATIVE,
     "bfr.separation_weight": NOT_NEGATIVE,
+    "bfr.covariance_weight": NOT_NEGATIVE,
+    "bfr.kernel_weight": NOT_NEGATIVE,
+    "bfr.collapse_weight": NOT_NEGATIVE,
+    "stress.strengths": Range(
+        "whole percentages from 0 to 400", lambda values: set(values) <= set(range(401))
+    ),
     "bfr.running_decay": BELOW_ONE,
     "stress.inverse_l2": POSITIVE,
 }

@@ -44,7 +44,8 @@ def optional_defaults() -> dict[str, dict[str, Any]]:
     return {
         "data": {"source": "auto"},
         "backbone": {"weights": "", "frozen": 0},
-        "stress": {"cross_targets": ()},
+        "stress": {"cross_targets": (), "strengths": (0, 50, 200)},
+        "bfr": {"covariance_weight": 0.0, "kernel_weight": 0.0, "collapse_weight": 0.0},
         "sweep": OPTIONAL_SWEEP_FIELDS,
         **{name: dict(method.settings) for name, method in METHODS.items() if method.settings},
     }

@@ -1,5 +1,10 @@
 """BiasFlow's layer monitor, and the stress test of frozen features."""
 
-from rdbench_jax.diagnostics.monitor import capture_layers, head_reliance, layer_geometry
+from rdbench_jax.diagnostics.monitor import (
+    capture_layers,
+    capture_nnx_layers,
+    head_reliance,
+    layer_geometry,
+)
 
-__all__ = ["capture_layers", "head_reliance", "layer_geometry"]
+__all__ = ["capture_layers", "capture_nnx_layers", "head_reliance", "layer_geometry"]

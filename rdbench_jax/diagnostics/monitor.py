@@ -1,7 +1,7 @@
 """BiasFlow's monitor: the class-attribute geometry of named layers. Reconstructed."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import flax.linen as nn
 import jax
@@ -12,6 +12,9 @@ from jax.typing import ArrayLike
 from rdbench_jax import metrics
 from rdbench_jax._arrays import AxisName, nan_unless
 from rdbench_jax.errors import UserError, unknown
+
+if TYPE_CHECKING:
+    from flax import nnx
 
 _CONTROL_DRAWS = 16
 
@@ -55,6 +58,37 @@ def capture_layers(
         if name not in calls:
             raise unknown("layer", name, sorted(calls))
     return output, {name: _pool(name, calls[name]) for name in layers}
+
+
+def capture_nnx_layers(
+    model: "nnx.Module", layers: Sequence[str], *args: Any, **kwargs: Any
+) -> tuple[Any, dict[str, jax.Array]]:
+    """`capture_layers` for an NNX model. A copy of it runs, so its own state stays as it is.
+
+    >>> from flax import nnx
+    >>> model = nnx.Sequential(nnx.Linear(4, 5, rngs=nnx.Rngs(0)), nnx.relu)
+    >>> capture_nnx_layers(model, ["layers/0"], jnp.ones((3, 4)))[1]["layers/0"].shape
+    (3, 5)
+    """
+    from flax import nnx
+
+    copy = nnx.clone(model)
+    modules = {"/".join(map(str, path)): m for path, m in nnx.iter_modules(copy) if path}
+    calls: dict[str, list[Any]] = {name: [] for name in layers}
+    for name in calls:
+        if name not in modules:
+            raise unknown("layer", name, sorted(modules))
+        object.__setattr__(modules[name], "__class__", _recording(type(modules[name]), calls[name]))
+    output = copy(*args, **kwargs)  # type: ignore[operator]
+    return output, {name: _pool(name, outputs) for name, outputs in calls.items()}
+
+
+def _recording(kind: Any, outputs: list[Any]) -> type:
+    def call(module: Any, *args: Any, **kwargs: Any) -> Any:
+        outputs.append(kind.__call__(module, *args, **kwargs))
+        return outputs[-1]
+
+    return type(kind)(kind.__name__, (kind,), {"__call__": call})
 
 
 def layer_geometry(

@@ -1,5 +1,6 @@
 """BiasFlow's stress test: what fresh heads and probes get out of frozen features. Reconstructed."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -10,8 +11,21 @@ from rdbench_jax import metrics
 from rdbench_jax.data.dataset import Dataset, Split
 from rdbench_jax.diagnostics.linear import Target, fit_linear_heads
 from rdbench_jax.diagnostics.mlp_probe import fit_mlp_probe
+from rdbench_jax.diagnostics.stress_variants import StressVariants
 from rdbench_jax.errors import UserError
-from rdbench_jax.training.scores import Scores, figure, for_pooling, interval, score, tally_by_group
+from rdbench_jax.training.scores import (
+    Scores,
+    figure,
+    for_pooling,
+    interval,
+    score,
+    tally_by_group,
+    tally_for_worst_group,
+)
+
+MOST_CURVATURE_ENTRIES = 2**27
+
+_log = logging.getLogger(__name__)
 
 
 class StressScores(NamedTuple):
@@ -32,10 +46,17 @@ def _standardizer(features: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
 class StressTest:
     """Fits on the training split's features, and never sees the examples that it is scored on."""
 
-    def __init__(self, train_features: np.ndarray, dataset: Dataset, inverse_l2: float) -> None:
+    def __init__(
+        self,
+        train_features: np.ndarray,
+        dataset: Dataset,
+        inverse_l2: float,
+        variants: ConfigDict | None = None,
+    ) -> None:
+        """`variants` is a config's `stress` section, which adds `StressVariants`' figures."""
         self._dataset = dataset
-        self._standardize = _standardizer(train_features)
-        features = self._standardize(train_features)
+        self.standardize = _standardizer(train_features)
+        features = self.standardize(train_features)
         labels, attributes = dataset.train.labels, dataset.train.attributes
         counts = dataset.train_counts
         # As the data comes, and with all groups weighted equally.
@@ -43,36 +64,54 @@ class StressTest:
         classes = [Target(labels, weights, dataset.num_classes) for weights in weightings]
         values = [Target(attributes, weights, dataset.num_attributes) for weights in weightings]
 
-        heads = [head.predict for head in fit_linear_heads(features, classes + values, inverse_l2)]
-        self._biased_head, self._balanced_head = heads[:2]
+        heads = fit_linear_heads(features, classes + values, inverse_l2)
+        self.biased_head, self._balanced_head = heads[:2]
         # Each probe is fitted for the score that it is given: plain, or group-balanced.
         self._probes: dict[str, Sequence[Callable[[np.ndarray], np.ndarray]]] = {
-            "probe": heads[2:],
+            "probe": [head.predict for head in heads[2:]],
             "mlp_probe": [fit_mlp_probe(features, *target) for target in values],
         }
         self._likeliest_value = counts.argmax(axis=1)
+        self._variants = None if variants is None else StressVariants(features, dataset, variants)
 
     def score(self, features: np.ndarray, split: Split) -> StressScores:
-        features = self._standardize(features)
+        features = self.standardize(features)
+        biased = score(self.biased_head.predict(features), split, self._dataset)
+        estimates = self._score_probes(features, split)
+        if self._variants:
+            estimates |= self._score_variants(self._variants, features, split)
+        biased.figures.update({key: figure(e.value) for key, e in estimates.items()})
+        biased.intervals.update({key: interval(e) for key, e in estimates.items()})
+        balanced = score(self._balanced_head.predict(features), split, self._dataset)
+        return StressScores(biased, balanced)
+
+    def _pooled(self, hits: np.ndarray, split: Split) -> metrics.GroupAccuracy:
+        return for_pooling(tally_by_group(hits, split, self._dataset), split)
+
+    def _score_probes(self, features: np.ndarray, split: Split) -> dict[str, metrics.Estimate]:
         guesses = {name: [p(features) for p in pair] for name, pair in self._probes.items()}
         guesses["class_guess"] = [self._likeliest_value[split.labels]] * 2
+        estimates = {}
+        for name, pair in guesses.items():
+            plain, balanced = (self._pooled(guess == split.attributes, split) for guess in pair)
+            estimates[f"{name}_accuracy"] = plain.mean()
+            estimates[f"{name}_balanced_accuracy"] = balanced.balanced()
+        return estimates
 
-        def tally(guess: np.ndarray) -> metrics.GroupAccuracy:
-            return for_pooling(
-                tally_by_group(guess == split.attributes, split, self._dataset), split
-            )
-
-        biased = score(self._biased_head(features), split, self._dataset)
-        for name, (plain, balanced) in guesses.items():
-            for key, estimate in (
-                (f"{name}_accuracy", tally(plain).mean()),
-                (f"{name}_balanced_accuracy", tally(balanced).balanced()),
-            ):
-                biased.figures[key], biased.intervals[key] = (
-                    figure(estimate.value),
-                    interval(estimate),
-                )
-        return StressScores(biased, score(self._balanced_head(features), split, self._dataset))
+    def _score_variants(
+        self, variants: StressVariants, features: np.ndarray, split: Split
+    ) -> dict[str, metrics.Estimate]:
+        estimates, answers = {}, variants.answers(split)
+        for key, predictions in variants.predict(features).items():
+            hits = predictions == answers.get(key, split.labels)
+            estimates[f"{key}_accuracy"] = self._pooled(hits, split).mean()
+            if key.startswith("cross_"):
+                tally = metrics.group_accuracy(predictions, answers[key], split.attributes)
+                estimates[f"{key}_worst_group_accuracy"] = tally.worst_group()
+            elif key not in answers:
+                tally = tally_for_worst_group(predictions, split, self._dataset)
+                estimates[f"{key}_worst_group_accuracy"] = tally.worst_group()
+        return estimates
 
 
 def check_stress_settings(settings: ConfigDict, dataset: Dataset) -> None:
@@ -81,11 +120,19 @@ def check_stress_settings(settings: ConfigDict, dataset: Dataset) -> None:
             raise UserError(f"This data has no other target {name!r}. Clear stress.cross_targets.")
 
 
+def fits_the_solver(num_outputs: int, num_features: int) -> bool:
+    """The linear solver keeps a [D, D] matrix for each class or attribute value."""
+    return num_outputs * num_features**2 <= MOST_CURVATURE_ENTRIES
+
+
 def stress_test(
     features: Mapping[str, np.ndarray], dataset: Dataset, settings: ConfigDict
 ) -> dict[str, Scores]:
     """The sections of the results, from the features of each split."""
-    test = StressTest(features["train"], dataset, settings.inverse_l2)
+    if not fits_the_solver(max(dataset.sizes.values()), features["train"].shape[1]):
+        _log.warning("Note: the stress test is left out: classes x features^2 exceeds 2^27.")
+        return {}
+    test = StressTest(features["train"], dataset, settings.inverse_l2, settings)
     scores = {}
     for name, prefix in (("test", ""), ("validation", "validation_")):
         heads = test.score(features[name], dataset.splits()[name])

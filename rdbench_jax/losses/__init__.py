@@ -5,6 +5,7 @@ values, are those of `rdbench_jax.metrics`. With `axis_name` a loss is that of t
 every device; under `pmap`, `jax.lax.pmean` of its gradients is then the single-device gradient.
 """
 
+from rdbench_jax.losses._beyond_centroids import covariance_gap, kernel_gap, within_class_share
 from rdbench_jax.losses._bfr import bfr_loss, bfr_loss_from_centroids, running_centroids
 from rdbench_jax.losses._did import did_loss, generalized_cross_entropy, relative_difficulty
 from rdbench_jax.losses._group_dro import group_dro_loss
@@ -12,9 +13,12 @@ from rdbench_jax.losses._group_dro import group_dro_loss
 __all__ = [
     "bfr_loss",
     "bfr_loss_from_centroids",
+    "covariance_gap",
     "did_loss",
     "generalized_cross_entropy",
     "group_dro_loss",
+    "kernel_gap",
     "relative_difficulty",
     "running_centroids",
+    "within_class_share",
 ]

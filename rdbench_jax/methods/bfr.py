@@ -1,6 +1,7 @@
 """The modifier `+bfr`: adds BiasFlow's regulariser on the main network's features."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -20,32 +21,43 @@ class State(NamedTuple):
 
 
 def modify(stage: Stage, config: ConfigDict, task: Task) -> Stage:
-    settings = config.bfr
-    shape = (task.num_classes, task.num_attributes)
-    sizes = {"num_classes": task.num_classes, "num_attributes": task.num_attributes}
+    """Several attributes get a term each."""
+    attribute_shape = task.attribute_shape or (task.num_attributes,)
+    for axis, num_values in enumerate(attribute_shape):
+        stride = math.prod(attribute_shape[axis + 1 :])
+        stage = _add_term(stage, config.bfr, task, num_values, stride)
+    return stage
+
+
+def _add_term(
+    stage: Stage, settings: ConfigDict, task: Task, num_values: int, stride: int
+) -> Stage:
+    shape = (task.num_classes, num_values)
+    sizes: dict[str, Any] = {"num_classes": task.num_classes, "num_attributes": num_values}
+    extra_terms = (
+        (settings.covariance_weight, losses.covariance_gap),
+        (settings.kernel_weight, losses.kernel_gap),
+    )
+
+    def values(examples: Examples) -> jax.Array:
+        assert examples.attributes is not None
+        return examples.attributes // stride % num_values
 
     def for_base(examples: Examples) -> Examples:
         return examples if stage.reads_attributes else examples._replace(attributes=None)
 
     def init(train: Examples) -> State:
-        assert train.attributes is not None
         history = None
         if settings.running_decay:
             means = jnp.zeros((*shape, task.num_features))
             history = metrics.GroupCentroids(means, jnp.zeros(shape), jnp.zeros(shape))
-        counts = metrics.group_counts(train.labels, train.attributes, **sizes)
+        counts = metrics.group_counts(train.labels, values(train), **sizes)
         return State(stage.init(for_base(train)), counts, history)
 
     def loss(outputs: Mapping[str, Outputs], state: State, batch: Examples) -> Evaluation:
-        assert batch.attributes is not None
         base = stage.loss(outputs, state.base, for_base(batch))
-        centroids = metrics.group_centroids(
-            outputs[MAIN].features,
-            batch.labels,
-            batch.attributes,
-            **sizes,
-            axis_name=task.axis_name,
-        )
+        grouped = (outputs[MAIN].features, batch.labels, values(batch))
+        centroids = metrics.group_centroids(*grouped, **sizes, axis_name=task.axis_name)
         in_batch = jnp.any(centroids.counts > 0, axis=1)
         history = None
         if state.history is not None:
@@ -59,11 +71,22 @@ def modify(stage: Stage, config: ConfigDict, task: Task) -> Stage:
             separation_weight=settings.separation_weight,
             pairing_counts=state.train_counts,
         )
+        for weight, term in extra_terms:
+            if weight:
+                penalty += weight * term(*grouped, **sizes, axis_name=task.axis_name)
+        if settings.collapse_weight:
+            penalty += settings.collapse_weight * losses.within_class_share(
+                *grouped[:2], num_classes=task.num_classes, axis_name=task.axis_name
+            )
         pulled = in_batch & (jnp.sum(centroids.counts > 0, axis=1) >= 2)
         return Evaluation(
             base.loss + penalty,
             state._replace(base=base.state, history=history),
-            {**base.diagnostics, "bfr": penalty, "bfr_active": pulled.mean()},
+            {
+                **base.diagnostics,
+                "bfr": penalty + base.diagnostics.get("bfr", 0),
+                "bfr_active": jnp.minimum(pulled.mean(), base.diagnostics.get("bfr_active", 1)),
+            },
         )
 
     return dataclasses.replace(stage, init=init, loss=loss, reads_attributes=True)

@@ -7,6 +7,9 @@ examples share these keywords:
 - `where`: a boolean mask [N]. Masked examples may hold anything, NaN included.
 - `axis_name`: reduce over all devices of this `pmap`, `shard_map` or `vmap` axis.
 
+Arrays may come from NumPy, JAX or pandas, and are matched by position. Outside `jit`, labels,
+attributes and predictions may be words, which are numbered in sorted order.
+
 Bad values raise `ValueError` when they are concrete, and give NaN when they are traced. A figure
 that the data doesn't define is NaN.
 """

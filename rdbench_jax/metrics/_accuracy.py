@@ -15,9 +15,11 @@ from rdbench_jax._arrays import (
     everywhere,
     group_examples,
     nan_unless,
+    number_words,
     require,
     total,
 )
+from rdbench_jax.metrics._display import table_of_arrays
 from rdbench_jax.metrics._intervals import (
     Estimate,
     pooled_estimate,
@@ -74,11 +76,33 @@ class GroupAccuracy(NamedTuple):
             raise ValueError("worst_class needs the [K, A] tallies of group_accuracy.")
         return worst_estimate(self.correct.sum(axis=1), self.counts.sum(axis=1))
 
+    def _repr_html_(self) -> str:
+        accuracy, low, high = self.by_group()
+        columns = {"Examples": self.counts, "Accuracy": accuracy, "95% from": low, "to": high}
+        return table_of_arrays(columns, getattr(self, "names", ()))
+
     def _one_per_group(self, name: str, value: ArrayLike) -> jax.Array:
         array = jnp.asarray(value)
         if array.shape != self.counts.shape:
             raise ValueError(f"{name} must have shape {self.counts.shape}, got {array.shape}.")
         return array
+
+
+class _NamedAccuracy(GroupAccuracy):
+    """Remembers the words that the labels were, for display."""
+
+    names: tuple[tuple[str, ...], ...] = ()
+
+
+def _number_classes(
+    predictions: ArrayLike, labels: ArrayLike, where: ArrayLike | None, num_classes: int | None
+) -> tuple[Any, Any, tuple[str, ...]]:
+    """Predictions and labels under one numbering, and the labels' words if they are words."""
+    actual = number_words("labels", labels, where, num_classes)
+    predicted = number_words("predictions", predictions, where, num_classes, actual.names)
+    if bool(actual.names) != bool(predicted.names):
+        raise ValueError("predictions and labels must both be words, or both be integers.")
+    return predicted.codes, actual.codes, actual.names
 
 
 def _hits(predictions: ArrayLike, labels: Any) -> jax.Array:
@@ -102,6 +126,8 @@ def group_accuracy(
     >>> float(tally.mean().value), float(tally.worst_group().value)
     (0.75, 0.5)
     """
+    predictions, labels, classes = _number_classes(predictions, labels, where, num_classes)
+    attributes, values = number_words("attributes", attributes, where, num_attributes)
     grouping = group_examples(labels, attributes, num_classes, num_attributes, where, axis_name)
     hits = _hits(predictions, as_array(labels))
     # Predictions may name a class that these labels lack, unless the number of classes is given.
@@ -110,7 +136,12 @@ def group_accuracy(
     predicted = as_indices("predictions", predictions, mask, size, "num_classes")
     valid = grouping.valid & everywhere(predicted.in_range, axis_name)
     correct = grouping.sum(hits.astype(jnp.int32)).astype(float)
-    return GroupAccuracy(nan_unless(valid, correct), grouping.counts())
+    tally = GroupAccuracy(nan_unless(valid, correct), grouping.counts())
+    if not (classes or values):
+        return tally
+    named = _NamedAccuracy(*tally)
+    named.names = (classes, values)
+    return named
 
 
 def worst_group_accuracy(
@@ -157,6 +188,7 @@ def accuracy_by_membership(
     >>> tally.by_group().value.tolist()
     [1.0, 0.5]
     """
+    predictions, labels, _ = _number_classes(predictions, labels, where, None)
     hits = _hits(predictions, as_integers("labels", labels))
     members = as_array(membership)
     if members.ndim != 2 or len(members) != len(hits) or members.dtype != bool:

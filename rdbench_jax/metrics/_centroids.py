@@ -15,6 +15,7 @@ from rdbench_jax._arrays import (
     nan_unless,
     safe_norm,
 )
+from rdbench_jax.metrics._display import table_of_arrays
 
 
 class GroupCentroids(NamedTuple):
@@ -38,6 +39,12 @@ class GroupCentroids(NamedTuple):
         """The trace of the population covariance of all features."""
         between = jnp.sum((self.means - self.overall_mean()) ** 2, axis=-1)
         return jnp.sum(self._shares() * (self.variances + between))
+
+    def _repr_html_(self) -> str:
+        lengths = safe_norm(self.means)
+        return table_of_arrays(
+            {"Examples": self.counts, "Centroid's length": lengths, "Variance": self.variances}
+        )
 
     def _shares(self) -> jax.Array:
         return divide_or_zero(self.counts, self.counts.sum())

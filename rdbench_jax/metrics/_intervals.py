@@ -8,6 +8,7 @@ from jax.scipy.special import ndtri
 from jax.typing import ArrayLike
 
 from rdbench_jax._arrays import nan_unless, require
+from rdbench_jax.metrics._display import table_of_arrays
 
 _ALPHA = 0.05
 
@@ -18,6 +19,9 @@ class Estimate(NamedTuple):
     value: jax.Array
     low: jax.Array
     high: jax.Array
+
+    def _repr_html_(self) -> str:
+        return table_of_arrays({"Value": self.value, "95% from": self.low, "to": self.high})
 
 
 @jax.jit

@@ -59,10 +59,12 @@ def _list_groups(
     ]
 
 
-def _tally_by_identity(
+def tally_for_worst_group(
     predictions: np.ndarray, split: Split, dataset: Dataset
 ) -> metrics.GroupAccuracy:
-    assert split.identities is not None
+    """By class and identity where the data has overlapping groups, else by class and value."""
+    if split.identities is None:
+        return tally_by_group(predictions == split.labels, split, dataset)
     in_class = split.labels[:, None] == np.arange(dataset.num_classes)
     membership = (in_class[:, :, None] & split.identities[:, None]).reshape(len(split), -1)
     tally = metrics.accuracy_by_membership(predictions, split.labels, membership)
@@ -95,7 +97,7 @@ def score(predictions: np.ndarray, split: Split, dataset: Dataset) -> Scores:
 
     groups = _list_groups(tally, dataset, dataset.attribute_names, dataset.group_kinds)
     if dataset.identity_names:
-        overlapping = _tally_by_identity(predictions, split, dataset)
+        overlapping = tally_for_worst_group(predictions, split, dataset)
         estimates["worst_group_accuracy"] = overlapping.worst_group()
         groups = _list_groups(overlapping, dataset, dataset.identity_names, None)
     if not dataset.has_attributes:

@@ -8,6 +8,7 @@ from ml_collections import ConfigDict
 
 from rdbench_jax.configuration.sweeps import OPTIONAL_SWEEP_FIELDS, SWEEP_FIELDS
 from rdbench_jax.data import DATASETS, data_settings
+from rdbench_jax.diagnostics.stress_variants import STRENGTHS
 from rdbench_jax.errors import UserError, unknown
 from rdbench_jax.methods import METHODS, parse_method
 from rdbench_jax.models import BACKBONES, monitored_layers
@@ -43,8 +44,9 @@ def optional_defaults() -> dict[str, dict[str, Any]]:
     """
     return {
         "data": {"source": "auto"},
+        "augment": {"black_border": False},
         "backbone": {"weights": "", "frozen": 0},
-        "stress": {"cross_targets": (), "strengths": (0, 50, 200)},
+        "stress": {"cross_targets": (), "strengths": STRENGTHS},
         "bfr": {"covariance_weight": 0.0, "kernel_weight": 0.0, "collapse_weight": 0.0},
         "sweep": OPTIONAL_SWEEP_FIELDS,
         **{name: dict(method.settings) for name, method in METHODS.items() if method.settings},

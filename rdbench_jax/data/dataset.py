@@ -87,6 +87,7 @@ class Dataset:
     fingerprint: str  # so that a run never resumes on other data
     task: str = ""  # what sets this data apart from others of its name, printed with every figure
     designed_targets: np.ndarray | None = None  # `metrics.bias_targets` of a generated bias
+    designed_kinds: np.ndarray | None = None  # [K, A], where a value points to several classes
     # What `prepare` gives. "image": float [N, H, W, 3]. "table": float [N, C]. "text": int32
     # [N, T, 3] of token, segment and word, the word being -1 if special and -2 if padding.
     modality: str = "image"
@@ -163,6 +164,8 @@ class Dataset:
 
     @functools.cached_property
     def group_kinds(self) -> np.ndarray:
+        if self.designed_kinds is not None:
+            return self.designed_kinds
         return np.asarray(metrics.group_kinds(self.bias_targets, self.num_classes))
 
 

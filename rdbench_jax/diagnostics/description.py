@@ -1,5 +1,6 @@
 """The `data` part of results: a data set's group counts, and how biased its training split is."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -30,9 +31,11 @@ def describe_data(dataset: Dataset) -> dict[str, Any]:
         "attribute_values": list(dataset.attribute_names),
         "counts": {name: dataset.counts(s).tolist() for name, s in dataset.splits().items()},
         "biased_values": {
-            name: dataset.class_names[target]
-            for name, target in zip(dataset.attribute_names, dataset.bias_targets, strict=True)
-            if target >= 0
+            name: " or ".join(itertools.compress(dataset.class_names, aligned))
+            for name, aligned in zip(
+                dataset.attribute_names, dataset.group_kinds.T == metrics.ALIGNED, strict=True
+            )
+            if aligned.any()
         },
         "threshold": _THRESHOLD,
         "magnitudes": dict.fromkeys(dataset.attribute_names),

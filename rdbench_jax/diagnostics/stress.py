@@ -33,7 +33,7 @@ class StressScores(NamedTuple):
     balanced_head: Scores
 
 
-def _standardizer(features: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+def standardizer(features: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     mean = features.mean(axis=0, dtype=np.float64).astype(np.float32)
     centred = features - mean
     spread = np.sqrt(np.einsum("nd,nd->d", centred, centred, dtype=np.float64) / len(features))
@@ -55,7 +55,7 @@ class StressTest:
     ) -> None:
         """`variants` is a config's `stress` section, which adds `StressVariants`' figures."""
         self._dataset = dataset
-        self.standardize = _standardizer(train_features)
+        self.standardize = standardizer(train_features)
         features = self.standardize(train_features)
         labels, attributes = dataset.train.labels, dataset.train.attributes
         counts = dataset.train_counts

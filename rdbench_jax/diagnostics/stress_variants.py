@@ -9,6 +9,8 @@ from rdbench_jax import metrics
 from rdbench_jax.data.dataset import Dataset, Split
 from rdbench_jax.diagnostics.linear import Target, fit_linear_heads
 
+STRENGTHS = (0, 50, 200)  # in percent of the training bias
+
 _FITTING_ROUNDS = 500
 
 

@@ -5,11 +5,12 @@ from typing import Any
 
 from tabulate import tabulate
 
+from rdbench_jax.report.stress import UNDEFINED, VARIANT_HEADERS, percent, variant_rows
+
 Results = Mapping[str, Any]
 
-UNDEFINED = "-"
 _MOST_GROUPS_LISTED = 16
-_HEADS = {"test": "Own head", "stress": "Fresh biased head", "balanced_head": "Balanced head"}
+HEADS = {"test": "Own head", "stress": "Fresh biased head", "balanced_head": "Balanced head"}
 _ACCURACIES = {
     "accuracy": "All examples",
     "balanced_accuracy": "Group-balanced mean",
@@ -20,8 +21,8 @@ _ACCURACIES = {
     "worst_class_accuracy": "Worst class",
     "worst_group_accuracy": "Worst group",
 }
-_PROBES = {"probe": "Linear probe", "mlp_probe": "MLP probe", "class_guess": "Guess from the class"}
-_GEOMETRY = {
+PROBES = {"probe": "Linear probe", "mlp_probe": "MLP probe", "class_guess": "Guess from the class"}
+GEOMETRY = {
     "ibmi": "IBMI",
     "balanced_ibmi": "Balanced IBMI",
     "w_ibmi": "W-IBMI",
@@ -38,14 +39,8 @@ def _number(value: float | None, spec: str = ".3f") -> str:
     return UNDEFINED if value is None else format(value, spec)
 
 
-def _percent(value: float | None, interval: Sequence[float]) -> str:
-    if value is None:
-        return UNDEFINED
-    return f"{100 * value:.1f} [{100 * interval[0]:.1f}, {100 * interval[1]:.1f}]"
-
-
 def _cell(results: Results, section: str, name: str) -> str:
-    return _percent(results[section][name], results["intervals"][section][name])
+    return percent(results[section][name], results["intervals"][section][name])
 
 
 def _title(name: str) -> str:
@@ -72,7 +67,7 @@ def note_empty_groups(by_split: Mapping[str, Sequence[str]]) -> list[str]:
 
 
 def _accuracy(results: Results) -> str:
-    heads = [head for head in _HEADS if results[head]]
+    heads = [head for head in HEADS if results[head]]
     titles = _ACCURACIES | {
         name: _title(name.removesuffix("_accuracy"))
         for name in results["test"]
@@ -88,8 +83,8 @@ def _accuracy(results: Results) -> str:
     for index in listed:
         entries = [results["groups"][head][index] for head in heads]
         title = f"  {_group_name(groups[index])} (n = {groups[index]['count']:,})"
-        rows.append([title.strip(), *(_percent(e["accuracy"], e["interval"]) for e in entries)])
-    text = table(rows, ["Test accuracy, % [95% interval]", *(_HEADS[head] for head in heads)])
+        rows.append([title.strip(), *(percent(e["accuracy"], e["interval"]) for e in entries)])
+    text = table(rows, ["Test accuracy, % [95% interval]", *(HEADS[head] for head in heads)])
     if len(groups) > _MOST_GROUPS_LISTED:
         text += "\nThe groups listed are the own head's worst; results.json has them all."
     if gaps := results.get("gaps"):
@@ -104,17 +99,22 @@ def _probes(results: Results) -> str:
             title,
             *(_cell(results, "stress", f"{name}_{k}") for k in ("accuracy", "balanced_accuracy")),
         ]
-        for name, title in _PROBES.items()
+        for name, title in PROBES.items()
     ]
     return table(rows, ["Stress test: reading the attribute, %", "All examples", "Group-balanced"])
 
 
+def _variants(results: Results) -> list[str]:
+    rows = variant_rows(results["stress"], results["intervals"]["stress"])
+    return [table(rows, VARIANT_HEADERS)] if rows else []
+
+
 def _geometry(results: Results) -> str:
     layers = results["geometry"]
-    rows = [[layer, *(_number(row[name]) for name in _GEOMETRY)] for layer, row in layers.items()]
+    rows = [[layer, *(_number(row[name]) for name in GEOMETRY)] for layer, row in layers.items()]
     head = next(row for row in layers.values() if "flip_rate" in row)
     return (
-        f"{table(rows, ['Geometry on validation data', *_GEOMETRY.values()])}\n"
+        f"{table(rows, ['Geometry on validation data', *GEOMETRY.values()])}\n"
         f"Projection sensitivity {_number(head['projection_sensitivity'])} (random directions "
         f"{_number(head['random_projection_sensitivity'])}); {_number(head['flip_rate'], '.1%')} "
         f"of predictions flip (random {_number(head['random_flip_rate'], '.1%')})."
@@ -135,7 +135,7 @@ def format_run(results: Results) -> str:
         _accuracy(results),
     ]
     if results["stress"]:
-        parts.append(_probes(results))
+        parts += [_probes(results), *_variants(results)]
     if results["geometry"]:
         parts.append(_geometry(results))
     auxiliary = results["auxiliary"]
@@ -145,7 +145,7 @@ def format_run(results: Results) -> str:
             f"{auxiliary['follows_attribute']:.1%} and the class in "
             f"{auxiliary['follows_class']:.1%}."
         )
-    return "\n\n".join(parts)
+    return "\n\n".join([*parts, *results.get("notes", ())])
 
 
 def _magnitudes(bias: Mapping[str, Any]) -> list[str]:

@@ -2,9 +2,16 @@ import flax.linen as nn
 import jax
 import numpy as np
 import pytest
+from flax import nnx
 
 from rdbench_jax import metrics
-from rdbench_jax.diagnostics import capture_layers, head_reliance, layer_geometry
+from rdbench_jax.diagnostics import (
+    capture_layers,
+    capture_nnx_layers,
+    head_reliance,
+    layer_geometry,
+)
+from rdbench_jax.errors import UserError
 
 KEY = jax.random.key(0)
 LABELS, ATTRIBUTES = np.repeat([0, 1], 100), np.tile([0, 1], 100)
@@ -48,3 +55,17 @@ def test_a_head_that_reads_the_attribute_stands_out_from_the_random_control():
     assert (figures["projection_sensitivity"], figures["flip_rate"]) == pytest.approx((0.8, 0.5))
     assert 0 < figures["random_projection_sensitivity"] < 0.1
     assert figures["random_flip_rate"] < 0.1
+
+
+def test_an_nnx_model_is_watched_under_jit_and_left_as_it_was():
+    rngs = nnx.Rngs(0)
+    model = nnx.Sequential(nnx.Linear(3, 4, rngs=rngs), nnx.BatchNorm(4, rngs=rngs))
+    (dense, norm), tokens = model.layers, np.random.default_rng(0).normal(size=(5, 7, 3))
+    _, layers = jax.jit(lambda x: capture_nnx_layers(model, ["layers/0"], x))(tokens)
+    np.testing.assert_allclose(
+        layers["layers/0"], tokens.mean(axis=1) @ dense.kernel[...], atol=1e-5
+    )
+    assert type(dense) is nnx.Linear
+    assert not norm.mean[...].any()
+    with pytest.raises(UserError, match="Did you mean layers/"):
+        capture_nnx_layers(model, ["layer/0"], tokens)

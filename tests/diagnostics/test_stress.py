@@ -1,11 +1,15 @@
+import dataclasses
+
 import numpy as np
 import pytest
 import scipy.special
+from ml_collections import ConfigDict
 from sklearn.linear_model import LogisticRegression
 
 from rdbench_jax.data.dataset import Dataset, Split
 from rdbench_jax.diagnostics.linear import Target, fit_linear_heads
 from rdbench_jax.diagnostics.stress import StressTest
+from rdbench_jax.diagnostics.stress_variants import tempered_joint
 
 
 @pytest.mark.parametrize("num_classes", [2, 5])
@@ -72,3 +76,38 @@ def test_only_the_mlp_probe_reads_an_attribute_that_hides_in_the_variance():
     biased, _ = stress(lambda y, s, noise: [y + noise[0], (s > 0) * np.sign(noise[1])])
     assert biased["probe_balanced_accuracy"] < 0.8
     assert biased["mlp_probe_balanced_accuracy"] > 0.99
+
+
+def test_tempering_scales_the_log_odds_ratio_and_keeps_the_marginals():
+    counts = np.array([[70, 60], [20, 2]])
+    for strength in (0, 0.5, 1, 2):
+        joint = tempered_joint(counts, strength)
+        odds_ratio = joint[0, 0] * joint[1, 1] / (joint[0, 1] * joint[1, 0])
+        assert odds_ratio == pytest.approx((70 * 2 / (60 * 20)) ** strength)
+        np.testing.assert_allclose(
+            [joint.sum(0), joint.sum(1)], np.array([[90, 62], [130, 22]]) / 152
+        )
+
+
+def test_the_variants_reach_the_best_rules_for_their_own_bias_and_target():
+    def with_other_target(split):
+        y, s = 2 * split.labels - 1, 2 * split.attributes - 1
+        noise = np.random.default_rng(len(split)).normal(size=(2, len(split)))
+        features = np.stack([y + noise[0], s, noise[1]], axis=1).astype(np.float32)
+        return features, dataclasses.replace(split, other_labels={"up": (noise[1] > 0) * 1})
+
+    (features, train), (held_out, test) = map(with_other_target, (TRAIN, TEST))
+    settings = ConfigDict({"strengths": (0, 50, 100), "cross_targets": ("up",), "inverse_l2": 1.0})
+    stress = StressTest(features, dataclasses.replace(DATASET, train=train), 1.0, settings)
+    figures = stress.score(held_out, test).biased_head.figures
+    worst = {
+        name: figures[f"{name}_worst_group_accuracy"]
+        for name in ("strength_0", "strength_50", "projected")
+    }
+    # Phi(1), Phi(1 - log(19) / 4), and Phi(1) again once the attribute's axis is gone.
+    assert worst == pytest.approx(
+        {"strength_0": 0.841, "strength_50": 0.604, "projected": 0.841}, abs=0.07
+    )
+    assert figures["strength_100_accuracy"] == pytest.approx(figures["accuracy"], abs=1e-3)
+    assert figures["projected_probe_accuracy"] < 0.6
+    assert figures["cross_up_worst_group_accuracy"] > 0.97

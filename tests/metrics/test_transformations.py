@@ -42,6 +42,8 @@ DIFFERENTIABLE = {
     "bfr normalized": of_features(losses.bfr_loss, normalize=True),
     "bfr alignment": of_features(losses.bfr_loss, pull_weight=0.0, alignment_weight=1.0),
     "bfr separation": of_features(losses.bfr_loss, pull_weight=0.0, separation_weight=1.0),
+    "covariance_gap": of_features(losses.covariance_gap),
+    "kernel_gap": of_features(losses.kernel_gap),
     "group_dro": lambda b, **kw: group_dro(b, **kw)[0],
 }
 FUNCTIONS = DIFFERENTIABLE | {
@@ -59,7 +61,7 @@ FUNCTIONS = DIFFERENTIABLE | {
 }
 GEOMETRY = [name for name in DIFFERENTIABLE if name != "group_dro"]
 # The others see the devices only through the centroids, as normalised BFR does.
-OWN_PSUM = ["bfr normalized", "projection_sensitivity", "group_dro"]
+OWN_PSUM = ["bfr normalized", "projection_sensitivity", "kernel_gap", "group_dro"]
 
 
 def make_batch(table=cases.TABLES["absent groups"], seed=0):

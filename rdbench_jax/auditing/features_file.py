@@ -1,0 +1,187 @@
+"""Reads a user's `.npz` of features, and refuses one that cannot be audited."""
+
+import math
+import zipfile
+import zlib
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from rdbench_jax.errors import UserError
+
+TRAIN, VALIDATION, TEST = 0, 1, 2
+
+MOST_BYTES = 4 * 2**30
+MOST_CLASSES = 100  # and as many attribute values
+MOST_GROUPS = 1000
+_LARGEST_FEATURE = 1e15  # its square must fit in float32
+_KEYS = ("features", "labels", "attributes", "split", "predictions", "names")
+_SPLITS = {"0": 0, "1": 1, "2": 2, "train": 0, "val": 1, "valid": 1, "validation": 1, "test": 2}
+_TEST_SHARE = 0.3
+_SAVE = "np.savez(FILE, features=..., labels=..., attributes=...)"
+
+
+class Column(NamedTuple):
+    codes: np.ndarray  # int32 [N]
+    names: tuple[str, ...]
+
+
+class FeatureFile(NamedTuple):
+    features: np.ndarray  # float32 [N, D]
+    labels: Column
+    attributes: Column | None
+    split: np.ndarray | None
+    predictions: np.ndarray | None  # of the user's own head, numbered as the labels are
+    names: np.ndarray | None  # of the examples
+    notes: list[str]
+
+
+def _declared_bytes(archive: zipfile.ZipFile, member: str, path: Path) -> int:
+    """From the array's header, so that nothing large or pickled is read."""
+    with archive.open(member) as file:
+        is_first_format = np.lib.format.read_magic(file) == (1, 0)
+        formats = np.lib.format
+        read = formats.read_array_header_1_0 if is_first_format else formats.read_array_header_2_0
+        shape, _, dtype = read(file)
+    if dtype.hasobject:
+        raise UserError(
+            f"{path}: {member.removesuffix('.npy')} holds pickled Python objects, which are never "
+            "loaded. Save words as np.asarray(values, str), and numbers as a rectangular array."
+        )
+    return math.prod(shape) * dtype.itemsize
+
+
+def _read_arrays(path: Path, notes: list[str]) -> dict[str, np.ndarray]:
+    if not path.is_file():
+        raise UserError(f"There is no file {path}.")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members: dict[str, str] = {}
+            for member in archive.namelist():
+                key = member.removesuffix(".npy").strip().lower()
+                if members.setdefault(key, member) != member:
+                    raise UserError(f"{path} holds {key} twice, in different spellings. Keep one.")
+            others = sorted(members.keys() - _KEYS)
+            if missing := [key for key in _KEYS[:2] if key not in members]:
+                found = ", ".join(sorted(members)[:8]) or "nothing"
+                raise UserError(f"{path} has no {missing[0]}; it holds {found}. Write {_SAVE}.")
+            if others:
+                notes.append(f"Not read: {', '.join(others)}. The names read: {', '.join(_KEYS)}.")
+            wanted = {key: members[key] for key in _KEYS if key in members}
+            size = sum(_declared_bytes(archive, member, path) for member in wanted.values())
+            if size > MOST_BYTES:
+                raise UserError(
+                    f"{path} unpacks to {size / 2**30:.1f} GiB; the limit is "
+                    f"{MOST_BYTES // 2**30}. Audit a random sample of its rows."
+                )
+            return {
+                key: np.lib.format.read_array(archive.open(member), allow_pickle=False)
+                for key, member in wanted.items()
+            }
+    except UserError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
+        raise UserError(
+            f"{path} is no .npz file, or is truncated. Write it with {_SAVE}."
+        ) from error
+
+
+def _features(array: np.ndarray) -> np.ndarray:
+    if array.ndim != 2 or array.dtype.kind not in "fiub" or not array.size:
+        raise UserError(
+            f"features must be numbers [examples, features], not {array.dtype} {array.shape}. "
+            "Average over any spatial or token axes first."
+        )
+    usable = (array.max(axis=1) < np.float64(_LARGEST_FEATURE)) & (
+        array.min(axis=1) > np.float64(-_LARGEST_FEATURE)
+    )
+    if not usable.all():
+        raise UserError(
+            f"features are NaN, infinite or beyond {_LARGEST_FEATURE:g} in {np.sum(~usable):,} "
+            f"rows, first in row {usable.argmin()}. Export them again, or leave those rows out."
+        )
+    return array.astype(np.float32, copy=False)
+
+
+def _vector(key: str, array: np.ndarray, size: int) -> np.ndarray:
+    if array.shape not in ((size,), (size, 1)):
+        raise UserError(
+            f"{key} must have one entry for each of the {size:,} rows of features, but has the "
+            f"shape {array.shape}."
+        )
+    return array.reshape(size)
+
+
+def _column(key: str, values: np.ndarray, notes: list[str]) -> Column:
+    """Whole numbers or words, in sorted order. Words that differ in case or padding are merged."""
+    if values.dtype.kind == "f":
+        if not np.isfinite(values).all():
+            missing = np.sum(~np.isfinite(values))
+            raise UserError(f"{key} is missing in {missing:,} rows. Fill them or leave them out.")
+        if (values != values.round()).any():
+            raise UserError(f"{key} must be whole numbers or words. Bin fractions, or take argmax.")
+    if values.dtype.kind in "fb":
+        values = values.astype(np.int64)
+    distinct, codes = np.unique(values, return_inverse=True)
+    if len(distinct) > MOST_GROUPS:
+        raise UserError(f"{key} has {len(distinct):,} values; the limit is {MOST_CLASSES}.")
+    words = [w.decode(errors="replace") if isinstance(w, bytes) else str(w) for w in distinct]
+    first: dict[str, str] = {}
+    merged = [first.setdefault(word.strip().casefold(), word.strip()) for word in words]
+    if "" in first:
+        missing = np.isin(codes, [i for i, word in enumerate(merged) if not word]).sum()
+        raise UserError(f"{key} is empty in {missing:,} rows. Fill them or leave them out.")
+    if len(first) < len(words):
+        notes.append(f"Values of {key} that differ only in letter case or padding were merged.")
+    if len(first) > MOST_CLASSES:
+        raise UserError(f"{key} has {len(first):,} values; the limit is {MOST_CLASSES}.")
+    names = tuple(first.values())
+    return Column(np.array([names.index(word) for word in merged], np.int32)[codes], names)
+
+
+def _translate(key: str, column: Column, meanings: dict[str, int]) -> np.ndarray:
+    for name in column.names:
+        if name.casefold() not in meanings:
+            raise UserError(f"{key} has the value {name!r}, not one of {', '.join(meanings)}.")
+    return np.array([meanings[name.casefold()] for name in column.names])[column.codes]
+
+
+def read_features(path: Path) -> FeatureFile:
+    notes: list[str] = []
+    arrays = _read_arrays(path, notes)
+    features = _features(arrays.pop("features"))
+    vectors = {key: _vector(key, array, len(features)) for key, array in arrays.items()}
+    names = vectors.pop("names", None)
+    columns = {key: _column(key, values, notes) for key, values in vectors.items()}
+    labels, attributes = columns["labels"], columns.get("attributes")
+    for key, column in (("labels", labels), ("attributes", attributes)):
+        if column and len(column.names) < 2:
+            raise UserError(
+                f"All {key} are {column.names[0]!r}. An audit needs at least two values."
+            )
+    if attributes and (groups := len(labels.names) * len(attributes.names)) > MOST_GROUPS:
+        raise UserError(f"There are {groups:,} groups; the limit is {MOST_GROUPS:,}. Merge values.")
+    if attributes and "-1" in attributes.names and len(attributes.names) > 2:
+        notes.append("The attribute -1 counts as a value of its own, not as missing.")
+    classes = {name.casefold(): code for code, name in enumerate(labels.names)}
+    split, predictions = (
+        _translate(key, columns[key], meanings) if key in columns else None
+        for key, meanings in (("split", _SPLITS), ("predictions", classes))
+    )
+    return FeatureFile(features, labels, attributes, split, predictions, names, notes)
+
+
+def shuffled_ranks(strata: np.ndarray) -> np.ndarray:
+    """Each example's place, from 0, in a seeded shuffle of its stratum."""
+    # RandomState's stream is frozen, so this is the same under every NumPy.
+    order = np.lexsort((np.random.RandomState(0).permutation(len(strata)), strata))
+    ranks = np.empty(len(strata), int)
+    ranks[order] = np.arange(len(strata)) - np.searchsorted(strata[order], strata[order])
+    return ranks
+
+
+def seeded_split(groups: np.ndarray) -> np.ndarray:
+    """Holds out 30% of every group."""
+    held_out = shuffled_ranks(groups) < np.round(_TEST_SHARE * np.bincount(groups))[groups]
+    return np.where(held_out, TEST, TRAIN)

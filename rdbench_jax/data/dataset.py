@@ -92,6 +92,7 @@ class Dataset:
     # [N, T, 3] of token, segment and word, the word being -1 if special and -2 if padding.
     modality: str = "image"
     suspect_columns: np.ndarray | None = None  # bool [C]: what DiD's column shuffle keeps
+    column_names: tuple[str, ...] = ()  # of a table's C prepared columns
     # Several attributes, each with its values. `attributes` is then their row-major joint code.
     factors: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
     # If given, accuracy's groups are class x identity, and may overlap.

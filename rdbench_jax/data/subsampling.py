@@ -54,7 +54,7 @@ def _targets(counts: np.ndarray, num_biased: int) -> np.ndarray:
     lift = np.log(smoothed / smoothed.sum(axis=0) / smoothed.sum(axis=1, keepdims=True))
     turns = np.tile(lift, (math.ceil(num_values / num_classes), 1))
     targets = linear_sum_assignment(turns.T, maximize=True)[1] % num_classes
-    weakest_first = np.argsort(lift[targets, np.arange(num_values)], kind="stable")
+    weakest_first = np.argsort(metrics.bias_magnitude(smoothed), kind="stable")
     targets[weakest_first[: num_values - num_biased]] = -1
     return targets
 

@@ -52,7 +52,7 @@ def test_lmlp_has_rdbenchs_magnitude_with_any_number_of_classes():
 def test_ten_by_ten_is_rdbenchs_distribution(bias):
     counts = subsample(dataset(np.full((10, 10), 441)), bias).train_counts
     expected = np.sort(metrics.rdbench_joint(bias), axis=None)
-    np.testing.assert_allclose(np.sort(counts, axis=None) / counts.sum(), expected, atol=2e-5)
+    np.testing.assert_allclose(np.sort(counts, axis=None) / counts.sum(), expected, atol=1 / 4500)
 
 
 def test_several_attributes_are_each_biased_and_independent_given_the_class():

@@ -8,6 +8,7 @@ from ml_collections import ConfigDict
 SCHEDULES: dict[str, Callable[[float, int], optax.ScalarOrSchedule]] = {
     "constant": lambda rate, steps: rate,
     "cosine": optax.cosine_decay_schedule,
+    "linear": lambda rate, steps: optax.linear_schedule(rate, 0, steps),
 }
 OPTIMIZERS = ("adam", "adamw", "sgd")
 

@@ -66,6 +66,7 @@ class Trainer:
         _check_modality(config, dataset.modality)
         self._prepare: Prepare = dataset.prepare
         self._augment = config.augment.to_dict()
+        self._black_border = self._augment.pop("black_border", False)
         self._log_every = config.train.log_every
         self.model = build_model(
             config.model, dataset.num_classes, devices.AXIS, config.train.dtype, **config.backbone
@@ -168,8 +169,11 @@ class Trainer:
         inputs = materialize(self._prepare(jax.tree.map(materialize, batch.inputs)))
         if any(self._augment.values()):
             key, augment_key = jax.random.split(key)
+            border = None
+            if self._black_border:
+                border = self._prepare(jax.tree.map(jnp.zeros_like, batch.inputs))
             inputs = materialize(
-                augment(augment_key, inputs, axis_name=devices.AXIS, **self._augment)
+                augment(augment_key, inputs, axis_name=devices.AXIS, border=border, **self._augment)
             )
         outputs, statistics = {}, {}
         for index, (name, view) in enumerate(self.stage.views.items()):

@@ -1,0 +1,82 @@
+"""The sizes of a BERT or DistilBERT, from its checkpoint's config.json."""
+
+import json
+from typing import NamedTuple
+
+from rdbench_jax.errors import UserError
+from rdbench_jax.models.checkpoint import CONFIG, locate
+
+# Each size's key in a BERT's config and in a DistilBERT's.
+_KEYS = {
+    "vocabulary": ("vocab_size", "vocab_size"),
+    "positions": ("max_position_embeddings", "max_position_embeddings"),
+    "width": ("hidden_size", "dim"),
+    "inner_width": ("intermediate_size", "hidden_dim"),
+    "heads": ("num_attention_heads", "n_heads"),
+    "depth": ("num_hidden_layers", "n_layers"),
+    "segments": ("type_vocab_size", None),
+}
+_FAMILIES = ("bert", "distilbert")
+# Another value would change the arithmetic, but not the tensors' names or shapes.
+_ASSUMED = {
+    "hidden_act": "gelu",
+    "activation": "gelu",
+    "position_embedding_type": "absolute",
+    "is_decoder": False,
+}
+
+
+class Sizes(NamedTuple):
+    family: str
+    epsilon: float
+    vocabulary: int
+    positions: int
+    width: int
+    inner_width: int
+    heads: int
+    depth: int
+    segments: int = 0  # DistilBERT has no table of them
+
+    def check_length(self, length: int) -> None:
+        if length > self.positions:
+            raise UserError(
+                f"Sequences of {length} tokens are longer than this model's table of "
+                f"{self.positions} positions. Use at most {self.positions} tokens."
+            )
+
+
+def read_sizes(weights: str) -> Sizes:
+    if not weights:
+        raise UserError(
+            "A text model takes its sizes, tokeniser and weights from a checkpoint. Set "
+            "backbone.weights to one, such as google-bert/bert-base-uncased for model=bert."
+        )
+    path = locate(weights, CONFIG)
+    try:
+        config = dict(json.loads(path.read_bytes()))
+    except (OSError, TypeError, ValueError) as error:
+        raise UserError(f"{path} isn't a JSON object ({error}). Download it again.") from error
+    family = config.get("model_type")
+    if family not in _FAMILIES:
+        raise UserError(
+            f"The model_type in {path} is {family!r}. Choose weights of a 'bert' or 'distilbert'."
+        )
+    for key, value in _ASSUMED.items():
+        if config.get(key, value) != value:
+            raise UserError(
+                f"{path} has {key}={config[key]!r}, and only {value!r} is implemented. "
+                "Choose other weights."
+            )
+    sizes = {}
+    for size, keys in _KEYS.items():
+        if name := keys[_FAMILIES.index(family)]:
+            if type(config.get(name)) is not int or config[name] < 1:
+                raise UserError(f"{path} needs a positive whole {name}. Download it again.")
+            sizes[size] = config[name]
+    epsilon = config.get("layer_norm_eps", 1e-12) if family == "bert" else 1e-12
+    if sizes["width"] % sizes["heads"] or type(epsilon) is not float:
+        raise UserError(
+            f"In {path}, the heads must divide the width and layer_norm_eps must be a float. "
+            "Download it again."
+        )
+    return Sizes(family, epsilon, **sizes)

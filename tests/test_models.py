@@ -13,6 +13,7 @@ from rdbench_jax.models.convolution import (
     stock_convolution,
 )
 from rdbench_jax.models.layers import BatchNorm
+from tests.fake_models import write_tiny_bert
 
 KEY = jax.random.key(0)
 
@@ -23,6 +24,7 @@ KEY = jax.random.key(0)
         ("mlp", 28, 10, 2352 * 100 + 2 * 100 * 100 + 3 * 100 + 1010),
         ("resnet18", 224, 1000, 11_689_512),  # torchvision's count
         ("resnet20", 32, 10, 272_474),
+        ("resnet50", 224, 1000, 25_557_032),
     ],
 )
 def test_models_have_their_published_size(name, side, classes, parameters):
@@ -31,19 +33,22 @@ def test_models_have_their_published_size(name, side, classes, parameters):
 
 
 @pytest.mark.parametrize("name", BACKBONES)
-def test_bfloat16_models_keep_float32_weights_statistics_and_outputs(name):
-    model = build_model(name, 3, dtype="bfloat16")
+def test_bfloat16_models_keep_float32_weights_statistics_and_outputs(name, tmp_path):
+    is_text = "text" in BACKBONES[name].MODALITIES
+    weights = write_tiny_bert(tmp_path, [], family=name) if is_text else ""
+    inputs = np.ones((2, 8, 3), np.int32) if is_text else np.ones((2, 32, 32, 3), np.float32)
+    model = build_model(name, 3, dtype="bfloat16", weights=weights)
 
-    def trace(images):
-        variables = model.init(KEY, images)
-        _, statistics = model.apply(variables, images, train=True, mutable=["batch_stats"])
+    def trace(inputs):
+        variables = model.init(KEY, inputs)
+        _, statistics = model.apply(variables, inputs, train=True, mutable=["batch_stats"])
         return (
             variables,
             statistics,
-            capture_layers(model, variables, monitored_layers(name), images),
+            capture_layers(model, variables, monitored_layers(name), inputs),
         )
 
-    program, shapes = jax.make_jaxpr(trace, return_shape=True)(jnp.ones((2, 32, 32, 3)))
+    program, shapes = jax.make_jaxpr(trace, return_shape=True)(inputs)
     assert "bf16" in str(program)
     assert {leaf.dtype for leaf in jax.tree.leaves(shapes)} == {np.dtype("float32")}
 

@@ -1,5 +1,7 @@
 """Flax Linen classifiers: a backbone, and a linear head on its features."""
 
+import logging
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -7,19 +9,27 @@ import jax
 import jax.numpy as jnp
 
 from rdbench_jax._arrays import AxisName
+from rdbench_jax.errors import UserError, unknown
+from rdbench_jax.models.bert import Bert, DistilBert
 from rdbench_jax.models.cnn import SmallCNN
+from rdbench_jax.models.layers import Backbone
 from rdbench_jax.models.mlp import MLP
-from rdbench_jax.models.resnet import ResNet18, ResNet20
+from rdbench_jax.models.pretrained import pretrained_variables
+from rdbench_jax.models.resnet import ResNet18, ResNet20, ResNet50
 
-# Each takes the fields `axis_name` and `dtype`, and names its layers to watch in `MONITORED`.
-BACKBONES: dict[str, Any] = {
+BACKBONES: dict[str, type[Backbone]] = {
     "mlp": MLP,
     "cnn": SmallCNN,
     "resnet18": ResNet18,
     "resnet20": ResNet20,
+    "resnet50": ResNet50,
+    "bert": Bert,
+    "distilbert": DistilBert,
 }
 
 FEATURE_LAYER = "backbone"
+
+_log = logging.getLogger(__name__)
 
 
 class Outputs(NamedTuple):
@@ -28,7 +38,7 @@ class Outputs(NamedTuple):
 
 
 class Classifier(nn.Module):
-    backbone: nn.Module
+    backbone: Backbone
     num_classes: int
 
     @nn.compact
@@ -45,17 +55,54 @@ def build_model(
     weights: str = "",
     frozen: int = 0,
 ) -> Classifier:
-    """Batch norm pools its statistics over `axis_name`. The backbone computes in `dtype`."""
-    return Classifier(BACKBONES[name](axis_name=axis_name, dtype=dtype), num_classes)
+    """A classifier on one of the `BACKBONES`.
+
+    Args:
+        axis_name: batch norm pools its statistics over it.
+        dtype: what the backbone computes in.
+        weights: a hub id or a local path. It sets a text model's sizes; `load_backbone` loads it.
+        frozen: how many early layers stay as they are. Keep the optimiser to the `trainable` ones.
+    """
+    if name not in BACKBONES:
+        raise unknown("model", name, BACKBONES)
+    if weights:
+        _check_can_load(BACKBONES[name])
+    backbone = BACKBONES[name].for_weights(weights, axis_name=axis_name, dtype=dtype, frozen=frozen)
+    layers = backbone.layer_names
+    if not 0 <= frozen <= len(layers):
+        raise UserError(
+            f"backbone.frozen must be from 0 to {len(layers)}, not {frozen}: the layers of this "
+            f"{name} are {', '.join(layers)}. Set --config.backbone.frozen."
+        )
+    if frozen and not weights:
+        _log.warning(f"Note: without backbone.weights, backbone.frozen={frozen} keeps random ones.")
+    return Classifier(backbone, num_classes)
 
 
-def load_backbone(model: Classifier, weights: str, variables: Any) -> Any:
-    raise NotImplementedError
+def load_backbone(model: Classifier, weights: str, variables: Mapping[str, Any]) -> dict[str, Any]:
+    """`variables`, from `model.init`, with every array of the backbone taken from `weights`."""
+    _check_can_load(type(model.backbone))
+    templates = {collection: tree[FEATURE_LAYER] for collection, tree in variables.items()}
+    loaded = pretrained_variables(model.backbone, weights, templates)
+    return {name: {**tree, FEATURE_LAYER: loaded[name]} for name, tree in variables.items()}
 
 
 def trainable(model: Classifier, params: Any) -> Any:
-    raise NotImplementedError
+    """A bool for each parameter. Frozen ones get no gradient, but weight decay would move them."""
+    frozen = {(FEATURE_LAYER, layer) for layer in model.backbone.frozen_layers}
+    return jax.tree.map_with_path(
+        lambda path, _: tuple(entry.key for entry in path[:2]) not in frozen, params
+    )
 
 
 def monitored_layers(name: str) -> tuple[str, ...]:
     return (*(f"{FEATURE_LAYER}/{layer}" for layer in BACKBONES[name].MONITORED), FEATURE_LAYER)
+
+
+def _check_can_load(kind: type[Backbone]) -> None:
+    if not kind.PRETRAINED:
+        able = ", ".join(name for name, other in BACKBONES.items() if other.PRETRAINED)
+        raise UserError(
+            f"{kind.__name__} has no pretrained form. Leave backbone.weights empty, or use one of "
+            f"the models {able}."
+        )

@@ -9,12 +9,14 @@ from rdbench_jax.models.layers import Backbone, ConvNorm
 
 
 class SmallCNN(Backbone):
+    LAYERS: ClassVar[tuple[str, ...]] = ("block1", "block2", "block3", "block4")
     MONITORED: ClassVar[tuple[str, ...]] = ("block1", "block2", "block3")
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
-        for depth, channels in enumerate((16, 32, 64, 128), start=1):
-            x = ConvNorm(
-                channels, stride=2, axis_name=self.axis_name, dtype=self.dtype, name=f"block{depth}"
-            )(x, train)
+        for name, channels in zip(self.LAYERS, (16, 32, 64, 128), strict=True):
+            block = ConvNorm(
+                channels, stride=2, axis_name=self.axis_name, dtype=self.dtype, name=name
+            )
+            x = self._run(block, x, train)
         return x.mean(axis=(1, 2))

@@ -1,6 +1,6 @@
 """What the backbones share."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import flax.linen as nn
 import jax
@@ -14,12 +14,44 @@ _MOMENTUM, _EPSILON = 0.9, 1e-5  # PyTorch's
 class Backbone(nn.Module):
     """Maps inputs to features [N, D]. Parameters and statistics are float32 whatever `dtype` is."""
 
-    MONITORED: ClassVar[tuple[str, ...]] = ()
+    LAYERS: ClassVar[tuple[str, ...]] = ()  # the submodules that `frozen` counts, in order
     MODALITIES: ClassVar[tuple[str, ...]] = ("image",)
-    PRETRAINED: ClassVar[str] = ""
+    MONITORED: ClassVar[tuple[str, ...]] = ()
+    PRETRAINED: ClassVar[str] = ""  # its usual weights, or "" if it can't load any
+    UNUSED: ClassVar[tuple[str, ...]] = ()  # patterns of the heads and buffers in checkpoints
 
     axis_name: Any = None
     dtype: str = "float32"
+    frozen: int = 0
+
+    @classmethod
+    def for_weights(cls, weights: str, **fields: Any) -> Self:
+        """A backbone of the sizes that `weights` needs."""
+        return cls(**fields)
+
+    @classmethod
+    def torch_name(cls, path: tuple[str, ...]) -> str:
+        """PyTorch's name for the variable at `path`. A backbone with `PRETRAINED` defines it."""
+        raise NotImplementedError
+
+    @classmethod
+    def plain_name(cls, stored: str) -> str:
+        """A tensor's name in a checkpoint, as `torch_name` would spell it."""
+        return stored
+
+    @property
+    def layer_names(self) -> tuple[str, ...]:
+        return self.LAYERS
+
+    @property
+    def frozen_layers(self) -> tuple[str, ...]:
+        return self.layer_names[: self.frozen]
+
+    def _run(self, layer: nn.Module, x: Any, train: bool) -> Any:
+        """A frozen layer runs in inference mode, and the backward pass stops at its output."""
+        if layer.name in self.frozen_layers:
+            return jax.lax.stop_gradient(layer(x, False))
+        return layer(x, train)
 
 
 class BatchNorm(nn.Module):

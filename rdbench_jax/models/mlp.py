@@ -13,17 +13,18 @@ class _Hidden(nn.Module):
     dtype: str
 
     @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
+    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
         return nn.relu(nn.Dense(100, dtype=self.dtype, dot_general=dense_product, name="dense")(x))
 
 
 class MLP(Backbone):
-    MONITORED: ClassVar[tuple[str, ...]] = ("hidden1", "hidden2")
+    LAYERS: ClassVar[tuple[str, ...]] = ("hidden1", "hidden2", "hidden3")
     MODALITIES: ClassVar[tuple[str, ...]] = ("image", "table")
+    MONITORED: ClassVar[tuple[str, ...]] = ("hidden1", "hidden2")
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
         x = x.reshape(len(x), -1)
-        for depth in (1, 2, 3):
-            x = _Hidden(self.dtype, name=f"hidden{depth}")(x)
+        for name in self.LAYERS:
+            x = self._run(_Hidden(self.dtype, name=name), x, train)
         return x

@@ -1,4 +1,4 @@
-"""Residual networks."""
+"""Residual networks. ResNet-18 and ResNet-50 are torchvision's, and load its tensors and timm's."""
 
 import functools
 from typing import Any, ClassVar
@@ -9,53 +9,93 @@ import jax
 from rdbench_jax.models.convolution import max_pool
 from rdbench_jax.models.layers import Backbone, ConvNorm
 
+_TORCH_NORM = {"scale": "weight", "bias": "bias", "mean": "running_mean", "var": "running_var"}
+
 
 class _Stage(nn.Module):
-    """Basic blocks of one width. The first one strides."""
+    """Blocks of one width. The first one strides, in its 3 x 3 convolution."""
 
     channels: int
     num_blocks: int
     stride: int
     axis_name: Any
     dtype: str
+    bottleneck: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
-        conv = functools.partial(
-            ConvNorm, self.channels, axis_name=self.axis_name, dtype=self.dtype
-        )
+        conv = functools.partial(ConvNorm, axis_name=self.axis_name, dtype=self.dtype)
         for index in range(1, self.num_blocks + 1):
-            stride = self.stride if index == 1 else 1
-            y = conv(stride=stride, name=f"block{index}a")(x, train)
-            y = conv(relu=False, name=f"block{index}b")(y, train)
-            if stride != 1 or x.shape[-1] != self.channels:
-                x = conv(kernel=1, stride=stride, relu=False, name="shortcut")(x, train)
+            stride, block = self.stride if index == 1 else 1, f"block{index}"
+            if self.bottleneck:
+                y = conv(self.channels, kernel=1, name=f"{block}a")(x, train)
+                y = conv(self.channels, stride=stride, name=f"{block}b")(y, train)
+                y = conv(4 * self.channels, kernel=1, relu=False, name=f"{block}c")(y, train)
+            else:
+                y = conv(self.channels, stride=stride, name=f"{block}a")(x, train)
+                y = conv(self.channels, relu=False, name=f"{block}b")(y, train)
+            if stride != 1 or x.shape[-1] != y.shape[-1]:
+                shortcut = conv(y.shape[-1], kernel=1, stride=stride, relu=False, name="shortcut")
+                x = shortcut(x, train)
             x = nn.relu(x + y)
         return x
 
 
-class ResNet18(Backbone):
+class _ImageNetResNet(Backbone):
+    LAYERS: ClassVar[tuple[str, ...]] = ("stem", "stage1", "stage2", "stage3", "stage4")
     MONITORED: ClassVar[tuple[str, ...]] = ("stage1", "stage2", "stage3")
+    UNUSED: ClassVar[tuple[str, ...]] = ("fc.*", "*.num_batches_tracked")
+    BLOCKS: ClassVar[tuple[int, ...]]
+    BOTTLENECK: ClassVar[bool]
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
         shared = {"axis_name": self.axis_name, "dtype": self.dtype}
-        x = ConvNorm(64, kernel=7, stride=2, name="stem", **shared)(x, train)
+        x = self._run(ConvNorm(64, kernel=7, stride=2, name="stem", **shared), x, train)
         x = max_pool(x)
-        for depth, channels in enumerate((64, 128, 256, 512), start=1):
-            x = _Stage(channels, 2, min(depth, 2), name=f"stage{depth}", **shared)(x, train)
+        stage = functools.partial(_Stage, bottleneck=self.BOTTLENECK, **shared)
+        for depth, blocks in enumerate(self.BLOCKS, start=1):
+            layer = stage(32 * 2**depth, blocks, min(depth, 2), name=f"stage{depth}")
+            x = self._run(layer, x, train)
         return x.mean(axis=(1, 2))
+
+    @classmethod
+    def torch_name(cls, path: tuple[str, ...]) -> str:
+        layer, unit = path[0].replace("stage", "layer"), path[1]
+        if layer == "stem":
+            conv, norm = "conv1", "bn1"
+        elif unit == "shortcut":
+            conv, norm = f"{layer}.0.downsample.0", f"{layer}.0.downsample.1"
+        else:
+            block = f"{layer}.{int(unit[:-1].removeprefix('block')) - 1}"
+            number = "abc".index(unit[-1]) + 1
+            conv, norm = f"{block}.conv{number}", f"{block}.bn{number}"
+        return f"{conv}.weight" if path[-1] == "kernel" else f"{norm}.{_TORCH_NORM[path[-1]]}"
+
+
+class ResNet18(_ImageNetResNet):
+    PRETRAINED: ClassVar[str] = "timm/resnet18.a1_in1k"
+    BLOCKS: ClassVar[tuple[int, ...]] = (2, 2, 2, 2)
+    BOTTLENECK: ClassVar[bool] = False
+
+
+class ResNet50(_ImageNetResNet):
+    PRETRAINED: ClassVar[str] = "timm/resnet50.a1_in1k"
+    BLOCKS: ClassVar[tuple[int, ...]] = (3, 4, 6, 3)
+    BOTTLENECK: ClassVar[bool] = True
 
 
 class ResNet20(Backbone):
     """For 32 px images. Where the width changes, the shortcut is a 1 x 1 convolution."""
 
+    LAYERS: ClassVar[tuple[str, ...]] = ("stem", "stage1", "stage2", "stage3")
     MONITORED: ClassVar[tuple[str, ...]] = ("stage1", "stage2")
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
         shared = {"axis_name": self.axis_name, "dtype": self.dtype}
-        x = ConvNorm(16, name="stem", **shared)(x, train)
+        x = self._run(ConvNorm(16, name="stem", **shared), x, train)
         for depth, channels in enumerate((16, 32, 64), start=1):
-            x = _Stage(channels, 3, min(depth, 2), name=f"stage{depth}", **shared)(x, train)
+            stage = _Stage(channels, 3, min(depth, 2), name=f"stage{depth}", **shared)
+            x = self._run(stage, x, train)
         return x.mean(axis=(1, 2))

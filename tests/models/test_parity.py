@@ -1,4 +1,6 @@
-"""Each pretrained backbone against its PyTorch original, which loads the same files itself."""
+"""Each pretrained backbone against a PyTorch implementation that reads the same files."""
+
+import re
 
 import jax
 import numpy as np
@@ -49,9 +51,23 @@ def assert_parity(found, expected):
     assert np.ptp(found[-1], axis=0).max() > 100 * TOLERANCE
 
 
+def renamed_for_transformers(name):
+    for pattern, replacement in [
+        (r"^conv1", "embedder.embedder.convolution"),
+        (r"^bn1", "embedder.embedder.normalization"),
+        (r"^layer(\d)", lambda match: f"encoder.stages.{int(match[1]) - 1}.layers"),
+        (r"conv(\d)", lambda match: f"layer.{int(match[1]) - 1}.convolution"),
+        (r"bn(\d)", lambda match: f"layer.{int(match[1]) - 1}.normalization"),
+        (r"downsample\.0", "shortcut.convolution"),
+        (r"downsample\.1", "shortcut.normalization"),
+    ]:
+        name = re.sub(pattern, replacement, name)
+    return name
+
+
 @pytest.mark.parametrize(("name", "side"), [("resnet18", 224), ("resnet18", 64), ("resnet50", 224)])
-def test_resnets_agree_with_torchvision(name, side):
-    torch, torchvision = original("torch"), original("torchvision")
+def test_resnets_agree_with_transformers(name, side):
+    torch, transformers = original("torch"), original("transformers")
     from safetensors.torch import load_file
 
     photos = [Image.fromarray(x).resize((side, side)) for x in load_sample_images().images]
@@ -59,15 +75,18 @@ def test_resnets_agree_with_torchvision(name, side):
     weights = BACKBONES[name].PRETRAINED
     found = ours(name, weights, inputs)
 
+    resnet18 = {"layer_type": "basic", "depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512]}
+    config = transformers.ResNetConfig(**(resnet18 if name == "resnet18" else {}))
     with torch.device("meta"):
-        network = torchvision.models.get_model(name)
-    network.load_state_dict(load_file(hf_hub_download(weights, "model.safetensors")), assign=True)
-    expected = []
-    for stage in (network.layer1, network.layer2, network.layer3, network.layer4):
-        stage.register_forward_hook(lambda _, __, output: expected.append(output.mean((2, 3))))
+        network = transformers.ResNetModel(config).eval()
+    tensors = load_file(hf_hub_download(weights, "model.safetensors"))
+    del tensors["fc.weight"], tensors["fc.bias"]
+    network.load_state_dict(
+        {renamed_for_transformers(key): tensor for key, tensor in tensors.items()}, assign=True
+    )
     with torch.no_grad():
-        network.eval()(torch.tensor(inputs).permute(0, 3, 1, 2))
-    assert_parity(found, expected)
+        maps = network(torch.tensor(inputs).permute(0, 3, 1, 2), output_hidden_states=True)
+    assert_parity(found, [stage.mean((2, 3)) for stage in maps.hidden_states[1:]])
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ def encode(
         raise UserError("The texts must be a sequence of strings. Give a missing one as ''.")
     if len(columns[0]) != len(columns[-1]):
         raise UserError(f"{len(texts)} texts have {len(columns[-1])} pairs. Give one for each.")
-    tokenizer = _load(weights, length, is_pair=pairs is not None)
+    tokenizer = _encoder(weights, length, is_pair=pairs is not None)
     examples = columns[0] if pairs is None else list(zip(*columns, strict=True))
     inputs = np.zeros((len(examples), length, 3), np.int32)
     inputs[..., 2] = PADDING
@@ -47,6 +47,12 @@ def encode(
     return inputs
 
 
+def decode(weights: str, inputs: np.ndarray) -> list[str]:
+    """What a model reads in `inputs` [N, T, 3], with [CLS] and [SEP] but without padding."""
+    rows = [row[row[:, 2] != PADDING, 0].tolist() for row in np.asarray(inputs)]
+    return _read(weights).decode_batch(rows, skip_special_tokens=False)
+
+
 def _word_ids(encoding: Any) -> list[int]:
     # The tokeniser's own start again in the second string.
     numbers: dict[tuple[int, int], int] = {}
@@ -56,22 +62,26 @@ def _word_ids(encoding: Any) -> list[int]:
     ]
 
 
-def _load(weights: str, length: int, is_pair: bool) -> Any:
+def _read(weights: str) -> Any:
     from tokenizers import Tokenizer
 
+    path = locate(weights, TOKENIZER)
+    try:
+        return Tokenizer.from_file(str(path))
+    except Exception as error:  # the library raises nothing narrower
+        raise UserError(f"{path} isn't a tokeniser ({error}). Download it again.") from error
+
+
+def _encoder(weights: str, length: int, is_pair: bool) -> Any:
     sizes = read_sizes(weights)
     sizes.check_length(length)
     if is_pair and sizes.segments == 1:
         raise UserError(f"{weights} has one segment, so it can't read pairs. Choose other weights.")
-    path = locate(weights, TOKENIZER)
-    try:
-        tokenizer = Tokenizer.from_file(str(path))
-    except Exception as error:  # the library raises nothing narrower
-        raise UserError(f"{path} isn't a tokeniser ({error}). Download it again.") from error
+    tokenizer = _read(weights)
     specials = tokenizer.num_special_tokens_to_add(is_pair)
     if tokenizer.get_vocab_size() > sizes.vocabulary or not specials:
         raise UserError(
-            f"{path} isn't this model's tokeniser, which adds [CLS] and has at most "
+            f"The {TOKENIZER} of {weights} isn't this model's, which adds [CLS] and has at most "
             f"{sizes.vocabulary} tokens. Take it from the same checkpoint as the weights."
         )
     shortest = specials + 1 + is_pair

@@ -6,7 +6,7 @@ import pytest
 from tokenizers import Tokenizer
 
 from rdbench_jax.errors import UserError
-from rdbench_jax.models.tokenizer import encode
+from rdbench_jax.models.tokenizer import decode, encode
 from tests.fake_models import SPECIAL_TOKENS, write_tiny_bert
 from tests.models.conftest import WORDS
 
@@ -21,6 +21,7 @@ def test_a_pair_has_its_tokens_segments_and_words(tiny_bert):
     assert spell(row) == "[CLS] the cat sleep ##s [SEP] dog ##s , [UNK] [SEP] [PAD] [PAD]"
     assert row[:, 1].tolist() == [0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 0, 0]
     assert row[:, 2].tolist() == [-1, 0, 1, 2, 2, -1, 3, 3, 4, 5, -1, -2, -2]
+    assert decode(tiny_bert, inputs) == ["[CLS] the cat sleeps [SEP] dogs, [UNK] [SEP]"]
 
 
 def test_the_longer_string_is_cut_and_the_separators_stay(tiny_bert):

@@ -97,6 +97,15 @@ def _column_names(table: _Table) -> list[str]:
     return names
 
 
+def find_columns(wanted: list[str], known: list[str]) -> list[str]:
+    """The `known` spelling of each name, which may be in any letter case."""
+    by_lower = {name.lower(): name for name in known}
+    for name in wanted:
+        if name.lower() not in by_lower:
+            raise unknown("CelebA column", name, known)
+    return [by_lower[name.lower()] for name in wanted]
+
+
 class Annotations(NamedTuple):
     images: list[str]  # file names, sorted
     partitions: np.ndarray  # 0, 1, 2 for train, validation, test
@@ -107,15 +116,11 @@ def read_annotations(attribute_path: Path, partition_path: Path, wanted: list[st
     """Joins the tables by file name. The `wanted` columns may be in any letter case."""
     attributes, partitions = _read_table(attribute_path), _read_table(partition_path)
     names = _column_names(attributes)
-    positions = {name.lower(): index for index, name in enumerate(names)}
-    columns = {}
-    for name in wanted:
-        if name.lower() not in positions:
-            raise unknown(
-                "CelebA column", name, [known for known in names if known not in ("", "image_id")]
-            )
-        index = positions[name.lower()]
-        columns[names[index]] = attributes.column(index, len(names), _SIGNS)
+    known = [name for name in names if name.lower() not in ("", "image_id")]
+    columns = {
+        name: attributes.column(names.index(name), len(names), _SIGNS)
+        for name in find_columns(wanted, known)
+    }
     # The publisher's partition file has no header, though a user's may have a title.
     has_header = any(
         {"image_id", "partition"} <= {*map(str.lower, c)} for c in partitions.preamble[-1:]

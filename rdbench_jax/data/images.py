@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -80,3 +80,10 @@ class ImageFiles:
     def __getitem__(self, indices: np.ndarray) -> np.ndarray:
         rows = [decode(self._sources[row], self._size, self._crop) for row in indices.flat]
         return np.array(rows, np.uint8).reshape(*indices.shape, self._size, self._size, 3)
+
+
+def photo_encoder(
+    size: int, crop: float = 1.0
+) -> Callable[[Iterable[str | Path]], dict[str, ImageFiles]]:
+    """`Dataset.encode` for a set of photographs: it takes the paths of new images."""
+    return lambda paths: {"image": ImageFiles([os.fspath(path) for path in paths], size, crop)}

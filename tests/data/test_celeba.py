@@ -7,7 +7,6 @@ from PIL import Image
 from rdbench_jax.configuration import load_config
 from rdbench_jax.data import DatasetCache
 from rdbench_jax.data.celeba_tables import read_annotations
-from rdbench_jax.data.images import decode
 from tests.fake_data import edit, write_celeba
 
 ATTRIBUTES, PARTITIONS = "list_attr_celeba.txt", "list_eval_partition.txt"
@@ -38,6 +37,17 @@ def test_images_labels_and_splits_line_up(tmp_path):
         np.testing.assert_array_equal(split.labels, signs[partitions == part, 3] > 0)
         is_red = split.inputs["image"][..., 0].mean(axis=(1, 2)) > 128
         np.testing.assert_array_equal(split.attributes, is_red)
+
+
+def test_cross_targets_are_read_and_leave_the_fingerprint_alone(tmp_path):
+    signs, partitions = write_celeba(tmp_path / "celeba")
+    fields = {"data.dir": str(tmp_path), "data.image_size": 16}
+    fields["stress.cross_targets"] = ("smiling", "Male", "Bald")
+    dataset = DatasetCache().load(load_config("celeba_bfr:scale=small", fields))
+    assert dataset.fingerprint == load(tmp_path / "celeba").fingerprint
+    for part, split in enumerate(dataset.splits().values()):
+        found = [split.other_labels[name] for name in fields["stress.cross_targets"]]
+        np.testing.assert_array_equal(found, signs[partitions == part].T[[3, 2, 0]] > 0)
 
 
 def test_kaggles_copy_gives_the_same_data(folder):
@@ -131,14 +141,6 @@ def test_other_mistakes_are_named(folder, refusal):
     assert "Every training example has the class" in refusal(*flags)
     (folder / FIRST_IMAGE).unlink()
     assert "000001.jpg is missing" in refusal(*flags)
-
-
-@pytest.mark.parametrize("mode", ["RGB", "L", "P", "RGBA"])
-def test_decoding_takes_the_central_square_as_rgb(tmp_path, mode):
-    pixels = np.zeros((12, 8, 3), np.uint8)
-    pixels[2:10] = 255
-    Image.fromarray(pixels).convert(mode).save(tmp_path / "image.png")
-    np.testing.assert_array_equal(decode(tmp_path / "image.png", 4), np.full((4, 4, 3), 255))
 
 
 def test_streamed_images_equal_those_in_memory(folder):

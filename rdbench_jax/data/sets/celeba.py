@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from rdbench_jax.data.celeba_tables import read_annotations
+from rdbench_jax.data.celeba_tables import find_columns, read_annotations
 from rdbench_jax.data.dataset import (
     Dataset,
+    Rows,
     Source,
     Split,
     data_root,
@@ -17,15 +18,18 @@ from rdbench_jax.data.dataset import (
     missing_data,
     note_unofficial_counts,
 )
-from rdbench_jax.data.image_store import open_images
-from rdbench_jax.data.images import normalize_photos
+from rdbench_jax.data.image_store import open_images, open_record_images
+from rdbench_jax.data.images import normalize_photos, photo_encoder
+from rdbench_jax.data.tfds import how_to_prepare, open_split, use_tfds
 from rdbench_jax.errors import UserError
 
-_LAYOUT = """\
+_LAYOUT = f"""\
   DIR/celeba/list_attr_celeba.txt      (or Kaggle's .csv)
   DIR/celeba/list_eval_partition.txt   (or Kaggle's .csv)
   DIR/celeba/img_align_celeba/000001.jpg ...
-They come from https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html; unzip img_align_celeba.zip."""
+They come from https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html; unzip img_align_celeba.zip.
+{how_to_prepare("celeb_a")}"""
+_FOLDERS = ("celeba", "CelebA")
 _OFFICIAL_SPLIT_SIZES = [162_770, 19_867, 19_962]
 _OFFICIAL_BLOND_BY_MALE = [
     [[71629, 66874], [22880, 1387]],
@@ -34,12 +38,19 @@ _OFFICIAL_BLOND_BY_MALE = [
 ]
 
 
+class _Faces(NamedTuple):
+    images: list[Rows]  # of each split
+    lengths: np.ndarray  # of the images' files
+    partitions: np.ndarray
+    columns: dict[str, np.ndarray]
+
+
 def settings(bias: str) -> dict[str, Any]:
     return {"target": "Blond_Hair", "attribute": "Male", "image_size": 224, "memory_limit_mb": 2560}
 
 
 def _find(root: Path, places: Sequence[str], exists: Callable[[Path], bool]) -> Path:
-    for path in (root / folder / place for folder in ("celeba", "CelebA") for place in places):
+    for path in (root / folder / place for folder in _FOLDERS for place in places):
         if exists(path):
             return path
     raise missing_data(f"CelebA is missing: there is no {root / 'celeba' / places[-1]}.", _LAYOUT)
@@ -57,41 +68,70 @@ def _note_unofficial_counts(dataset: Dataset, columns: tuple[str, str]) -> None:
     note_unofficial_counts(dataset, "CelebA", official)
 
 
-def load(config: ConfigDict) -> Dataset:
-    wanted = [config.data.target, config.data.attribute]
-    if wanted[0].lower() == wanted[1].lower():
-        raise UserError(f"data.target and data.attribute are both {wanted[0]}. Change one of them.")
+def _read_files(config: ConfigDict, wanted: list[str]) -> _Faces:
     root = data_root(config, _LAYOUT)
-    annotations = read_annotations(
+    files, partitions, columns = read_annotations(
         _find_table(root, "list_attr_celeba", "Anno"),
         _find_table(root, "list_eval_partition", "Eval"),
         wanted,
     )
     places = ["img_align_celeba/img_align_celeba", "Img/img_align_celeba", "img_align_celeba"]
     folder = _find(root, places, Path.is_dir)
-    if not any((folder / image).is_file() for image in annotations.images):
+    if not any((folder / file).is_file() for file in files):
         raise missing_data(f"CelebA's images are missing from {folder}.", _LAYOUT)
-    (target, labels), (attribute, attributes) = annotations.columns.items()
-
-    members = [np.flatnonzero(annotations.partitions == part) for part in range(3)]
-    names = [[annotations.images[row] for row in rows] for rows in members]
+    names = [[files[row] for row in np.flatnonzero(partitions == part)] for part in range(3)]
     images, lengths = open_images(
         folder, names, config.data.image_size, config.data.memory_limit_mb
     )
-    train, validation, test = (
-        Split({"image": pixels}, labels[rows], attributes[rows])
-        for pixels, rows in zip(images, members, strict=True)
+    return _Faces(images, lengths, partitions, columns)
+
+
+def _read_records(config: ConfigDict, wanted: list[str]) -> _Faces:
+    splits, first = [], 1
+    for name in ("train", "validation", "test"):
+        # The builder's keys are the file names, which the official splits number consecutively.
+        records = open_split(config, "celeb_a", name)
+        splits.append(records.unshuffled(f"{first + row:06}.jpg" for row in range(len(records))))
+        first += len(records)
+    names = find_columns(wanted, sorted(splits[0].features["attributes"].keys()))
+    keys = {name: f"attributes/{name}" for name in names}
+    table = np.concatenate([split.columns(["image", *keys.values()]) for split in splits])
+    return _Faces(
+        open_record_images(splits, config.data.image_size, config.data.memory_limit_mb),
+        table["image"],
+        np.repeat(np.arange(3, dtype=np.int32), [len(split) for split in splits]),
+        {name: table[key].astype(np.int32) for name, key in keys.items()},
     )
+
+
+def load(config: ConfigDict) -> Dataset:
+    wanted = [config.data.target, config.data.attribute, *config.stress.cross_targets]
+    if wanted[0].lower() == wanted[1].lower():
+        raise UserError(f"data.target and data.attribute are both {wanted[0]}. Change one of them.")
+    folders = [Path(config.data.dir, folder).expanduser() for folder in _FOLDERS]
+    files_exist = bool(config.data.dir) and any(map(Path.is_dir, folders))
+    read = _read_records if use_tfds(config, "celeb_a", files_exist) else _read_files
+    faces = read(config, wanted)
+    (target, labels), (attribute, attributes), *_ = faces.columns.items()
+    by_lower = {name.lower(): column for name, column in faces.columns.items()}
+
+    def split(part: int) -> Split:
+        rows = faces.partitions == part
+        others = {name: by_lower[name.lower()][rows] for name in config.stress.cross_targets}
+        inputs = {"image": faces.images[part]}
+        return Split(inputs, labels[rows], attributes[rows], other_labels=others)
+
     dataset = Dataset(
-        train,
-        validation,
-        test,
+        train=split(0),
+        validation=split(1),
+        test=split(2),
         class_names=(f"not {target}", target),
         attribute_names=(f"not {attribute}", attribute),
         prepare=normalize_photos,
-        fingerprint=fingerprint([lengths, labels, attributes, annotations.partitions]),
+        fingerprint=fingerprint([faces.lengths, labels, attributes, faces.partitions]),
         task=f"{target} against {attribute}, {len(labels):,} of {sum(_OFFICIAL_SPLIT_SIZES):,} "
         f"images, {config.data.image_size} px",
+        encode=photo_encoder(config.data.image_size),
     )
     _note_unofficial_counts(dataset, (target, attribute))
     return dataset

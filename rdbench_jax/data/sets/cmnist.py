@@ -1,4 +1,4 @@
-"""Colored MNIST, from the four IDX files."""
+"""Colored MNIST, from the four IDX files or from TFDS."""
 
 import gzip
 import math
@@ -10,22 +10,28 @@ from ml_collections import ConfigDict
 
 from rdbench_jax.data.coloring import NUM_DIGITS, GreyDigits, color_digits, settings
 from rdbench_jax.data.dataset import Dataset, Source, data_root, missing_data
+from rdbench_jax.data.tfds import how_to_prepare, open_split, use_tfds
 from rdbench_jax.errors import UserError
 
-_LAYOUT = """\
+_LAYOUT = f"""\
   DIR/mnist/train-images-idx3-ubyte    DIR/mnist/train-labels-idx1-ubyte
   DIR/mnist/t10k-images-idx3-ubyte     DIR/mnist/t10k-labels-idx1-ubyte
-The files may be gzipped (.gz), or lie in DIR/MNIST/raw as torchvision leaves them."""
+The files may be gzipped (.gz), or lie in DIR/MNIST/raw as torchvision leaves them.
+{how_to_prepare("mnist")}"""
 _FOLDERS = ("mnist", "MNIST", "MNIST/raw", "mnist/raw")
 _VALIDATION_SHARE = 1 / 12  # 5,000 of 60,000
 
 
-def _find(root: Path, name: str) -> Path:
+def _copies(root: Path, name: str) -> list[Path]:
     # Some archivers and Kaggle's copy write train-images.idx3-ubyte.
     spellings = (name, f"{name}.gz", name.replace("-idx", ".idx"))
-    for path in (root / folder / spelling for folder in _FOLDERS for spelling in spellings):
-        if path.is_file():
-            return path
+    paths = (root / folder / spelling for folder in _FOLDERS for spelling in spellings)
+    return [path for path in paths if path.is_file()]
+
+
+def _find(root: Path, name: str) -> Path:
+    if paths := _copies(root, name):
+        return paths[0]
     raise missing_data(f"MNIST is missing: there is no {root / 'mnist' / name}.", _LAYOUT)
 
 
@@ -60,13 +66,29 @@ def _read_digits(root: Path, prefix: str) -> GreyDigits:
     return GreyDigits(images, labels)
 
 
-def load(config: ConfigDict) -> Dataset:
+def _read_files(config: ConfigDict) -> tuple[GreyDigits, GreyDigits]:
     root = data_root(config, _LAYOUT)
-    official_train, test = _read_digits(root, "train"), _read_digits(root, "t10k")
-    if official_train.images.shape[1:] != test.images.shape[1:]:
+    train, test = _read_digits(root, "train"), _read_digits(root, "t10k")
+    if train.images.shape[1:] != test.images.shape[1:]:
         raise UserError(
             f"MNIST's train and t10k images in {root} differ in size. Download them again."
         )
+    return train, test
+
+
+def _read_records(config: ConfigDict, split: str) -> GreyDigits:
+    # In the files' order, so that the validation split and the colours are the same as theirs.
+    images, labels = open_split(config, "mnist", split).unshuffled().small_images()
+    return GreyDigits(images[..., 0], labels.astype(np.uint8))
+
+
+def load(config: ConfigDict) -> Dataset:
+    root = Path(config.data.dir).expanduser()
+    files_exist = bool(config.data.dir and _copies(root, "train-images-idx3-ubyte"))
+    if use_tfds(config, "mnist", files_exist):
+        official_train, test = _read_records(config, "train"), _read_records(config, "test")
+    else:
+        official_train, test = _read_files(config)
     size = len(official_train.labels)
     # RandomState's stream is frozen, so the split is the same under every NumPy.
     order = np.random.RandomState(0).permutation(size)

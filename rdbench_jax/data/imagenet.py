@@ -1,0 +1,146 @@
+"""Reads an ImageNet-style folder or TFDS's imagenet2012, and holds a validation split out."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from rdbench_jax.data.dataset import Rows, data_root, fingerprint, missing_data
+from rdbench_jax.data.image_store import open_images, open_record_images
+from rdbench_jax.data.images import list_images
+from rdbench_jax.data.tfds import how_to_prepare, open_split, use_tfds
+from rdbench_jax.errors import UserError
+
+IMAGENET_FOLDER = "imagenet"
+
+_TFDS_NAME = "imagenet2012"
+_LAYOUT = f"""\
+  DIR/imagenet/train/CLASS/*.JPEG
+  DIR/imagenet/val/CLASS/*.JPEG
+ImageNet comes from https://image-net.org; --config.data.folder names a folder of other images.
+{how_to_prepare(_TFDS_NAME)}"""
+_MOST_CLASSES = 1000
+_ONE_HELD_OUT_IN, _MOST_HELD_OUT = 10, 50  # of each class
+
+
+class Photos(NamedTuple):
+    """Train, validation and test, each sorted by class and then by file name."""
+
+    images: list[Rows]
+    labels: list[np.ndarray]
+    class_names: list[str]
+    fingerprint: str
+
+
+def _hold_out(labels: np.ndarray, class_names: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that stay for training, and those for validation."""
+    # RandomState's stream is frozen, so the split is the same under every NumPy.
+    rng, held_out = np.random.RandomState(0), np.zeros(len(labels), bool)
+    for label, name in enumerate(class_names):
+        members = rng.permutation(np.flatnonzero(labels == label))
+        if len(members) < 2:
+            raise UserError(
+                f"The class {name!r} has under two training images, and one is needed for "
+                "validation. Add images, or remove the class."
+            )
+        held_out[members[: np.clip(len(members) // _ONE_HELD_OUT_IN, 1, _MOST_HELD_OUT)]] = True
+    return np.flatnonzero(~held_out), np.flatnonzero(held_out)
+
+
+def _subfolders(folder: Path) -> list[str]:
+    names = (path.name for path in folder.iterdir() if path.is_dir())
+    return sorted(name for name in names if not name.startswith((".", "__MACOSX")))
+
+
+def _list_classes(folder: Path) -> list[str]:
+    if not folder.is_dir():
+        raise missing_data(f"The images are missing: there is no {folder}.", _LAYOUT)
+    if loose := list_images(folder):
+        raise UserError(
+            f"{folder / loose[0]} has no class. Move every image into {folder}/CLASS. ImageNet's "
+            "validation archive unpacks flat; its development kit lists the classes."
+        )
+    names = _subfolders(folder)
+    if not 2 <= len(names) <= _MOST_CLASSES:
+        raise UserError(
+            f"{folder} has {len(names):,} class folders. Give it from 2 to {_MOST_CLASSES:,}."
+        )
+    return names
+
+
+def _list_split(folder: Path, split: str, class_names: list[str]) -> tuple[list[str], np.ndarray]:
+    files, sizes = [], []
+    for name in class_names:
+        own = folder / split / name
+        # Tiny ImageNet keeps a class's images one folder further down.
+        parts = [own, *(own / inner for inner in _subfolders(own))]
+        found = [f"{part.relative_to(folder)}/{f}" for part in parts for f in list_images(part)]
+        if not found:
+            raise UserError(f"{own} holds no images. Unpack them there, or remove the class.")
+        files += found
+        sizes.append(len(found))
+    return files, np.repeat(np.arange(len(class_names), dtype=np.int32), sizes)
+
+
+def _read_folder(config: ConfigDict) -> Photos:
+    folder = Path(config.data.folder).expanduser()
+    if not folder.is_absolute():
+        folder = data_root(config, _LAYOUT) / folder
+    class_names = _list_classes(folder / "train")
+    if odd := set(class_names) ^ set(_list_classes(folder / "val")):
+        raise UserError(
+            f"The class {min(odd)!r} is in only one of {folder}/train and {folder}/val. "
+            "Give both the same class folders."
+        )
+    files, labels = _list_split(folder, "train", class_names)
+    test_files, test_labels = _list_split(folder, "val", class_names)
+    parts = _hold_out(labels, class_names)
+    images, lengths = open_images(
+        folder,
+        [*([files[row] for row in rows] for rows in parts), test_files],
+        config.data.image_size,
+        config.data.memory_limit_mb,
+        config.data.crop,
+    )
+    by_split = [*(labels[rows] for rows in parts), test_labels]
+    return Photos(images, by_split, class_names, fingerprint([lengths, *by_split]))
+
+
+def _read_records(config: ConfigDict) -> Photos:
+    records, tables = [], []
+    for split in ("train", "validation"):
+        shuffled = open_split(config, _TFDS_NAME, split)
+        table = shuffled.columns(["label", "file_name", "image"])
+        order = np.lexsort((table["file_name"], table["label"]))
+        records.append(shuffled.take(order))
+        tables.append(table[order])
+    present = np.unique(tables[0]["label"])
+    if not np.array_equal(present, np.unique(tables[1]["label"])):
+        raise UserError(
+            f"The train and validation splits of {records[0].folder} have different classes. "
+            "Delete it and prepare it again, whole."
+        )
+    class_names = np.array(records[0].features["label"].names)[present].tolist()
+    parts = _hold_out(np.searchsorted(present, tables[0]["label"]), class_names)
+    images = open_record_images(
+        [*(records[0].take(rows) for rows in parts), records[1]],
+        config.data.image_size,
+        config.data.memory_limit_mb,
+        config.data.crop,
+    )
+    tables = [*(tables[0][rows] for rows in parts), tables[1]]
+    by_split = [np.searchsorted(present, table["label"]).astype(np.int32) for table in tables]
+    lengths = [table["image"] for table in tables]
+    return Photos(images, by_split, class_names, fingerprint([*lengths, *by_split]))
+
+
+def read_photos(config: ConfigDict) -> Photos:
+    """The images of `data.folder`. Its `val/` is the test split."""
+    if config.data.folder != IMAGENET_FOLDER:
+        if config.data.source == "tfds":
+            raise UserError("data.source=tfds reads ImageNet, not data.folder. Leave one out.")
+        return _read_folder(config)
+    folder = Path(config.data.dir, IMAGENET_FOLDER, "train").expanduser()
+    files_exist = bool(config.data.dir) and folder.is_dir()
+    return (_read_records if use_tfds(config, _TFDS_NAME, files_exist) else _read_folder)(config)

@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 from rdbench_jax.data.dataset import Rows, data_root, fingerprint, missing_data
 from rdbench_jax.data.image_store import open_images, open_record_images
 from rdbench_jax.data.images import list_images
+from rdbench_jax.data.quotas import hold_out
 from rdbench_jax.data.tfds import how_to_prepare, open_split, use_tfds
 from rdbench_jax.errors import UserError
 
@@ -21,7 +22,7 @@ _LAYOUT = f"""\
 ImageNet comes from https://image-net.org; --config.data.folder names a folder of other images.
 {how_to_prepare(_TFDS_NAME)}"""
 _MOST_CLASSES = 1000
-_ONE_HELD_OUT_IN, _MOST_HELD_OUT = 10, 50  # of each class
+_VALIDATION_SHARE, _VALIDATION_PER_CLASS = 0.1, 50  # whichever is less
 
 
 class Photos(NamedTuple):
@@ -33,18 +34,15 @@ class Photos(NamedTuple):
     fingerprint: str
 
 
-def _hold_out(labels: np.ndarray, class_names: list[str]) -> tuple[np.ndarray, np.ndarray]:
+def _divide(labels: np.ndarray, class_names: list[str]) -> tuple[np.ndarray, np.ndarray]:
     """The rows that stay for training, and those for validation."""
-    # RandomState's stream is frozen, so the split is the same under every NumPy.
-    rng, held_out = np.random.RandomState(0), np.zeros(len(labels), bool)
-    for label, name in enumerate(class_names):
-        members = rng.permutation(np.flatnonzero(labels == label))
-        if len(members) < 2:
-            raise UserError(
-                f"The class {name!r} has under two training images, and one is needed for "
-                "validation. Add images, or remove the class."
-            )
-        held_out[members[: np.clip(len(members) // _ONE_HELD_OUT_IN, 1, _MOST_HELD_OUT)]] = True
+    sizes = np.bincount(labels)
+    if sizes.min() < 2:
+        raise UserError(
+            f"The class {class_names[sizes.argmin()]!r} has under two training images, and one is "
+            "needed for validation. Add images, or remove the class."
+        )
+    held_out = hold_out(labels, min(_VALIDATION_SHARE, _VALIDATION_PER_CLASS / sizes.mean()))
     return np.flatnonzero(~held_out), np.flatnonzero(held_out)
 
 
@@ -95,7 +93,7 @@ def _read_folder(config: ConfigDict) -> Photos:
         )
     files, labels = _list_split(folder, "train", class_names)
     test_files, test_labels = _list_split(folder, "val", class_names)
-    parts = _hold_out(labels, class_names)
+    parts = _divide(labels, class_names)
     images, lengths = open_images(
         folder,
         [*([files[row] for row in rows] for rows in parts), test_files],
@@ -122,7 +120,7 @@ def _read_records(config: ConfigDict) -> Photos:
             "Delete it and prepare it again, whole."
         )
     class_names = np.array(records[0].features["label"].names)[present].tolist()
-    parts = _hold_out(np.searchsorted(present, tables[0]["label"]), class_names)
+    parts = _divide(np.searchsorted(present, tables[0]["label"]), class_names)
     images = open_record_images(
         [*(records[0].take(rows) for rows in parts), records[1]],
         config.data.image_size,

@@ -82,6 +82,9 @@ class Records:
 
         self.folder, self.split = Path(builder.data_dir).resolve(), split
         self.features = builder.info.features
+        self._is_shuffled = not (
+            builder.info.disable_shuffling or builder.info.nondeterministic_order
+        )
         self._parse = tf_example_pb2.Example.FromString
         self._source = builder.as_data_source(
             split,
@@ -137,6 +140,8 @@ class Records:
         """
         from tensorflow_datasets.core.hashing import Hasher
 
+        if not self._is_shuffled:
+            return self
         hasher = Hasher(salt=self.split)
         hashes = [hasher.hash_key(key) for key in (range(len(self)) if keys is None else keys)]
         return self.take(np.argsort(sorted(range(len(self)), key=hashes.__getitem__)))

@@ -16,7 +16,7 @@ A, C, N = metrics.ALIGNED, metrics.CONFLICTING, metrics.NEUTRAL
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
     root = tmp_path_factory.mktemp("watermark")
-    write_imagenet(root / "imagenet", sizes=(55, 2))
+    write_imagenet(root / "imagenet", sizes=(56, 2))
     return root
 
 
@@ -40,7 +40,7 @@ def test_splits_are_disjoint_and_held_out_images_come_with_and_without(root):
         np.testing.assert_array_equal(split.inputs["image"][:, 0, 0, 0], 40 * split.labels)
         np.testing.assert_array_equal(split.inputs["marked"], split.attributes)
         seen.append({image.tobytes() for image in split.inputs["image"]})
-    assert [*map(len, seen), len(set.union(*seen))] == [200, 20, 8, 228]
+    assert [*map(len, seen), len(set.union(*seen))] == [200, 24, 8, 232]
     for split in (dataset.validation, dataset.test):
         assert split.copies == 2
         plain, marked = (split.inputs["image"][split.attributes == value] for value in (0, 1))

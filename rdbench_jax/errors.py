@@ -9,6 +9,14 @@ class UserError(ValueError):
     """Something that the user can put right. The message names the cause and the remedy."""
 
 
+class Diverged(UserError):
+    """Training stopped being finite. The same run would do so again."""
+
+
+class InUse(UserError):
+    """Another process holds the folder."""
+
+
 class Preempted(SystemExit):
     """SIGTERM arrived, and the run was saved. Uncaught, it exits with the signal's usual status."""
 

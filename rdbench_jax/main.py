@@ -4,7 +4,7 @@ import argparse
 import logging
 import sys
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ml_collections import ConfigDict
 
@@ -12,12 +12,15 @@ from rdbench_jax._cli import run_command, split_overrides
 from rdbench_jax.configuration.checks import unused_fields
 from rdbench_jax.configuration.fields import flatten
 from rdbench_jax.configuration.loading import ConfigRequest, shipped_configs
+from rdbench_jax.configuration.sweeps import fields_in
+from rdbench_jax.errors import UserError
 from rdbench_jax.experiment import run_experiment
 from rdbench_jax.report.run import format_run
-from rdbench_jax.report.sweep import format_sweep
-from rdbench_jax.sweep import run_sweep
+from rdbench_jax.sweep import Shard, run_sweep
 from rdbench_jax.training import devices, hosts
 from rdbench_jax.workdir import identity
+
+_log = logging.getLogger("rdbench_jax")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -39,12 +42,22 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--distributed", action="store_true", help="join the other hosts of a TPU pod or Slurm job"
     )
+    parser.add_argument(
+        "--shard", metavar="I/N", help="run only share I of a sweep that N commands split, I from 0"
+    )
     parser.add_argument("-h", "--help", action="store_true", help="with --config, lists its fields")
     return parser
 
 
 def _default_workdir(name: str, config: ConfigDict) -> str:
     return f"runs/{name}-{zlib.crc32(repr(identity(config)).encode()):08x}"
+
+
+def _note_idle_flags(flags: Iterable[str], config: ConfigDict, runs: Sequence[ConfigDict]) -> None:
+    for name in sorted(set(flags).intersection(*map(unused_fields, runs))):
+        _log.warning(f"Note: --config.{name} has no effect with this method and these settings.")
+    for name in sorted(fields_in([*config.sweep.settings, *config.sweep.candidates]) & {*flags}):
+        _log.warning(f"Note: --config.{name} applies only where the sweep doesn't set that field.")
 
 
 def _run(argv: Sequence[str]) -> None:
@@ -64,20 +77,26 @@ def _run(argv: Sequence[str]) -> None:
         return
 
     workdir = arguments.workdir or _default_workdir(request.path.stem, config)
-    members = request.members()
+    cells = request.cells()
+    shard = Shard.parse(arguments.shard or "0/1")
+    if arguments.shard and not cells:
+        raise UserError("--shard splits a sweep, and this config is a single run. Leave it out.")
+    runs = [candidate.config for cell in cells for candidate in cell.candidates] or [config]
     hosts.connect(arguments.distributed)
-    devices.split_cpu(members or [config])
-    hosts.require_same("their config", (identity(config), config.train.checkpoint_every))
-    for name in sorted(set(overrides).intersection(*map(unused_fields, members or [config]))):
-        logging.getLogger("rdbench_jax").warning(
-            f"Note: --config.{name} has no effect with this method and these settings."
-        )
-    if members:
-        text = format_sweep(run_sweep(config, members, workdir)["rows"])
+    devices.split_cpu(runs)
+    hosts.require_same("their config", (identity(config), config.train.checkpoint_every, shard))
+    _note_idle_flags(overrides, config, runs)
+    if cells:
+        text, failed = run_sweep(config, cells, workdir, shard)
     else:
-        text = format_run(run_experiment(config, workdir))
-    if hosts.is_primary():
+        text, failed = format_run(run_experiment(config, workdir)), ()
+    if text and hosts.is_primary():
         print(text)
+    if failed:
+        raise UserError(
+            f"These runs in {workdir} failed: {', '.join(failed)}. Each has the cause in its "
+            "failure.json. The same command tries again, except where training diverged."
+        )
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -44,15 +44,22 @@ class Workdir:
         if is_remote(self.path):
             open_bucket(self.path)
 
+    def read(self, name: str) -> dict[str, Any] | None:
+        return hosts.on_primary(self._read)(name)
+
+    @hosts.on_primary
+    def remove(self, name: str) -> None:
+        (self.path / name).unlink(missing_ok=True)
+
     def results(self) -> dict[str, Any] | None:
-        return hosts.on_primary(self._read)(_RESULTS)
+        return self.read(_RESULTS)
 
     def write_results(self, results: Mapping[str, Any], name: str = _RESULTS) -> dict[str, Any]:
         return hosts.on_primary(self._write)(name, results)
 
     def stored_fields(self) -> dict[str, Any] | None:
         """The config of the run that the folder holds, by dotted name."""
-        record = hosts.on_primary(self._read)(_CONFIG)
+        record = self.read(_CONFIG)
         if record is None:
             return None
         return flatten({key: value for key, value in record.items() if key not in _RECORD_KEYS})

@@ -12,6 +12,13 @@ from rdbench_jax.errors import UserError
 
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 _EXPECTED = {bool: "true or false", int: "a whole number", float: "a number"}
+_SEED_LISTS = ("sweep.seed", "sweep.tuning_seed")
+# The entries of these hold commas themselves.
+_SEPARATORS = {
+    "sweep.settings": ";",
+    "sweep.candidates": ";",
+    "sweep.benchmark": r",(?!\s*\w+=)",
+}
 
 
 def flatten(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
@@ -21,10 +28,24 @@ def flatten(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
     return {name: tuple(v) if isinstance(v, list) else v for name, v in flat.items()}
 
 
-def _parse(name: str, text: str, kind: type) -> Any:
-    if kind is tuple:
-        items = re.findall(r"""[^\s,()\[\]'"]+""", text)
-        return tuple(_parse(name, item, int if name == "sweep.seed" else str) for item in items)
+def unflatten(fields: Mapping[str, Any]) -> ConfigDict:
+    return ConfigDict(traverse_util.unflatten_dict(dict(fields), sep="."))
+
+
+def show(value: Any) -> str:
+    """A field's value as it would be typed."""
+    if isinstance(value, tuple | list):
+        return f"({','.join(map(show, value))})"
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _parse(name: str, text: str, like: Any) -> Any:
+    if name in _SEPARATORS:
+        return tuple(filter(None, map(str.strip, re.split(_SEPARATORS[name], text))))
+    if isinstance(like, tuple):
+        first = 0 if name in _SEED_LISTS else next(iter(like), "")
+        return tuple(_parse(name, item, first) for item in re.findall(r"""[^\s,()\[\]'"]+""", text))
+    kind = type(like)
     try:
         return _BOOLEANS[text.lower()] if kind is bool else kind(text)
     except (KeyError, ValueError):
@@ -43,5 +64,5 @@ def override(config: ConfigDict, values: Mapping[str, Any]) -> None:
                 f"Unknown config field {name!r}.{hint} --help lists this config's fields."
             )
         if isinstance(value, str):
-            value = _parse(name, value, type(current[name]))
+            value = _parse(name, value, current[name])
         config.update_from_flattened_dict({name: value})

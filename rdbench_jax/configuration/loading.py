@@ -5,19 +5,21 @@ import inspect
 import itertools
 import runpy
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
+from rdbench_jax.configuration import sweeps
 from rdbench_jax.configuration.checks import check_config
 from rdbench_jax.configuration.defaults import STRUCTURE, parse_options
-from rdbench_jax.configuration.fields import override
+from rdbench_jax.configuration.fields import flatten, override
+from rdbench_jax.configuration.plan import Cell, plan_cells
 from rdbench_jax.errors import UserError
 
-# Seeds vary fastest, so that runs which share compiled programs follow each other.
-SWEEP_AXES = ("bias", "model", "method", "seed")
+_RECIPE_AXES = ("bias", "model", "method")
+_NO_SWEEP = flatten({"sweep": sweeps.SWEEP_FIELDS | sweeps.OPTIONAL_SWEEP_FIELDS})
 
 
 def shipped_configs() -> dict[str, Path]:
@@ -37,12 +39,15 @@ def _locate(name: str) -> Path:
     return path
 
 
-def _run_file(path: Path, options: str) -> ConfigDict:
+def _run_file(path: Path, structure: Mapping[str, str], leaves: Mapping[str, Any]) -> ConfigDict:
+    options = ",".join(f"{key}={value}" for key, value in structure.items())
     try:
         get_config = runpy.run_path(str(path)).get("get_config")
         if get_config is None:
             raise UserError(f"{path} defines no get_config(options). See docs/configs.md.")
-        config = get_config(options) if inspect.signature(get_config).parameters else get_config()
+        parameters = inspect.signature(get_config).parameters
+        keywords = {"flags": dict(leaves)} if "flags" in parameters else {}
+        config = get_config(options, **keywords) if parameters else get_config()
     except UserError:
         raise
     except Exception as error:  # The user's own code can raise anything.
@@ -51,12 +56,15 @@ def _run_file(path: Path, options: str) -> ConfigDict:
         raise UserError(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {error}") from error
     if not isinstance(config, ConfigDict) or "sweep" not in config:
         raise UserError(f"get_config in {path} must return a config that starts from base_config.")
+    for key, value in structure.items():
+        if set(config[key].split("+")) != {part.strip() for part in value.lower().split("+")}:
+            raise UserError(f"{path} ignores {key}={value}. Pass its options to base_config.")
     return config.lock()
 
 
 @dataclasses.dataclass(frozen=True)
 class ConfigRequest:
-    """What the user asked for. A sweep builds it once for each member."""
+    """What the user asked for. A sweep builds it again for each bias, model and method."""
 
     path: Path
     structure: Mapping[str, str]
@@ -72,40 +80,64 @@ class ConfigRequest:
 
     def build(self) -> ConfigDict:
         """The config. A value that the user gave narrows the sweep's axis to it."""
-        config = self._build(self.structure, self.leaves)
-        for axis in SWEEP_AXES:
+        config = _run_file(self.path, self.structure, self.leaves)
+        if config.sweep.benchmark:
+            self._refuse_own_recipe(config)
+        override(config, self.leaves)
+        check_config(config)
+        for axis in sweeps.SWEEP_FIELDS:
             if config.sweep[axis] and axis in {*self.structure, *self.leaves}:
                 if f"sweep.{axis}" in self.leaves:
                     raise UserError(f"Both {axis} and sweep.{axis} are given. Leave one out.")
                 config.sweep[axis] = (config[axis],)
+        if config.sweep.candidates and not config.sweep.seed:
+            config.sweep.seed = (config.seed,)
+        sweeps.check_sweep(config.sweep)
         return config
+
+    def cells(self) -> list[Cell]:
+        """The rows of the sweep's table; none if the config declares no sweep."""
+        config = self.build()
+        if not sweeps.is_sweep(config):
+            return []
+        if cells := plan_cells(config.sweep, self._recipes(config.sweep)):
+            return cells
+        raise UserError("The options after the colon rule out every entry of sweep.benchmark.")
 
     def members(self) -> list[ConfigDict]:
-        """One config for each run of the sweep; none if the config declares no sweep."""
-        sweep = self.build().sweep
-        axes = {axis: sweep[axis] for axis in SWEEP_AXES if sweep[axis]}
-        members: list[ConfigDict] = []
-        for values in itertools.product(*axes.values()) if axes else ():
-            chosen = dict(zip(axes, values, strict=True))
-            seed = {"seed": chosen.pop("seed")} if "seed" in chosen else {}
-            no_sweep = {f"sweep.{axis}": () for axis in SWEEP_AXES}
-            member = self._build({**self.structure, **chosen}, {**self.leaves, **seed, **no_sweep})
-            if member in members:
-                raise UserError(f"The sweep has the run {values} twice. List each value once.")
-            members.append(member)
-        return members
+        """One config for each run that the sweep may report."""
+        return [
+            m.config for cell in self.cells() for c in cell.candidates for m in cell.reported(c)
+        ]
 
-    def _build(self, structure: Mapping[str, str], leaves: Mapping[str, Any]) -> ConfigDict:
-        options = ",".join(f"{key}={value}" for key, value in structure.items())
-        config = _run_file(self.path, options)
-        for key, value in structure.items():
-            if set(config[key].split("+")) != {part.strip() for part in value.lower().split("+")}:
+    def _recipes(self, sweep: ConfigDict) -> Iterator[tuple[str, ConfigDict]]:
+        for benchmark in sweep.benchmark or ("",):
+            source = self.parse(benchmark, {}) if benchmark else self
+            pinned = source.structure if benchmark else {}
+            if any(self.structure.get(key, value) != value for key, value in pinned.items()):
+                continue
+            axes = {key: sweep[key] for key in _RECIPE_AXES if sweep[key] and key not in pinned}
+            for values in itertools.product(*axes.values()):
+                structure = {**self.structure, **dict(zip(axes, values, strict=True)), **pinned}
+                config = _run_file(source.path, structure, self.leaves)
+                # A flag for one data set's field doesn't concern the other benchmarks.
+                fields = flatten(config)
+                override(config, {k: v for k, v in self.leaves.items() if k in fields} | _NO_SWEEP)
+                check_config(config)
+                yield f"{source.path.stem}-" if benchmark else "", config
+
+    def _refuse_own_recipe(self, config: ConfigDict) -> None:
+        """What a file with benchmarks sets outside `sweep` would reach no run."""
+        first = self.parse(config.sweep.benchmark[0], {})
+        structure = {key: config[key] for key in STRUCTURE}
+        theirs = flatten(_run_file(first.path, structure, self.leaves))
+        for name, value in flatten(config).items():
+            if name not in _NO_SWEEP and value != theirs.get(name):
                 raise UserError(
-                    f"{self.path} ignores {key}={value}. Pass its options to base_config."
+                    f"{self.path} sets {name}, but with sweep.benchmark each run has its "
+                    f"benchmark's recipe. Start from load_config('{first.path.stem}'), and put "
+                    "changes in sweep.settings."
                 )
-        override(config, leaves)
-        check_config(config)
-        return config
 
 
 def load_config(spec: str, overrides: Mapping[str, Any] | None = None) -> ConfigDict:

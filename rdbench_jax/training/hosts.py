@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from rdbench_jax.errors import UserError
+from rdbench_jax.errors import InUse, UserError
 
 _EXPLICIT = ("RDBENCH_COORDINATOR_ADDRESS", "RDBENCH_NUM_PROCESSES", "RDBENCH_PROCESS_ID")
 _HEARTBEAT_SECONDS = 30
@@ -108,10 +108,10 @@ def on_primary(function: Callable[Arguments, Result]) -> Callable[Arguments, Res
             try:
                 outcome = {"result": function(*args, **kwargs)}
             except (UserError, OSError) as error:
-                outcome = {"error": str(error)}
+                outcome = {"error": str(error), "in_use": isinstance(error, InUse)}
         outcome = _broadcast(outcome)
         if "error" in outcome:
-            raise UserError(outcome["error"])
+            raise (InUse if outcome["in_use"] else UserError)(outcome["error"])
         return outcome["result"]
 
     return shared

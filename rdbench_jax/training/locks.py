@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from etils import epath
 
-from rdbench_jax.errors import UserError
+from rdbench_jax.errors import InUse
 from rdbench_jax.training.files import is_remote
 
 LOCK_NAME = ".lock"
@@ -20,8 +20,8 @@ _LEASE_SECONDS = 60.0
 _log = logging.getLogger(__name__)
 
 
-def _in_use(folder: epath.Path) -> UserError:
-    return UserError(
+def _in_use(folder: epath.Path) -> InUse:
+    return InUse(
         f"{folder} is in use by another process. Wait for it to end, or choose another --workdir."
     )
 

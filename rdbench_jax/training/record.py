@@ -11,7 +11,7 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from rdbench_jax.data.dataset import Dataset
-from rdbench_jax.errors import UserError
+from rdbench_jax.errors import Diverged
 from rdbench_jax.training import hosts
 from rdbench_jax.training.checkpoints import Checkpoints
 from rdbench_jax.training.logs import Log
@@ -88,14 +88,14 @@ class Record(contextlib.ExitStack):
         if saves:
             self.checkpoints.save(step, {"train": state, "selected": self.selected})
 
-    def _diverged(self, what: str, step: int) -> UserError:
+    def _diverged(self, what: str, step: int) -> Diverged:
         saved = self.checkpoints.latest_step()
         kept = (
             f"The last good checkpoint, of step {saved}, is kept"
             if saved
             else "There is no checkpoint yet"
         )
-        return UserError(
+        return Diverged(
             f"{what} became non-finite at step {step}, so training in {self._run.folder} stopped. "
             f"{kept}. Try a lower "
             "--config.optimizer.learning_rate, in a new --workdir."

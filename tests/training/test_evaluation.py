@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from rdbench_jax.data.dataset import Dataset, Split
-from rdbench_jax.report.sweep import pool_seeds
 from rdbench_jax.training import devices
 from rdbench_jax.training.evaluation import Evaluator
 from rdbench_jax.training.scores import score
@@ -73,24 +72,3 @@ def test_each_rule_follows_its_own_figure(rule, step):
     for now, values in enumerate(np.eye(4)[:, :3], start=1):
         best = select(rule, best, now, {"at": now}, dict(zip(names, values, strict=True)))
     assert (best.step, best.variables) == (step, {"at": step})
-
-
-def test_seeds_are_pooled_only_within_a_setting_and_only_where_all_define_the_figure():
-    def results(method, seed, **test):
-        run = {"method": method, "bias": "hmlp", "model": "mlp", "seed": seed}
-        run |= {"data": "digits", "task": "colours", "scale": "small"}
-        groups = {"validation": [], "test": [{"class": "b", "attribute": "y", "count": 1 - seed}]}
-        shared = {"selection": {"rule": "last"}, "group_labels_used": [], "intervals": {"test": {}}}
-        return {"run": run, "test": test, "groups": groups, **shared}
-
-    erm, lff = pool_seeds(
-        {
-            "a": results("erm", 0, accuracy=0.2, other=None),
-            "b": results("lff", 0, accuracy=0.9),
-            "c": results("erm", 1, accuracy=0.4, other=0.5),
-        }
-    )
-    assert erm["test"]["accuracy"]["mean"] == pytest.approx(0.3)
-    assert erm["test"]["accuracy"]["std"] == pytest.approx(0.02**0.5)
-    assert erm["test"]["other"]["mean"] is lff["test"]["accuracy"]["std"] is None
-    assert (erm["empty_groups"]["test"], lff["empty_groups"]["test"]) == (["b, y"], [])

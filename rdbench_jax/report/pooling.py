@@ -1,0 +1,196 @@
+"""Pools the runs that differ in nothing but their seed, and finds what sets the pools apart."""
+
+import collections
+import dataclasses
+import functools
+import statistics
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from rdbench_jax.configuration import sweeps
+from rdbench_jax.configuration.checks import unused_fields
+from rdbench_jax.configuration.defaults import STRUCTURE, optional_defaults
+from rdbench_jax.configuration.fields import flatten, show
+from rdbench_jax.models import FEATURE_LAYER
+from rdbench_jax.report.run import Results, empty_groups
+from rdbench_jax.report.stored import StoredRun
+from rdbench_jax.workdir import identity
+
+_FINGERPRINT = "data.fingerprint"
+_SET_BY_THE_BIAS = ("data.num_biased", "data.correlation")
+
+
+def summarize(values: Sequence[float | None]) -> dict[str, Any]:
+    # A mean over only the seeds that define a figure would pass for a mean over all.
+    defined = [value for value in values if value is not None]
+    complete = len(defined) == len(values)
+    return {
+        "mean": statistics.fmean(defined) if complete else None,
+        "std": statistics.stdev(defined) if complete and len(values) > 1 else None,
+        "values": list(values),
+    }
+
+
+def _sections(results: Results) -> dict[str, Mapping[str, float | None]]:
+    return {
+        **{section: results[section] for section in results["intervals"]},
+        "gaps": results.get("gaps") or {},
+        "geometry": (results.get("geometry") or {}).get(FEATURE_LAYER, {}),
+    }
+
+
+def _fields(run: StoredRun) -> dict[str, str]:
+    """All that makes the run what it is, but for the seed."""
+    fields = flatten(optional_defaults()) | identity(run.config) | {_FINGERPRINT: run.fingerprint}
+    return {name: show(value) for name, value in sorted(fields.items()) if name != "seed"}
+
+
+@dataclasses.dataclass
+class Row:
+    """Runs of one config on the same data, each with another seed."""
+
+    runs: list[StoredRun]
+    settings: dict[str, str] = dataclasses.field(default_factory=dict)  # that set it apart
+
+    @property
+    def config(self) -> ConfigDict:
+        return self.runs[0].config
+
+    @property
+    def seeds(self) -> list[int]:
+        return [run.config.seed for run in self.runs]
+
+    @property
+    def structure(self) -> dict[str, str]:
+        return {"data": self.config.data.name, **{key: self.config[key] for key in STRUCTURE}}
+
+    @property
+    def task(self) -> str:
+        return self.runs[0].results["run"]["task"]
+
+    @property
+    def selection(self) -> str:
+        return self.runs[0].results["selection"]["rule"]
+
+    @property
+    def group_labels_used(self) -> list[str]:
+        uses = [use for run in self.runs for use in run.results["group_labels_used"]]
+        return list(dict.fromkeys(uses + ["selection"] * sweeps.chosen_with_groups(self.config)))
+
+    @property
+    def empty_groups(self) -> dict[str, list[str]]:
+        by_run = [empty_groups(run.results) for run in self.runs]
+        return {split: sorted({n for run in by_run for n in run[split]}) for split in by_run[0]}
+
+    @functools.cached_property
+    def figures(self) -> dict[str, dict[str, Any]]:
+        """Each figure's mean, std and values, by names such as `test.accuracy`."""
+        by_run = [
+            {
+                f"{section}.{k}": v
+                for section, part in _sections(r.results).items()
+                for k, v in part.items()
+            }
+            for r in self.runs
+        ]
+        names = dict.fromkeys(name for figures in by_run for name in figures)
+        return {name: summarize([figures.get(name) for figures in by_run]) for name in names}
+
+    def mean(self, figure: str) -> float | None:
+        return self.figures.get(figure, {}).get("mean")
+
+    def to_json(self) -> dict[str, Any]:
+        """An entry of `rows` in a sweep's `results.json`."""
+        entry = {
+            **self.structure,
+            "task": self.task,
+            "settings": self.settings,
+            "empty_groups": self.empty_groups,
+            "folders": [run.path.name for run in self.runs],
+            "seeds": self.seeds,
+            "selection": self.selection,
+            "settings_chosen_by": self.config.sweep.rule or None,
+            "group_labels_used": self.group_labels_used,
+        }
+        sections: dict[str, dict[str, Any]] = {}
+        for figure, summary in self.figures.items():
+            section, _, name = figure.partition(".")
+            sections.setdefault(section, {})[name] = summary
+        return entry | sections
+
+
+def _explained_by(name: str) -> Callable[[Mapping[str, str]], object]:
+    """A field is worth showing if it differs between rows that are alike in this."""
+    if name == _FINGERPRINT:
+        return lambda fields: tuple(
+            value
+            for key, value in fields.items()
+            if key.startswith("data.") and key not in (name, *_SET_BY_THE_BIAS)
+        )
+    keys = ["data.name", "scale", "model"]
+    if name in _SET_BY_THE_BIAS:
+        keys.append("bias")
+    if name == "train.sampler":
+        keys.append("method")
+    return lambda fields: tuple(fields[key] for key in keys)
+
+
+def _name_differences(rows: Sequence[Row]) -> dict[str, str]:
+    """Fills in each row's settings. Returns the usual values, which the rows leave unsaid."""
+    fields = [_fields(row.runs[0]) for row in rows]
+    idle = [unused_fields(row.config) for row in rows]
+    has_column = {*STRUCTURE, "recipe", "data.name", "train.selection"}
+    usual = {}
+    for name in sorted({name for own in fields for name in own} - has_column):
+        readers = [i for i, own in enumerate(fields) if name in own and name not in idle[i]]
+        alike = _explained_by(name)
+        kinds = {(alike(fields[i]), fields[i][name]) for i in readers}
+        if name.startswith("sweep.") or len(kinds) == len({kind for kind, _ in kinds}):
+            continue
+        (value, most), (_, next_most) = collections.Counter(
+            fields[i][name] for i in readers
+        ).most_common(2)
+        if most > next_most:
+            usual[name] = value
+        for i in readers:
+            if fields[i][name] != usual.get(name):
+                rows[i].settings[name] = fields[i][name]
+
+    by_label = collections.defaultdict(list)
+    for i, row in enumerate(rows):
+        tuned = sweeps.fields_in(row.config.sweep.candidates) & fields[i].keys() - idle[i]
+        row.settings |= {name: fields[i][name] for name in sorted(tuned)}
+        rules = row.selection, row.config.sweep.rule
+        by_label[(*row.structure.values(), *rules, *sorted(row.settings.items()))].append(i)
+    # Rows that would look the same differ in fields that were passed over above.
+    for twins in by_label.values():
+        for name in sorted({name for i in twins for name in fields[i]}):
+            if len({fields[i].get(name) for i in twins}) > 1:
+                for i in twins:
+                    rows[i].settings[name] = fields[i].get(name, "absent")
+    return usual
+
+
+def pool(runs: Iterable[StoredRun]) -> tuple[list[Row], list[str]]:
+    """The rows, in the order of their first runs, and notes on how they were formed."""
+    pools: dict[tuple[Any, ...], dict[int, StoredRun]] = {}
+    notes = []
+    for run in runs:
+        by_seed = pools.setdefault(tuple(_fields(run).items()), {})
+        first = by_seed.setdefault(run.config.seed, run)
+        if first is not run:
+            same = first.results["test"] == run.results["test"]
+            notes.append(
+                f"Left out: {run.path} has the config and seed of {first.path}"
+                + ("." if same else ", but other figures.")
+            )
+    rows = [Row([run for _, run in sorted(by_seed.items())]) for by_seed in pools.values()]
+    if usual := _name_differences(rows):
+        notes.insert(0, f"Unless shown: {describe_settings(usual)}.")
+    return rows, notes
+
+
+def describe_settings(settings: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={show(value)}" for name, value in settings.items())

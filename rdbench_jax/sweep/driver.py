@@ -1,0 +1,161 @@
+"""One command's share of a sweep: tuning, the reported runs, and the table once all are in."""
+
+import contextlib
+import logging
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from ml_collections import ConfigDict
+
+from rdbench_jax.configuration.plan import Cell
+from rdbench_jax.errors import InUse, UserError
+from rdbench_jax.experiment import announce
+from rdbench_jax.report.comparison import Comparison
+from rdbench_jax.report.stored import MEMBERS, read_runs
+from rdbench_jax.sweep.choice import choose, format_choices
+from rdbench_jax.sweep.runner import Runner, Team, form_teams
+from rdbench_jax.workdir import Workdir
+
+_ATTEMPTS, _PAUSE_SECONDS = 100, 0.3
+
+_log = logging.getLogger(__name__)
+
+
+class Shard(NamedTuple):
+    """One of `total` commands that share a sweep and its folder."""
+
+    position: int = 0
+    total: int = 1
+
+    @classmethod
+    def parse(cls, text: str) -> "Shard":
+        match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text)
+        if not match or int(match[1]) >= int(match[2]):
+            raise UserError(f"--shard takes I/N with I from 0 to N - 1, such as 0/4, not {text!r}.")
+        return cls(int(match[1]), int(match[2]))
+
+
+class Outcome(NamedTuple):
+    text: str  # the tables; empty while other shards have runs left
+    failed: Sequence[str]  # folders
+
+
+_WHOLE = Shard()
+
+
+def _share(cells: Sequence[Cell], shard: Shard) -> tuple[list[Team], list[Cell]]:
+    """This shard's plain teams and tuned cells. A tuned cell stays whole, so no shard waits."""
+    tuned = [cell for cell in cells if cell.is_tuned]
+    plain = [
+        team
+        for cell in cells
+        if not cell.is_tuned
+        for team in form_teams(cell.reported(cell.candidates[0]))
+    ]
+    first_plain = (shard.position - len(tuned)) % shard.total
+    return plain[first_plain :: shard.total], tuned[shard.position :: shard.total]
+
+
+class _Sweep(contextlib.ExitStack):
+    def __init__(self, config: ConfigDict, cells: Sequence[Cell], path: str, shard: Shard) -> None:
+        super().__init__()
+        self._config, self._cells, self._shard = config, cells, shard
+        self._workdir = Workdir(path)
+        self._runner = Runner(self._workdir.path)
+        self._folders = [folder for cell in cells for folder in cell.folders]
+        self._has_begun = False
+
+    def run(self) -> Outcome:
+        self._patiently(lambda: self._workdir.check(self._config))
+        plain, tuned = _share(self._cells, self._shard)
+        trials = [t for cell in tuned for c in cell.candidates for t in form_teams(cell.trials(c))]
+        self._train([*plain, *trials])
+        self._train([team for cell in tuned for team in self._winning_teams(cell)])
+        own = [member.folder for team in plain for member in team]
+        return self._conclude(own + [folder for cell in tuned for folder in cell.folders])
+
+    def _patiently(self, action: Callable[[], object]) -> None:
+        """Shards hold the sweep's own folder for moments only, so they wait for each other."""
+        for _ in range(_ATTEMPTS if self._shard.total > 1 else 0):
+            with contextlib.suppress(InUse):
+                action()
+                return
+            time.sleep(_PAUSE_SECONDS)
+        action()
+
+    @contextlib.contextmanager
+    def _claim(self) -> Iterator[None]:
+        # The fingerprint keeps a sweep from going on with other data.
+        first = self._cells[0].reported(self._cells[0].candidates[0])[0]
+        with self._workdir.claim(
+            self._config, self._runner.datasets.load(first.config).fingerprint
+        ):
+            self._workdir.write_results({"folders": self._folders}, MEMBERS)
+            self._workdir.remove("results.json")
+            yield
+
+    def _train(self, teams: Sequence[Team]) -> None:
+        pending = self._runner.prepare(teams)
+        if pending and not self._has_begun:
+            announce(self._config, self._workdir)
+            self._patiently(lambda: self.enter_context(self._claim()))
+            self._has_begun = True
+            if self._shard.total > 1:
+                self.close()
+        self._runner.train(pending)
+
+    def _winning_teams(self, cell: Cell) -> list[Team]:
+        choice = choose(cell, self._workdir.path)
+        if choice and choice.winner:
+            return form_teams(cell.reported(choice.winner))
+        why = "Every candidate diverged" if choice else "A tuning run failed"
+        for folder in cell.folders:
+            message = f"{why}, so no settings were chosen. See {self._workdir.path / 'tuning'}."
+            self._runner.record_failure(folder, message, final=False)
+        return []
+
+    def _conclude(self, own: Sequence[str]) -> Outcome:
+        self.close()
+        root = self._workdir.path
+        findings = read_runs(root / folder for folder in self._folders)
+        if findings.unreadable:
+            raise UserError(findings.unreadable[0])
+        failed = [folder for folder in self._folders if str(root / folder) in findings.failed]
+        if findings.unfinished:
+            _log.info(
+                f"This shard is done. {len(findings.unfinished)} of {len(self._folders)} runs are "
+                "left to the others, and the last of them prints the table."
+            )
+            return Outcome("", [folder for folder in failed if folder in own])
+        if not findings.runs:
+            return Outcome("", failed)
+
+        comparison = Comparison.of(findings)
+        choices = [choice for c in self._cells if c.is_tuned and (choice := choose(c, root))]
+        summary = {
+            "rows": [row.to_json() for row in comparison.rows],
+            "choices": [choice.to_json() for choice in choices],
+            "failed": failed,
+        }
+
+        def write() -> None:
+            with self._workdir.locked():
+                self._workdir.write_results(summary)
+
+        stored = self._workdir.results()
+        if self._has_begun or stored is None or stored.get("failed", []) != failed:
+            self._patiently(write)
+        else:
+            _log.info(f"{root} holds this sweep, finished.")
+        tables = [format_choices(choices)] if choices else []
+        return Outcome("\n\n".join([*tables, comparison.terminal()]), failed)
+
+
+def run_sweep(
+    config: ConfigDict, cells: Sequence[Cell], path: str, shard: Shard = _WHOLE
+) -> Outcome:
+    """Runs what is left of this shard's members. With all in, it writes `results.json`."""
+    with _Sweep(config, cells, path, shard) as sweep:
+        return sweep.run()

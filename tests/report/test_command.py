@@ -1,0 +1,185 @@
+import csv
+import json
+import shutil
+
+import pytest
+
+from rdbench_jax.data import DatasetCache
+from rdbench_jax.report.__main__ import main
+from tests.report.fakes import fake_results, store_run
+from tests.report.test_page import HOSTILE, Page
+from tests.runs import tiny_config
+
+
+@pytest.fixture
+def store(tmp_path):
+    def write(name, options="method=erm", accuracy=0.5, fingerprint="f", change=None, **fields):
+        config = tiny_config(options, **fields)
+        results = fake_results(config, accuracy) if accuracy else None
+        if change:
+            change(results)
+        store_run(tmp_path / "runs" / name, config, results, fingerprint)
+        return tmp_path / "runs" / name
+
+    return write
+
+
+@pytest.fixture
+def report(tmp_path, capsys):
+    """Gives the terminal's text and the CSV's rows."""
+
+    def run(*arguments):
+        assert main([str(tmp_path / "runs"), *map(str, arguments), f"--csv={tmp_path}/t.csv"]) == 0
+        with open(tmp_path / "t.csv", encoding="utf-8") as file:
+            return capsys.readouterr().out, list(csv.DictReader(file))
+
+    return run
+
+
+def test_seeds_are_pooled_into_a_mean_and_a_sample_deviation(store, report, tmp_path):
+    for seed, accuracy in enumerate((0.2, 0.4, 0.9)):
+        store(f"erm{seed}", seed=seed, accuracy=accuracy, train__checkpoint_every=seed + 1)
+    store("lff", "method=lff", 0.7, train__selection="val_accuracy")
+    text, (erm, lff) = report(f"--latex={tmp_path}/t.tex", f"--markdown={tmp_path}/t.md")
+    assert float(erm["test.accuracy.mean"]) == pytest.approx(0.5)
+    assert float(erm["test.accuracy.std"]) == pytest.approx(0.13**0.5)
+    assert (erm["num_seeds"], erm["seeds"], erm["group_labels_used"]) == ("3", "0 1 2", "nowhere")
+    assert (lff["test.accuracy.std"], lff["selection"]) == ("", "val_accuracy")
+    assert "conflicting" not in text
+    assert "50.0 ± 36.1" in text
+    assert "50.0 ± 36.1" in (tmp_path / "t.md").read_text(encoding="utf-8")
+    assert r"erm & last & nowhere & 3 & 50.0 $\pm$ 36.1" in (tmp_path / "t.tex").read_text()
+
+
+@pytest.mark.parametrize(
+    ("difference", "shown"),
+    [
+        ({"train__steps": 80}, ["train.steps=40", "train.steps=80"]),
+        ({"fingerprint": "g"}, ["data.fingerprint=f", "data.fingerprint=g"]),
+        ({"lff__q": 0.5}, ["lff.q=0.7", "lff.q=0.5"]),  # which ERM never reads
+        (
+            {"train__sampler": "class_balanced"},
+            ["train.sampler=uniform", "train.sampler=class_balanced"],
+        ),
+    ],
+)
+def test_runs_that_differ_are_kept_apart_and_say_how(store, report, difference, shown):
+    store("a")
+    store("b", seed=1, **difference)
+    assert [row["settings"] for row in report()[1]] == shown
+
+
+def test_an_unequal_budget_between_methods_is_shown(store, report):
+    store("a")
+    store("b", "method=group_dro")
+    store("c", "method=lff", train__steps=80)
+    text, rows = report()
+    assert [row["settings"] for row in rows] == ["", "", "train.steps=80"]
+    assert "Unless shown: train.steps=40." in text
+
+
+def test_no_run_or_seed_counts_twice(store, report, tmp_path):
+    first = store("a", accuracy=0.2)
+    store("b", accuracy=0.9)
+    shutil.copytree(first, first.with_name("c"))
+    (tmp_path / "link").symlink_to(first)
+    text, (row,) = report(first, tmp_path / "link")
+    assert (row["num_seeds"], row["test.accuracy.mean"]) == ("1", "0.2")
+    assert text.count("has the config and seed of") == 2
+    assert text.count("but other figures") == 1
+
+
+def test_what_is_left_out_is_named(store, report):
+    store("good")
+    store("going", seed=1, accuracy=None)
+    (store("cut", seed=2) / "results.json").write_text('{"format_')
+    (store("orphan", seed=3) / "config.json").unlink()
+    failure = {"format_version": 1, "message": "Out of \x1b[2Jmemory"}
+    (store("broken", seed=4, accuracy=None) / "failure.json").write_text(json.dumps(failure))
+    text, (row,) = report()
+    assert row["seeds"] == "0"
+    for expected in ("runs/going.", "cut/results.json is truncated", "orphan has no config.json"):
+        assert expected in text
+    assert r"broken. Out of \x1b[2Jmemory" in text
+
+
+def test_a_run_stored_before_a_field_existed_pools_with_newer_ones(store, report):
+    path = store("old") / "config.json"
+    config = json.loads(path.read_text())
+    del config["backbone"], config["sweep"]["rule"], config["sweep"]["tuning_seed"]
+    path.write_text(json.dumps(config))
+    store("new", seed=1)
+    assert [row["seeds"] for row in report()[1]] == ["0 1"]
+
+
+def test_a_figure_that_one_seed_lacks_has_no_mean_and_gaps_are_shown(store, report):
+    def watermark(results):
+        results["test"] |= {"shifted_accuracy": 0.25}
+        results["gaps"] = {"shift": -0.125}
+
+    store("a", change=watermark)
+    store("b", "method=lff", change=watermark)
+    store("c", "method=lff", seed=1)
+    text, (erm, lff) = report()
+    assert (erm["test.shifted_accuracy.mean"], erm["gaps.shift.mean"]) == ("0.25", "-0.125")
+    assert lff["test.shifted_accuracy.mean"] == lff["gaps.shift.mean"] == ""
+    assert "-12.5" in text
+
+
+def test_a_pivot_has_a_column_for_each_bias(store, report):
+    store("a", "method=erm,bias=hmhp", 0.2)
+    store("b", "method=erm,bias=lmlp", 0.4)
+    store("c", "method=lff,bias=lmlp", 0.8)
+    text, _ = report("--pivot", "--figures=test.worst_group_accuracy")
+    assert [line.split() for line in text.splitlines()[-2:]] == [
+        ["erm", "last", "nowhere", "1", "10.0", "20.0"],
+        ["lff", "last", "nowhere", "1", "-", "40.0"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (["nowhere"], "is no folder"),
+        (["empty"], "holds no run"),
+        (["runs/going"], "no finished run"),
+        (["runs", "--figures=test.acuracy"], "Did you mean test.accuracy"),
+        (["runs", "--csv=runs/a/results.json"], "can't write"),
+        (["runs", "--csv=x", "--html=x"], "the same file"),
+    ],
+)
+def test_a_mistake_is_named(store, tmp_path, capsys, monkeypatch, arguments, expected):
+    store("a")
+    store("going", seed=1, accuracy=None)
+    (tmp_path / "empty").mkdir()
+    monkeypatch.chdir(tmp_path)
+    assert main(arguments) == 1
+    assert expected in capsys.readouterr().err
+
+
+def test_the_page_has_each_plot_and_the_examples_if_the_data_is_there(report, tmp_path):
+    config = tiny_config("method=lff+did")
+    results = fake_results(config, classes=HOSTILE[2:], values=("$x$", "y", "z"))
+    store_run(tmp_path / "runs", config, results, DatasetCache().load(config).fingerprint)
+    report(f"--html={tmp_path}/page.html")
+    page = Page((tmp_path / "page.html").read_text(encoding="utf-8"))
+    joint, groups, heads, weights, geometry, examples = page.pictures()
+    assert {"$x$", "猫"} <= {*joint} & {*groups}
+    assert "Fresh biased head" in heads
+    assert "neutral" in weights
+    assert "backbone" in geometry
+    assert "pixel_shuffle" in examples
+
+
+def test_the_page_does_without_attributes_and_without_the_data(store, report, tmp_path):
+    def unlabelled(results):
+        results |= fake_results(tiny_config("method=erm"), values=("unlabelled",))
+        results |= {"stress": None, "geometry": {}, "intervals": {"test": {}, "validation": {}}}
+        results["test"]["worst_group_accuracy"] = results["data"]["prevalence"] = None
+
+    (store("a", change=unlabelled) / "metrics.jsonl").unlink()
+    _, (row,) = report(f"--html={tmp_path}/page.html")
+    assert row["test.worst_class_accuracy.mean"] == "0.5"
+    page = Page((tmp_path / "page.html").read_text(encoding="utf-8"))
+    assert len(page.pictures()) == 2
+    assert any(text.startswith("No examples of digits.") for text in page.text)

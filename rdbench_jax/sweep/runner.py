@@ -103,7 +103,13 @@ class Runner:
                 f"sweep.rule={config.sweep.rule} needs attribute labels, and {config.data.name} "
                 "has none. Use val_accuracy or val_worst_class."
             )
-        self._trainers[_setting(config)] = Experiment(config, dataset).trainer
+        experiment = Experiment(config, dataset)
+        if config.sweep.rule and not experiment.validation_held_out:
+            raise UserError(
+                f"{config.method} trains on the validation split, so its settings can't be chosen "
+                "there. Run it in a sweep without sweep.candidates."
+            )
+        self._trainers[_setting(config)] = experiment.trainer
 
     def _attempt(self, team: Team, later_steps: int) -> None:
         trainer, folders = self._trainers[_setting(team[0].config)], list(map(self._folder, team))

@@ -9,7 +9,7 @@ from pathlib import Path
 from rdbench_jax.errors import UserError
 from rdbench_jax.tables._source import CELLS_PER_BATCH, Batch, Source, to_batch
 
-_ROW = re.compile(rb"^[^\s,;]+\.(jpe?g|png)( +-?[01])+ *\r?$", re.MULTILINE | re.IGNORECASE)
+_ROW = re.compile(rb"^[^\s,;]+\.(jpe?g|png)( +-?\d)+ *\r?$", re.MULTILINE | re.IGNORECASE)
 _IMAGE = re.compile(r".+\.(jpe?g|png)", re.IGNORECASE)
 
 _Lines = Iterator[tuple[int, list[str]]]

@@ -80,7 +80,7 @@ def _missing(path: Path, name: str, header: Row) -> UserError:
     if len(header) == 1:
         hint = " Only one column was found: separate cells with commas, semicolons or tabs."
     elif any(re.fullmatch(r"-?\d+([.,]\d+)?", cell) for cell in header):
-        hint = " That row looks like data: add a header."
+        hint = " That row looks like data: add a header, or give the audit --names."
     return UserError(f"{path}: {unknown('column', name, choices)}{hint}")
 
 

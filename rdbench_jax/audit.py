@@ -1,0 +1,165 @@
+"""Audits a table or a model's features: python -m rdbench_jax.audit --help"""
+
+import argparse
+import csv
+import json
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from rdbench_jax.auditing.outputs import check_outputs, write_outputs
+from rdbench_jax.auditing.report import Report
+from rdbench_jax.errors import UserError
+from rdbench_jax.report import escape, page
+
+# The flags that each kind of audit takes, beside --json and --html.
+_FLAGS = {
+    "table": ("target", "attribute", "predictions", "names", "bins", "threshold", "smoothing"),
+    "features": (),
+    "paper": ("data_dir", "threshold", "plot"),
+}
+
+
+def _names(text: str) -> list[str]:
+    cells = next(csv.reader([text.replace("\n", " ")], skipinitialspace=True), [])
+    if not (names := [cell.strip() for cell in cells if cell.strip()]):
+        raise argparse.ArgumentTypeError("needs the name of a column")
+    return names
+
+
+def _path(text: str) -> Path:
+    if not text:
+        raise argparse.ArgumentTypeError("needs a path")
+    return Path(os.path.expanduser(text))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m rdbench_jax.audit",
+        description="Measures the bias of a table, or how much a model's features lean on one.",
+        allow_abbrev=False,
+    )
+    kind = parser.add_argument_group("what to audit").add_mutually_exclusive_group(required=True)
+    kind.add_argument(
+        "--table",
+        type=_path,
+        metavar="FILE",
+        help="CSV, TSV, Parquet, Excel, CelebA's attribute file or COCO instance annotations",
+    )
+    kind.add_argument(
+        "--features", type=_path, metavar="FILE.npz", help="features, labels and attributes"
+    )
+    kind.add_argument(
+        "--paper", action="store_true", help="Adult, COMPAS and CelebA beside the benchmarks"
+    )
+    add = parser.add_argument_group("tables").add_argument
+    add("--target", metavar="COL", help="the column of classes")
+    add(
+        "--attribute",
+        type=_names,
+        action="extend",
+        metavar="COL[,COL]",
+        help="the suspect columns (default: rank every column)",
+    )
+    add("--predictions", metavar="COL", help="predicted classes, for accuracy by group")
+    add("--names", type=_names, metavar="COL,COL", help="the columns of a file without a header")
+    add("--bins", type=int, help="ranges for a numeric column (default: 5; 0 keeps each value)")
+    add("--threshold", type=float, help="above this many nats a value is biased (default: 0.1)")
+    add("--smoothing", type=float, help="added to each group's count (default: 0)")
+    add("--data-dir", type=_path, metavar="DIR", help="for --paper (default: $RDBENCH_DATA_DIR)")
+    add = parser.add_argument_group("outputs").add_argument
+    add("--json", type=_path, metavar="OUT", help="every figure")
+    add("--html", type=_path, metavar="OUT", help="a self-contained page with plots")
+    add("--plot", type=_path, metavar="OUT", help="for --paper: a .png, .pdf or .svg file")
+    return parser
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = _parser()
+    arguments = parser.parse_args(argv)
+    kind = next(kind for kind in _FLAGS if getattr(arguments, kind))
+    for flag in sorted({flag for flags in _FLAGS.values() for flag in flags} - {*_FLAGS[kind]}):
+        if getattr(arguments, flag) is not None:
+            parser.error(f"--{flag.replace('_', '-')} doesn't go with --{kind}.")
+    if kind == "table" and not arguments.target:
+        parser.error("--table needs --target, the column of classes.")
+    if arguments.plot and arguments.plot.suffix.lower() not in (".png", ".pdf", ".svg"):
+        parser.error("--plot must end in .png, .pdf or .svg.")
+    return arguments
+
+
+def _audit_features(path: Path) -> Report:
+    from rdbench_jax.auditing.features import audit_features
+
+    logger, handler = logging.getLogger("rdbench_jax"), logging.StreamHandler()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        return audit_features(path)
+    finally:
+        logger.removeHandler(handler)
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    outputs = [path for path in (arguments.json, arguments.html, arguments.plot) if path]
+    settings = {
+        name: value
+        for name in ("predictions", "names", "bins", "threshold", "smoothing")
+        if (value := getattr(arguments, name)) is not None
+    }
+    contents = {}
+    if arguments.features:
+        check_outputs(outputs, [arguments.features])
+        report = _audit_features(arguments.features)
+    elif arguments.table:
+        check_outputs(outputs, [arguments.table])
+        from rdbench_jax.auditing.table import audit_table
+
+        report = audit_table(
+            arguments.table, arguments.target, arguments.attribute or (), **settings
+        )
+    else:
+        from rdbench_jax.auditing import paper
+
+        check_outputs(outputs, list(paper.find_tables(arguments.data_dir).values()))
+        report = paper.compare_data_sets(arguments.data_dir, **settings)
+        if arguments.plot:
+            contents[arguments.plot] = paper.picture(report, arguments.plot.suffix[1:].lower())
+    if arguments.json:
+        contents[arguments.json] = (
+            f"{json.dumps(report.json, indent=2, allow_nan=False)}\n".encode()
+        )
+    if arguments.html:
+        contents[arguments.html] = page.render_page(report.title, report.sections()).encode()
+    write_outputs(contents)
+    encoding = sys.stdout.encoding or "utf-8"
+    print(report.text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parse(sys.argv[1:] if argv is None else argv)
+    try:
+        _run(arguments)
+    except BrokenPipeError:  # The reader, such as `head`, has what it wants.
+        return 0
+    except KeyboardInterrupt:
+        return 130
+    except UserError as error:
+        message = str(error)
+    except OSError as error:
+        message = f"{error}. Check the path, its permissions and the disk."
+    except MemoryError:
+        message = "Out of memory. Audit fewer rows or columns."
+    else:
+        return 0
+    print("Error:", "\n".join(map(escape.terminal, message.split("\n"))), file=sys.stderr)
+    return 1
+
+
+if __name__ == "__main__":
+    # Counting needs no accelerator, and starting one would take most of its memory.
+    if not any(argument.startswith("--features") for argument in sys.argv):
+        os.environ["JAX_PLATFORMS"] = "cpu"
+    sys.exit(main())

@@ -1,0 +1,61 @@
+"""An audit's files: checked before the work, then written whole or not at all."""
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from rdbench_jax.errors import UserError
+
+
+def _is_stream(path: Path) -> bool:
+    """Such as /dev/stdout or a pipe, which must be written to and not replaced."""
+    return path == Path("/dev/stdout") or (path.exists() and not path.is_file())
+
+
+def _is_same(first: Path, second: Path) -> bool:
+    both_exist = first.exists() and second.exists()
+    return first.samefile(second) if both_exist else first.resolve() == second.resolve()
+
+
+def check_outputs(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
+    for index, path in enumerate(outputs):
+        if any(_is_same(path, source) for source in inputs):
+            raise UserError(f"{path} is the input, and would be overwritten. Choose another name.")
+        if any(_is_same(path, other) for other in outputs[:index]):
+            raise UserError(f"Two outputs are both {path}. Give each its own name.")
+        if path.is_dir():
+            raise UserError(f"{path} is a folder. Give the name of a file to write.")
+        if path.exists() and not os.access(path, os.W_OK):
+            raise UserError(f"{path} is read-only. Choose another name.")
+        if _is_stream(path):
+            continue
+        folder = next(parent for parent in path.resolve().parents if parent.exists())
+        try:
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            raise UserError(
+                f"{path} can't be written ({folder}: {error.strerror}). Choose another place."
+            ) from error
+
+
+def write_outputs(contents: Mapping[Path, bytes]) -> None:
+    """No file is replaced until all have been written in full."""
+    drafts: dict[Path, Path] = {}
+    try:
+        for index, (path, content) in enumerate(contents.items()):
+            if _is_stream(path):
+                with path.open("ab") as stream:
+                    stream.write(content)
+                continue
+            final = path.resolve()
+            final.parent.mkdir(parents=True, exist_ok=True)
+            drafts[final] = final.with_name(f".audit-{os.getpid()}-{index}.tmp")
+            drafts[final].write_bytes(content)
+            if final.exists():
+                drafts[final].chmod(final.stat().st_mode)
+        for final, draft in drafts.items():
+            draft.replace(final)
+    finally:
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)

@@ -1,0 +1,252 @@
+"""How biased a table is, which columns give its classes away, and accuracy by group."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
+
+from rdbench_jax import tables
+from rdbench_jax.auditing import measures, suspects
+from rdbench_jax.auditing.columns import MOST_UNBINNED, Column, ColumnReader
+from rdbench_jax.auditing.measures import Figures
+from rdbench_jax.auditing.notes import collect_notes
+from rdbench_jax.auditing.report import Report
+from rdbench_jax.auditing.table_report import table_report
+from rdbench_jax.errors import UserError
+
+FORMAT_VERSION = 1
+MOST_CLASSES = 1_000
+MOST_GROUPS = 250_000
+MOST_BINS = 100
+_FEWEST_ROWS_OF_A_CLASS = 5
+
+
+class _Outcomes(NamedTuple):
+    predicted: np.ndarray  # bool [N]
+    correct: np.ndarray  # bool [N]
+
+
+def _unusable(name: str, problem: str | None, is_attribute: bool) -> UserError:
+    remedy = "Group or rewrite its values" if is_attribute else "It must hold classes: group them"
+    return UserError(f"The column {name!r} can't be used: {problem}. {remedy}, or choose another.")
+
+
+def _read(
+    table: tables.Table, class_columns: list[str], attributes: list[str], bins: int
+) -> tuple[dict[str, ColumnReader], int]:
+    """Reads the rows that have a class, and counts the others. The target comes first."""
+    named = [*class_columns, *attributes]
+    readers = {
+        name: ColumnReader(name, 0 if name in class_columns else bins)
+        for name in (named if attributes else table.names)
+    }
+    unlabelled = 0
+    for batch in table.batches:
+        cells = dict(zip(table.names, batch, strict=True))
+        labelled = pc.not_equal(pc.utf8_trim_whitespace(cells[class_columns[0]]), "")
+        lacking = labelled.false_count
+        unlabelled += lacking
+        for name, reader in readers.items():
+            reader.add(cells[name].filter(labelled) if lacking else cells[name])
+            if reader.problem and name in named:
+                raise _unusable(name, reader.problem, name in attributes)
+    return readers, unlabelled
+
+
+def _finish(name: str, reader: ColumnReader) -> Column:
+    if (column := reader.finish()) is None:
+        raise _unusable(name, reader.problem, is_attribute=True)
+    if not column.values:
+        raise UserError(f"The column {name!r} is empty. Fill it in, or choose another.")
+    return column
+
+
+def _check_classes(target: str, labels: Column) -> None:
+    size = len(labels.values)
+    if size == 1:
+        raise UserError(
+            f"The column {target!r} has only one class, {labels.values[0][:40]!r}. "
+            "A bias needs at least two: choose another --target."
+        )
+    if size > MOST_CLASSES:
+        raise _unusable(
+            target, f"it has {size:,} classes, and the limit is {MOST_CLASSES:,}", False
+        )
+    keys = [tables.category_key(name)[1] for name in labels.values]
+    has_fractions = any(not isinstance(key, str) and key != int(key) for key in keys)
+    if size > MOST_UNBINNED and (has_fractions or size > len(labels.codes) / 2):
+        raise _unusable(target, f"its {size:,} values look like measurements or names", False)
+
+
+def _note_small_classes(classes: dict[str, int]) -> list[str]:
+    small = [f"{k[:40]!r} ({n})" for k, n in classes.items() if n < _FEWEST_ROWS_OF_A_CLASS]
+    note = (
+        f"{len(small):,} class(es) have under {_FEWEST_ROWS_OF_A_CLASS} rows, such as "
+        f"{', '.join(small[:3])}. A value that never occurs with a class has an infinite "
+        "magnitude: correct any stray labels, or pass --smoothing=0.5."
+    )
+    return [note] if small else []
+
+
+def _score(name: str, predictions: Column, labels: Column, notes: list[str]) -> _Outcomes:
+    codes = {tables.category_key(value): code for code, value in enumerate(labels.values)}
+    classes = np.array([codes.get(tables.category_key(value), -1) for value in predictions.values])
+    predicted, guesses = predictions.codes >= 0, classes[predictions.codes]
+    if strays := int(np.count_nonzero(predicted & (guesses < 0))):
+        example = predictions.values[int(np.argmin(classes))][:40]
+        problem = f"{strays:,} prediction(s) in {name!r} name no class, such as {example!r}"
+        # A class that is never predicted beside a name that is no class suggests two spellings.
+        is_respelt = len(set(classes[classes >= 0])) < len(codes)
+        if strays > predicted.sum() / 2 or is_respelt:
+            raise UserError(
+                f"{problem}. Give classes, not scores, written as in the target: "
+                f"{', '.join(repr(value[:40]) for value in labels.values[:5])}."
+            )
+        notes.append(f"{problem}. They count as wrong.")
+    if predictions.missing:
+        notes.append(
+            f"{predictions.missing:,} row(s) have no prediction in {name!r}, and are left out of "
+            "the accuracies."
+        )
+    return _Outcomes(predicted, predicted & (guesses == labels.codes))
+
+
+def _values(column: Column) -> list[str]:
+    """An empty cell is a value of its own: whether a cell is filled can give the class away."""
+    name = "(empty)"
+    while name in column.values:
+        name = f"({name})"
+    return column.values + [name] * bool(column.missing)
+
+
+def _count(labels: Column, column: Column, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+    shape = len(labels.values), len(_values(column))
+    codes = np.where(column.codes < 0, len(column.values), column.codes)
+    groups = labels.codes.astype(np.intp) * shape[1] + codes
+    return np.bincount(groups[rows], minlength=shape[0] * shape[1]).reshape(shape)
+
+
+def _too_many_groups(labels: Column, column: Column) -> str | None:
+    groups = len(labels.values) * len(column.values)
+    problem = f"it makes {groups:,} groups with the classes, and the limit is {MOST_GROUPS:,}"
+    return problem if groups > MOST_GROUPS else None
+
+
+def _describe(
+    labels: Column,
+    column: Column,
+    counts: np.ndarray,
+    outcomes: _Outcomes | None,
+    threshold: float,
+    smoothing: float,
+) -> Figures:
+    figures = measures.describe_bias(counts, labels.values, _values(column), threshold, smoothing)
+    accuracy = None
+    if outcomes:
+        tallies = (_count(labels, column, rows) for rows in (outcomes.correct, outcomes.predicted))
+        correct, predicted = tallies
+        accuracy = measures.describe_accuracy(correct, predicted, labels.values, figures)
+    return {
+        "explained": suspects.explained(counts),
+        "missing": column.missing,
+        "bins": column.ranges,
+        **figures,
+        "predictions": accuracy,
+    }
+
+
+def _check_request(named: list[str], threshold: float, smoothing: float, bins: int) -> None:
+    measures.check_setting("threshold", threshold)
+    measures.check_setting("smoothing", smoothing)
+    if bins != 0 and not 2 <= bins <= MOST_BINS:
+        raise UserError(f"--bins must be 0, or from 2 to {MOST_BINS}, not {bins}.")
+    if twice := [name for name in named if named.count(name) > 1]:
+        raise UserError(
+            f"The column {twice[0]!r} is named twice. The target, the predictions and each "
+            "attribute must be different columns."
+        )
+
+
+def audit_table(
+    path: str | os.PathLike[str],
+    target: str,
+    attributes: str | Sequence[str] = (),
+    *,
+    predictions: str | None = None,
+    names: Sequence[str] | None = None,
+    bins: int = 5,
+    threshold: float = 0.1,
+    smoothing: float = 0.0,
+) -> Report:
+    """Measures the bias of each attribute. The arguments are those of the command line.
+
+    Args:
+        path: any file that `tables.read_table` takes.
+        target: the column of classes.
+        attributes: the suspect columns. With none, every column is measured and ranked.
+        predictions: a column of predicted classes, for accuracy by group.
+        names: the columns of a file without a header.
+        bins: how many ranges a numeric column is cut into; 0 keeps each value.
+        threshold: the magnitude, in nats, above which a value is biased.
+        smoothing: added to each group's count.
+    """
+    chosen = [attributes] if isinstance(attributes, str) else list(dict.fromkeys(attributes))
+    class_columns = [target] if predictions is None else [target, predictions]
+    wanted = [*class_columns, *chosen]
+    _check_request(wanted, threshold, smoothing, bins)
+    with collect_notes() as notes:
+        with tables.open_table(path, wanted=wanted, names=names, only_wanted=bool(chosen)) as table:
+            readers, unlabelled = _read(table, class_columns, chosen, bins)
+        labels = _finish(target, readers.pop(target))
+        _check_classes(target, labels)
+        classes = dict(zip(labels.values, np.bincount(labels.codes).tolist(), strict=True))
+        if unlabelled:
+            notes.append(f"{unlabelled:,} row(s) are missing {target!r}, and are left out.")
+        notes += _note_small_classes(classes)
+        outcomes = None
+        if predictions is not None:
+            column = _finish(predictions, readers.pop(predictions))
+            outcomes = _score(predictions, column, labels, notes)
+
+        figures, not_ranked = {}, {}
+        for name, reader in readers.items():
+            found = _finish(name, reader) if chosen else reader.finish()
+            problem = _too_many_groups(labels, found) if found else reader.problem
+            if found and not problem:
+                counts = _count(labels, found)
+                problem = None if chosen else suspects.reason_not_to_rank(name, found, counts)
+                if not problem:
+                    figures[name] = _describe(labels, found, counts, outcomes, threshold, smoothing)
+                    continue
+            if chosen:
+                raise _unusable(name, problem, is_attribute=True)
+            if not (name.startswith("Unnamed: ") and found and not found.values):
+                not_ranked[name] = problem
+
+    if not figures:
+        reasons = "; ".join(f"{name[:40]!r}: {why}" for name, why in list(not_ranked.items())[:5])
+        raise UserError(
+            f"{path} has no column to rank ({reasons or 'there is no other'}). "
+            "Name one with --attribute."
+        )
+    ranking = None if chosen else sorted(figures, key=lambda k: (-figures[k]["explained"], k))
+    return table_report(
+        {
+            "format_version": FORMAT_VERSION,
+            "table": Path(path).name,
+            "target": target,
+            "threshold": threshold,
+            "smoothing": smoothing,
+            "rows": len(labels.codes),
+            "missing_target": unlabelled,
+            "missing_predictions": int(np.sum(~outcomes.predicted)) if outcomes else None,
+            "classes": classes,
+            "notes": notes,
+            "ranking": ranking,
+            "not_ranked": dict(sorted(not_ranked.items())),
+            "attributes": {name: figures[name] for name in ranking or chosen},
+        }
+    )

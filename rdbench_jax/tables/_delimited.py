@@ -96,7 +96,7 @@ def _parse_quickly(block: str, layout: _Layout) -> Batch | None:
     has_quotes = layout.quoted and '"' in block
     if has_quotes and (layout.padded or not _has_regular_quotes(block, layout.separator)):
         return None
-    data = block.encode()
+    data = f"\n{block}".encode()  # Arrow would drop a byte-order mark that starts a cell.
     columns = [str(index) for index in range(len(layout.header))]
     try:
         table = pyarrow.csv.read_csv(

@@ -42,8 +42,8 @@ def find_header(rows: Sequence[Row], wanted: Sequence[str]) -> int:
 
     def merit(index: int) -> tuple[int, bool]:
         row = rows[index]
-        is_full = len(row) == width and 2 * _filled(row[1:]) >= fullest
-        return count_found(row, wanted), is_full
+        enough = fullest / 2 if len(row) == width else max(fullest, 1)
+        return count_found(row, wanted), _filled(row[1:]) >= enough
 
     candidates = (
         index

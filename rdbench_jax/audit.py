@@ -14,9 +14,10 @@ from rdbench_jax.auditing.report import Report
 from rdbench_jax.errors import UserError
 from rdbench_jax.report import escape, page
 
+_SETTINGS = ("predictions", "where", "names", "bins", "threshold", "smoothing")
 # The flags that each kind of audit takes, beside --json and --html.
 _FLAGS = {
-    "table": ("target", "attribute", "predictions", "names", "bins", "threshold", "smoothing"),
+    "table": ("target", "attribute", *_SETTINGS),
     "features": (),
     "paper": ("data_dir", "threshold", "plot"),
 }
@@ -27,6 +28,13 @@ def _names(text: str) -> list[str]:
     if not (names := [cell.strip() for cell in cells if cell.strip()]):
         raise argparse.ArgumentTypeError("needs the name of a column")
     return names
+
+
+def _condition(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise argparse.ArgumentTypeError("takes COL=VALUE, such as split=train")
+    return name.strip(), value
 
 
 def _path(text: str) -> Path:
@@ -64,6 +72,7 @@ def _parser() -> argparse.ArgumentParser:
         help="the suspect columns (default: rank every column)",
     )
     add("--predictions", metavar="COL", help="predicted classes, for accuracy by group")
+    add("--where", type=_condition, action="append", metavar="COL=VALUE", help="only these rows")
     add("--names", type=_names, metavar="COL,COL", help="the columns of a file without a header")
     add("--bins", type=int, help="ranges for a numeric column (default: 5; 0 keeps each value)")
     add("--threshold", type=float, help="above this many nats a value is biased (default: 0.1)")
@@ -85,6 +94,10 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
             parser.error(f"--{flag.replace('_', '-')} doesn't go with --{kind}.")
     if kind == "table" and not arguments.target:
         parser.error("--table needs --target, the column of classes.")
+    if conditions := arguments.where:
+        arguments.where = dict(conditions)
+        if len(arguments.where) < len(conditions):
+            parser.error("--where takes each column once.")
     if arguments.plot and arguments.plot.suffix.lower() not in (".png", ".pdf", ".svg"):
         parser.error("--plot must end in .png, .pdf or .svg.")
     return arguments
@@ -104,11 +117,7 @@ def _audit_features(path: Path) -> Report:
 
 def _run(arguments: argparse.Namespace) -> None:
     outputs = [path for path in (arguments.json, arguments.html, arguments.plot) if path]
-    settings = {
-        name: value
-        for name in ("predictions", "names", "bins", "threshold", "smoothing")
-        if (value := getattr(arguments, name)) is not None
-    }
+    settings = {k: v for k, v in vars(arguments).items() if k in _SETTINGS and v is not None}
     contents = {}
     if arguments.features:
         check_outputs(outputs, [arguments.features])

@@ -105,8 +105,10 @@ def nearest_bias(counts: np.ndarray, targets: np.ndarray) -> str:
         return "unbiased"
     sizes, usual = counts.sum(axis=0)[biased], (counts.sum(axis=1) / counts.sum())[targets[biased]]
     pull = (counts[targets[biased], biased] / sizes - usual) / (1 - usual)
-    strong = sizes[pull > _STRONG_PULL].sum() / counts.sum()
-    return "hmhp" if strong > _HIGH_SHARE else "hmlp" if strong else "lmlp"
+    strong = sizes[pull > _STRONG_PULL].sum()
+    if strong < min(counts.sum() / 100, sizes.sum() / 2):
+        return "lmlp"
+    return "hmhp" if strong > _HIGH_SHARE * counts.sum() else "hmlp"
 
 
 def measure_bias(

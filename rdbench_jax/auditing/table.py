@@ -1,11 +1,12 @@
 """How biased a table is, which columns give its classes away, and accuracy by group."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from rdbench_jax import tables
@@ -32,6 +33,20 @@ class _Outcomes(NamedTuple):
 def _unusable(name: str, problem: str | None, is_attribute: bool) -> UserError:
     remedy = "Group or rewrite its values" if is_attribute else "It must hold classes: group them"
     return UserError(f"The column {name!r} can't be used: {problem}. {remedy}, or choose another.")
+
+
+def _rows_where(table: tables.Table, name: str, value: str) -> Iterator[list[pa.Array]]:
+    index, key, found, example = table.names.index(name), tables.category_key(value), 0, ""
+    for batch in table.batches:
+        encoded = batch[index].dictionary_encode()
+        spellings = encoded.dictionary.to_pylist()
+        fits = pa.array([tables.category_key(cell) == key for cell in spellings], pa.bool_())
+        kept = fits.take(encoded.indices)
+        found += kept.true_count
+        example = example or ", ".join(repr(cell[:40]) for cell in spellings[:5])
+        yield [column.filter(kept) for column in batch]
+    if not found:
+        raise UserError(f"No row has {value!r} in {name!r}. Its values include {example}.")
 
 
 def _read(
@@ -176,6 +191,7 @@ def audit_table(
     attributes: str | Sequence[str] = (),
     *,
     predictions: str | None = None,
+    where: Mapping[str, str] | None = None,
     names: Sequence[str] | None = None,
     bins: int = 5,
     threshold: float = 0.1,
@@ -188,6 +204,7 @@ def audit_table(
         target: the column of classes.
         attributes: the suspect columns. With none, every column is measured and ranked.
         predictions: a column of predicted classes, for accuracy by group.
+        where: audits only the rows that have these values in these columns.
         names: the columns of a file without a header.
         bins: how many ranges a numeric column is cut into; 0 keeps each value.
         threshold: the magnitude, in nats, above which a value is biased.
@@ -197,8 +214,12 @@ def audit_table(
     class_columns = [target] if predictions is None else [target, predictions]
     wanted = [*class_columns, *chosen]
     _check_request(wanted, threshold, smoothing, bins)
+    where = {name: str(value) for name, value in (where or {}).items()}
+    wanted += where
     with collect_notes() as notes:
         with tables.open_table(path, wanted=wanted, names=names, only_wanted=bool(chosen)) as table:
+            for name, value in where.items():
+                table = table._replace(batches=_rows_where(table, name, value))
             readers, unlabelled = _read(table, class_columns, chosen, bins)
         labels = _finish(target, readers.pop(target))
         _check_classes(target, labels)
@@ -238,6 +259,7 @@ def audit_table(
             "format_version": FORMAT_VERSION,
             "table": Path(path).name,
             "target": target,
+            "where": where,
             "threshold": threshold,
             "smoothing": smoothing,
             "rows": len(labels.codes),

@@ -29,8 +29,8 @@ _PAGE = _Room(ranked=200, detailed=8, values=100, classes=20, groups=100, has_pl
 _MOST_BARS = 12
 _LISTED_THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5)
 _BIASES = {
-    "unbiased": "no value is biased beyond chance",
-    "lmlp": "the biased values hint at a class, and don't settle it",
+    "unbiased": "no value is above the threshold, or only by chance",
+    "lmlp": "the biased values mostly just hint at a class",
     "hmlp": "some values nearly settle the class, and many rows have no such value",
     "hmhp": "most rows have a value that nearly settles the class, as in the classic benchmarks",
 }
@@ -85,8 +85,10 @@ def _chosen_values(figures: Figures, most: int) -> list[str]:
 def _summary(audit: Figures, room: _Room) -> Section:
     classes = [f"{_short(name)} ({count:,})" for name, count in audit["classes"].items()]
     smoothing = f" Each count is smoothed by {audit['smoothing']:g}." if audit["smoothing"] else ""
+    where = " and ".join(f"{_short(name)} is {_short(v)}" for name, v in audit["where"].items())
     blocks: list[Block] = [
-        f"{audit['rows']:,} rows, in {len(classes):,} classes of {_short(audit['target'])}: "
+        f"{audit['rows']:,} rows{where and f' where {where}'}, "
+        f"in {len(classes):,} classes of {_short(audit['target'])}: "
         f"{_some(classes, room.classes)}.",
         "A value's magnitude is how far the classes among its rows are from those of all rows, in "
         f"nats. Above {audit['threshold']:g} it is biased. Prevalence is the share of rows with a "

@@ -60,6 +60,7 @@ def test_a_users_text_stays_text(capsys):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
+        (["--where=t=b"], "only one class"),
         (["--attribute=ss"], "Did you mean s"),
         (["--table=absent.csv"], "doesn't exist"),
         (["--table=."], "not a regular file"),

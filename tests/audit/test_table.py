@@ -76,6 +76,11 @@ def test_each_rdbench_bias_is_nearest_to_itself(name):
     assert measures.nearest_bias(counts, measures.measure_bias(counts, 0.1)[1]) == name
 
 
+def test_a_few_extreme_rows_do_not_make_a_mild_bias_a_strong_one():
+    counts = np.array([[7500, 2500, 50], [2500, 7500, 0]])
+    assert measures.nearest_bias(counts, np.array([0, 1, 0])) == "lmlp"
+
+
 def test_waterbirds_is_a_classic_benchmark():
     assert measures.nearest_bias(np.array([[3498, 184], [56, 1057]]), np.array([0, 1])) == "hmhp"
 
@@ -159,6 +164,19 @@ def test_blocks_decimal_commas_and_many_values_change_nothing(audit, monkeypatch
     assert (
         audit(table, "s", csv={"na_rep": "NA", "sep": ";", "decimal": ","})["attributes"] == clean
     )
+
+
+def test_where_keeps_the_rows_that_meet_every_condition(audit):
+    train, test = rows_of([[30, 10], [10, 30]]), rows_of([[9, 9], [9, 9]])
+    table = {name: train[name] + test[name] * 2 for name in train}
+    table |= {
+        "split": ["Train"] * 116 + ["test"] * 36,
+        "fold": [1.0] * 80 + [2.0] * 36 + [1.0] * 36,
+    }
+    found = audit(table, "s", where={"split": "train", "fold": "1"})
+    assert found["attributes"] == audit(train, "s")["attributes"]
+    with pytest.raises(UserError, match="include 'Train', 'test'"):
+        audit(table, "s", where={"split": "val"})
 
 
 def test_accuracy_by_group(audit):

@@ -55,10 +55,7 @@ def read_splits(path: Path) -> list[Photos]:
 
     file_column, place_column = _COLUMNS[path.name]
     table = read_table(path, wanted=(file_column, "y", place_column, "split"))
-    table[file_column] = table[file_column].str.strip()
-    # Sorted, so that the table's order doesn't change a run.
-    table = table.sort_values(file_column)
-    names = table[file_column]
+    names = table[file_column].str.strip()
     if (names == "").any():
         raise UserError(f"{path} has a row without {file_column}. Fill it in or remove it.")
     for name in names[names.duplicated()]:
@@ -68,7 +65,9 @@ def read_splits(path: Path) -> list[Photos]:
         for column, count in (("y", 2), (place_column, 2), ("split", 3))
     )
     photos = Photos(names.to_numpy(str), labels, places)
-    return [photos.take(splits == split) for split in range(3)]
+    # Sorted, so that the table's order doesn't change a run.
+    order = np.argsort(photos.names)
+    return [photos.take(order[splits[order] == split]) for split in range(3)]
 
 
 def load(config: ConfigDict) -> Dataset:

@@ -54,6 +54,7 @@ def test_bar_names_an_image_without_a_class(tmp_path, name):
     assert name in str(error.value)
 
 
+@pytest.mark.slow
 def test_real_bar_has_the_official_counts(real_data, caplog):
     dataset = load(bar, real_data("bar"))
     assert len(dataset.train) + len(dataset.validation) == 1941

@@ -14,6 +14,7 @@ import itertools
 import json
 import shutil
 
+import jax
 import numpy as np
 import pytest
 
@@ -87,7 +88,7 @@ def test_types_and_shapes(untouched):
     for names in (dataset.class_names, dataset.attribute_names):
         assert all(isinstance(name, str) for name in names)
         assert len(set(names)) == len(names)
-    shapes = set()
+    shapes, prepare = set(), jax.jit(dataset.prepare)
     for split in dataset.splits().values():
         for codes, count in (
             (split.labels, dataset.num_classes),
@@ -97,7 +98,7 @@ def test_types_and_shapes(untouched):
             assert 0 <= codes.min() <= codes.max() < count
         if dataset.identity_names:
             assert split.identities.shape == (len(split), len(dataset.identity_names))
-        inputs = np.asarray(dataset.prepare(split.read(np.array([0, len(split) - 1]))))
+        inputs = np.asarray(prepare(split.read(np.array([0, len(split) - 1]))))
         assert inputs.dtype == (np.int32 if dataset.modality == "text" else np.float32)
         assert inputs.ndim == {"image": 4, "text": 3, "table": 2}[dataset.modality]
         assert dataset.modality == "table" or inputs.shape[-1] == 3

@@ -13,21 +13,39 @@ from rdbench_jax.configuration.checks import check_config
 from rdbench_jax.configuration.fields import flatten
 from rdbench_jax.data import DatasetCache
 from rdbench_jax.data.dataset import Dataset
-from rdbench_jax.data.sampling import SAMPLERS_THAT_READ_GROUPS
 from rdbench_jax.diagnostics.description import describe_data
 from rdbench_jax.diagnostics.inspector import Inspector
 from rdbench_jax.errors import UserError
+from rdbench_jax.methods.stage import Guide
 from rdbench_jax.report.run import format_bias
 from rdbench_jax.training import devices
+from rdbench_jax.training.handover import read_guide
 from rdbench_jax.training.loop import train
 from rdbench_jax.training.record import Run
-from rdbench_jax.training.selection import RULES, Selected
-from rdbench_jax.training.step import Trainer
+from rdbench_jax.training.scores import Figures
+from rdbench_jax.training.selection import Selected
+from rdbench_jax.training.stages import group_label_uses, stage_config
+from rdbench_jax.training.step import KINDS, Trainer
 from rdbench_jax.workdir import Workdir
 
 __all__ = ["run_experiment"]
 
+_NOT_HELD_OUT = (
+    "The head was fitted on the validation split, with its group labels, so the validation "
+    "figures are not held out."
+)
+
 _log = logging.getLogger(__name__)
+
+
+def _mean_marks(guide: Guide, dataset: Dataset) -> Figures:
+    """Which kinds of example a guide marked. Like the log, this is kept from the method."""
+    kinds = dataset.group_kinds[dataset.train.labels, dataset.train.attributes]
+    subsets = {f"marked_{name}": guide.marks[kinds == kind] for name, kind in KINDS.items()}
+    return {"marked": float(guide.marks.mean())} | {
+        name: float(marks.mean()) if len(marks) and dataset.has_attributes else None
+        for name, marks in subsets.items()
+    }
 
 
 class Experiment:
@@ -39,19 +57,27 @@ class Experiment:
         self.config, self.dataset = config, dataset
         self.trainer = trainer or Trainer(config, dataset)
         self.inspector = Inspector(config, self.trainer, dataset)
+        self.validation_held_out = self.trainer.stage.refit is None
 
-    def assess(self, selected: Selected, with_stress_test: bool) -> dict[str, Any]:
-        config = self.config
-        uses_groups = {
-            "training": self.trainer.stage.reads_attributes
-            or config.train.sampler in SAMPLERS_THAT_READ_GROUPS,
-            "selection": RULES[config.train.selection].reads_groups,
-        }
+    def assess(
+        self, selected: Selected, workdir: Workdir, with_stress_test: bool
+    ) -> dict[str, Any]:
+        """What `results.json` holds."""
+        config, stage = self.config, self.trainer.stage
+        guide = read_guide(workdir.path) if stage.guide else None
+        notes = [guide and guide.warning, not self.validation_held_out and _NOT_HELD_OUT]
+        rule = stage_config(config, stage).train.selection
         run = {key: config[key] for key in ("method", "bias", "model", "scale", "seed")}
         return {
             "run": {"data": config.data.name, "task": self.dataset.task, **run},
-            "selection": {"rule": config.train.selection, "step": int(selected.step)},
-            "group_labels_used": [use for use, used in uses_groups.items() if used],
+            "selection": {"rule": rule, "step": int(selected.step)},
+            "group_labels_used": group_label_uses(config, stage),
+            "validation_held_out": self.validation_held_out,
+            "notes": [note for note in notes if note],
+            "stages": [
+                {"name": earlier.name, "steps": earlier.steps} for earlier in stage.earlier()
+            ],
+            "guide": guide and _mean_marks(guide, self.dataset),
             **self.inspector.assess(selected.variables, with_stress_test),
             "data": describe_data(self.dataset),
         }
@@ -68,8 +94,8 @@ def run_together(
         runs = [Run(e.config, e.dataset, e.inspector.validate, w.path) for e, w in pairs]
         chosen = train(experiments[0].trainer, runs, later_steps)
         return [
-            workdir.write_results(experiment.assess(selected, experiment.config.stress.enabled))
-            for (experiment, workdir), selected in zip(pairs, chosen, strict=True)
+            workdir.write_results(e.assess(selected, workdir, e.config.stress.enabled))
+            for (e, workdir), selected in zip(pairs, chosen, strict=True)
         ]
 
 

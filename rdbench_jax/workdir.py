@@ -22,7 +22,7 @@ from rdbench_jax.training.locks import LOCK_NAME, lock
 FORMAT_VERSION = 1
 
 _CONFIG, _RESULTS = "config.json", "results.json"
-_OUTPUTS = (_RESULTS, "metrics.jsonl", "checkpoints", "tensorboard")
+_OUTPUTS = (_RESULTS, "metrics.jsonl", "checkpoints", "tensorboard", "stages", "guide.npz")
 _RECORD_KEYS = ("format_version", "data_fingerprint")
 # These cannot change a result. The data's fingerprint is compared instead of its place.
 _FREE_FIELDS = ("data.dir", "data.memory_limit_mb", "train.checkpoint_every")

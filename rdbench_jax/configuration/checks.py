@@ -9,7 +9,7 @@ from rdbench_jax.configuration.fields import flatten
 from rdbench_jax.data import DATASETS
 from rdbench_jax.data.sampling import SAMPLERS
 from rdbench_jax.errors import UserError, unknown
-from rdbench_jax.methods import METHODS, MODIFIERS
+from rdbench_jax.methods import METHODS, idle_sections
 from rdbench_jax.methods.did import TRANSFORMS
 from rdbench_jax.ranges import BELOW_ONE, NOT_NEGATIVE, POSITIVE, UP_TO_ONE, Range, between
 from rdbench_jax.training.optimizers import OPTIMIZERS, SCHEDULES
@@ -64,8 +64,7 @@ _RANGES: dict[str, Range] = {
 
 def unused_fields(config: ConfigDict) -> set[str]:
     """The fields that this run's method, transform and optimiser never read."""
-    parts = config.method.split("+")
-    idle = {section for section in (*METHODS, *MODIFIERS) if section not in parts}
+    idle = idle_sections(config.method)
     read = {
         "did.patch_size": config.did.transform == "patch_shuffle",
         "did.occlusion": config.did.transform == "center_occlusion",

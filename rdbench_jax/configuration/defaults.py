@@ -89,7 +89,7 @@ def base_config(options: str, *, data: str, method: str, bias: str, model: str) 
             "steps": 1000,
             "batch_size": 256,
             "sampler": METHODS[base].sampler,
-            "selection": "last",
+            "selection": METHODS[base].selection,
             "log_every": 100,
             "eval_every": 500,
             "eval_batch_size": 512,

@@ -1,6 +1,7 @@
 """Looks at a run's networks: on validation data while they train, and in full at the end."""
 
 import functools
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,19 +12,19 @@ from ml_collections import ConfigDict
 from rdbench_jax import metrics
 from rdbench_jax.data.dataset import Dataset, Prepare, Split
 from rdbench_jax.diagnostics.monitor import capture_layers, head_reliance, layer_geometry
-from rdbench_jax.diagnostics.stress import check_stress_settings, stress_test
-from rdbench_jax.errors import UserError
-from rdbench_jax.methods.stage import AUXILIARY, MAIN, View, as_is
+from rdbench_jax.diagnostics.stress import check_stress_settings, fits_the_solver, stress_test
+from rdbench_jax.methods.stage import AUXILIARY, View, as_is
 from rdbench_jax.models import FEATURE_LAYER, Classifier
 from rdbench_jax.training.evaluation import Evaluator
+from rdbench_jax.training.predictor import Predictor
 from rdbench_jax.training.scores import Figures, Scores, figure, gaps, score
-from rdbench_jax.training.selection import RULES
 from rdbench_jax.training.step import Trainer, Variables
 
 Layers = dict[str, np.ndarray]
 
 _LOGITS = "/logits"  # no layer's path starts with a slash
 
+_log = logging.getLogger(__name__)
 _head_reliance = jax.jit(head_reliance)
 _layer_geometry = jax.jit(layer_geometry)
 
@@ -52,19 +53,23 @@ class Inspector:
             ),
             trainer.example,
         )
-        if RULES[config.train.selection].reads_groups and not dataset.has_attributes:
-            raise UserError(
-                f"train.selection={config.train.selection} needs attribute labels, and this data "
-                "has none. Use val_accuracy or val_worst_class."
-            )
         check_stress_settings(config.stress, dataset)
+        width = trainer.task.num_features * (2 if trainer.stage.linked else 1)
+        fits = fits_the_solver(max(dataset.sizes.values()), width)
+        self.can_stress_test = dataset.has_attributes and fits
+        if config.stress.enabled and dataset.has_attributes and not fits:
+            _log.warning("Note: the stress test is left out: classes x features^2 exceeds 2^27.")
 
-    def validate(self, variables: Variables) -> Figures:
-        """The figures that are logged during training."""
-        split = self._dataset.validation
-        predictions, layers = self._run(variables[MAIN], split, self._layers)
+    def validate(self, variables: Variables, inferred: np.ndarray | None = None) -> Figures:
+        """The figures that are logged during training. `inferred` stands in for attributes."""
+        split, main = self._dataset.validation, self._trainer.predictor(variables)
+        predictions, layers = self._run(main, split, self._layers)
         sections = {"validation": score(predictions, split, self._dataset).figures}
-        for layer, figures in self._geometry(variables[MAIN], layers).items():
+        if inferred is not None:
+            sections["validation"]["worst_inferred_group_accuracy"] = figure(
+                metrics.worst_group_accuracy(predictions, split.labels, inferred.astype(np.int32))
+            )
+        for layer, figures in self._geometry(main, layers).items():
             sections[f"monitor/{layer}"] = figures
         if AUXILIARY in variables:
             sections["auxiliary"] = self._auxiliary(variables[AUXILIARY])
@@ -74,7 +79,7 @@ class Inspector:
 
     def assess(self, variables: Variables, with_stress_test: bool) -> dict[str, Any]:
         """The measured part of `results.json`."""
-        dataset, main = self._dataset, variables[MAIN]
+        dataset, main = self._dataset, self._trainer.predictor(variables)
         scores: dict[str, Scores] = {}
         layers: dict[str, Layers] = {}
         held_out = {"test": dataset.test, "validation": dataset.validation}
@@ -82,7 +87,7 @@ class Inspector:
             kept = self._layers if name == "validation" else [FEATURE_LAYER]
             predictions, layers[name] = self._run(main, split, kept)
             scores[name] = score(predictions, split, dataset)
-        if with_stress_test and dataset.has_attributes:
+        if with_stress_test and self.can_stress_test:
             _, layers["train"] = self._run(main, dataset.train, [FEATURE_LAYER])
             features = {name: kept[FEATURE_LAYER] for name, kept in layers.items()}
             scores |= stress_test(features, dataset, self._config.stress)
@@ -97,27 +102,27 @@ class Inspector:
         }
 
     def _run(
-        self, network: Any, split: Split, kept: Sequence[str], view: View = as_is
+        self, predictor: Predictor, split: Split, kept: Sequence[str], view: View = as_is
     ) -> tuple[np.ndarray, Layers]:
         evaluate = _evaluator(
-            self._trainer.model,
+            predictor.model,
             view,
-            self._layers,
+            tuple(map(predictor.path, self._layers)),
             self._dataset.prepare,
             self._config.train.eval_batch_size,
         )
-        layers = evaluate(network, split, [_LOGITS, *kept])
-        logits = layers.pop(_LOGITS)
+        arrays = evaluate(predictor.variables, split, [_LOGITS, *map(predictor.path, kept)])
+        logits, layers = arrays[_LOGITS], {name: arrays[predictor.path(name)] for name in kept}
         # The argmax of NaN is a class, and would be scored like one.
         if not np.isfinite(logits).all():
             raise FloatingPointError("The model's outputs are not finite.")
         return logits.argmax(axis=1), layers
 
-    def _geometry(self, network: Any, layers: Layers) -> dict[str, Figures]:
+    def _geometry(self, predictor: Predictor, layers: Layers) -> dict[str, Figures]:
         dataset, split = self._dataset, self._dataset.validation
         if not dataset.has_attributes:
             return {}
-        train_counts, head = dataset.train_counts, network["params"]["head"]
+        train_counts, head = dataset.train_counts, predictor.variables["params"]["head"]
         geometry = {}
         for name in self._layers:
             features = layers[name]
@@ -134,15 +139,15 @@ class Inspector:
     def _auxiliary(self, network: Any) -> Figures:
         """On conflicting examples, as it sees them: does it name the class or the attribute's?"""
         dataset, split = self._dataset, self._dataset.validation
-        predictions, _ = self._run(network, split, [], self._trainer.stage.views[AUXILIARY])
+        alone = Predictor(self._trainer.model, network)
+        predictions, _ = self._run(alone, split, [], self._trainer.stage.views[AUXILIARY])
         conflicting = dataset.group_kinds[split.labels, split.attributes] == metrics.CONFLICTING
-        answers = {
-            "follows_class": split.labels,
-            "follows_attribute": dataset.bias_targets[split.attributes],
+        predicted_kinds = dataset.group_kinds[predictions, split.attributes]
+        follows = {
+            "follows_class": predictions == split.labels,
+            "follows_attribute": predicted_kinds == metrics.ALIGNED,
         }
         return {
-            name: figure(np.mean((predictions == answer)[conflicting]))
-            if conflicting.any()
-            else None
-            for name, answer in answers.items()
+            name: figure(np.mean(hits[conflicting])) if conflicting.any() else None
+            for name, hits in follows.items()
         }

@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 
 from rdbench_jax import destroy
 from rdbench_jax.errors import UserError
-from rdbench_jax.methods.stage import AUXILIARY, Stage, Task, View
+from rdbench_jax.methods.stage import MAIN, Stage, Task, View
 
 # Each with the inputs that it suits.
 TRANSFORMS = {
@@ -39,7 +39,8 @@ def _column_shuffle(task: Task) -> View:
     return functools.partial(destroy.column_shuffle, keep=keep, axis_name=task.axis_name)
 
 
-def _transform(settings: ConfigDict, task: Task) -> View:
+def transform(settings: ConfigDict, task: Task) -> View:
+    """T, from the `did` section of a config."""
     if TRANSFORMS[settings.transform] != task.modality:
         suitable = " or ".join(name for name, kind in TRANSFORMS.items() if kind == task.modality)
         raise UserError(
@@ -63,5 +64,10 @@ def _transform(settings: ConfigDict, task: Task) -> View:
 
 
 def modify(stage: Stage, config: ConfigDict, task: Task) -> Stage:
-    views = {**stage.views, AUXILIARY: _transform(config.did, task)}
-    return dataclasses.replace(stage, views=views)
+    """Every network but the main one sees T(x), in every stage."""
+    destroyed = transform(config.did, task)
+    return dataclasses.replace(
+        stage,
+        views={name: view if name == MAIN else destroyed for name, view in stage.views.items()},
+        previous=stage.previous and modify(stage.previous, config, task),
+    )

@@ -8,16 +8,23 @@ from rdbench_jax.methods.stage import (
     MAIN,
     Evaluation,
     Examples,
+    Method,
     Stage,
     Task,
+    as_is,
     cross_entropy,
     global_mean,
+    stateless,
 )
 from rdbench_jax.models import Outputs
 
 
-def build(config: ConfigDict, task: Task) -> Stage:
+def build(config: ConfigDict, task: Task, network: str = MAIN) -> Stage:
     def loss(outputs: Mapping[str, Outputs], state: None, batch: Examples) -> Evaluation:
-        return Evaluation(global_mean(cross_entropy(outputs[MAIN], batch), task), state, {})
+        losses = cross_entropy(outputs[network].logits, batch.labels)
+        return Evaluation(global_mean(losses, task), state, {})
 
-    return Stage(init=lambda train: None, loss=loss)
+    return Stage(stateless, loss, views={network: as_is})
+
+
+METHOD = Method(build)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from ml_collections import ConfigDict
 
 from rdbench_jax import losses
-from rdbench_jax.methods.stage import MAIN, Evaluation, Examples, Stage, Task, cross_entropy
+from rdbench_jax.methods.stage import MAIN, Evaluation, Examples, Method, Stage, Task, cross_entropy
 from rdbench_jax.models import Outputs
 
 
@@ -32,7 +32,7 @@ def build(config: ConfigDict, task: Task) -> Stage:
 
     def loss(outputs: Mapping[str, Outputs], state: State, batch: Examples) -> Evaluation:
         value, weights = losses.group_dro_loss(
-            cross_entropy(outputs[MAIN], batch),
+            cross_entropy(outputs[MAIN].logits, batch.labels),
             groups(batch),
             state.weights,
             config.group_dro.step_size,
@@ -43,3 +43,6 @@ def build(config: ConfigDict, task: Task) -> Stage:
         return Evaluation(value, state._replace(weights=weights), diagnostics)
 
     return Stage(init, loss, reads_attributes=True)
+
+
+METHOD = Method(build, sampler="group_balanced")

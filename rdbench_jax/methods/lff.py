@@ -4,7 +4,7 @@ L = mean GCE(auxiliary) + mean W * CE(main), with W = b / (b + d). b and d are m
 the two networks' cross-entropies, each divided by its class's maximum over the training set.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import jax
@@ -18,6 +18,7 @@ from rdbench_jax.methods.stage import (
     MAIN,
     Evaluation,
     Examples,
+    Method,
     Stage,
     Task,
     as_is,
@@ -29,10 +30,23 @@ from rdbench_jax.models import Outputs
 
 _UNVISITED = -1.0  # below every cross-entropy
 
+# What the auxiliary network minimises: (its logits, the batch) -> [N].
+BiasLoss = Callable[[jax.Array, Examples], jax.Array]
+
 
 class State(NamedTuple):
     table: jax.Array  # [training examples, 2]: the auxiliary and the main network's moving loss
     labels: jax.Array  # [training examples]
+
+
+def init(train: Examples) -> State:
+    return State(jnp.full((len(train.labels), 2), _UNVISITED), train.labels)
+
+
+def gce(config: ConfigDict) -> BiasLoss:
+    return lambda logits, batch: losses.generalized_cross_entropy(
+        logits, batch.labels, config.lff.q
+    )
 
 
 def _update_table(table: jax.Array, rows: jax.Array, current: jax.Array, decay: float) -> jax.Array:
@@ -42,24 +56,30 @@ def _update_table(table: jax.Array, rows: jax.Array, current: jax.Array, decay: 
     return table.at[rows].set(_UNVISITED).at[rows].max(updated)
 
 
-def build(config: ConfigDict, task: Task) -> Stage:
-    def init(train: Examples) -> State:
-        return State(jnp.full((len(train.labels), 2), _UNVISITED), train.labels)
+def weigh(
+    state: State, batch: Examples, biased: jax.Array, debiased: jax.Array, decay: float, task: Task
+) -> tuple[jax.Array, State]:
+    """W and the next state, from the two networks' current cross-entropies."""
+    current = jax.lax.stop_gradient(jnp.stack([biased, debiased], axis=1))
+    table = _update_table(state.table, *global_batch((batch.indices, current), task), decay)
+    class_maxima = jax.ops.segment_max(table, state.labels, task.num_classes)
+    b, d = divide_or_zero(table[batch.indices], class_maxima[batch.labels]).T
+    return losses.relative_difficulty(b, d), state._replace(table=table)
 
+
+def stage(config: ConfigDict, task: Task, bias_loss: BiasLoss) -> Stage:
     def loss(outputs: Mapping[str, Outputs], state: State, batch: Examples) -> Evaluation:
-        main_losses = cross_entropy(outputs[MAIN], batch)
-        current = jnp.stack([cross_entropy(outputs[AUXILIARY], batch), main_losses], axis=1)
-        rows, current = global_batch((batch.indices, jax.lax.stop_gradient(current)), task)
-        table = _update_table(state.table, rows, current, config.lff.decay)
-
-        class_maxima = jax.ops.segment_max(table, state.labels, task.num_classes)
-        b, d = divide_or_zero(table[batch.indices], class_maxima[batch.labels]).T
-        weights = losses.relative_difficulty(b, d)
-
-        gce = losses.generalized_cross_entropy(
-            outputs[AUXILIARY].logits, batch.labels, config.lff.q
-        )
-        value = global_mean(gce + weights * main_losses, task)
-        return Evaluation(value, state._replace(table=table), {"weight": weights})
+        debiased = cross_entropy(outputs[MAIN].logits, batch.labels)
+        biased = cross_entropy(outputs[AUXILIARY].logits, batch.labels)
+        weights, state = weigh(state, batch, biased, debiased, config.lff.decay, task)
+        value = bias_loss(outputs[AUXILIARY].logits, batch) + weights * debiased
+        return Evaluation(global_mean(value, task), state, {"weight": weights})
 
     return Stage(init, loss, views={MAIN: as_is, AUXILIARY: as_is})
+
+
+def build(config: ConfigDict, task: Task) -> Stage:
+    return stage(config, task, gce(config))
+
+
+METHOD = Method(build, has_auxiliary=True)

@@ -25,15 +25,20 @@ class Evaluator:
         self._batch_size = devices.round_up(batch_size)
 
     def __call__(
-        self, variables: Any, split: Split, names: Collection[str]
+        self, variables: Any, split: Split, names: Collection[str], shuffled: bool = False
     ) -> dict[str, np.ndarray]:
-        """The named outputs for all of `split`, in its order. Every host gets them all."""
+        """The named outputs for all of `split`, in its order. Every host gets them all.
+
+        With `shuffled`, batches are made of random examples, the same ones at every call.
+        """
+        order = np.random.default_rng(0).permutation(len(split)) if shuffled else None
         variables = devices.replicate(variables)
         starts = range(0, len(split), self._batch_size)
 
         def read(position: int) -> Any:
             # The last batch is padded with its last example, to keep the compiled shape.
             indices = np.minimum(starts[position] + np.arange(self._batch_size), len(split) - 1)
+            indices = indices if order is None else order[indices]
             return devices.scatter(split.read(devices.local_share(indices)))
 
         parts: list[dict[str, Any]] = []
@@ -43,6 +48,5 @@ class Evaluator:
                 parts.append({name: outputs[name] for name in names})
                 # One batch behind, so that the devices needn't wait for the copy.
                 parts[-2:-1] = jax.device_get(parts[-2:-1])
-        return {
-            name: np.concatenate([part[name] for part in parts])[: len(split)] for name in names
-        }
+        rows = slice(len(split)) if order is None else np.argsort(order)
+        return {name: np.concatenate([part[name] for part in parts])[rows] for name in names}

@@ -46,11 +46,12 @@ def open_bucket(path: epath.Path) -> None:
         logger.setLevel(level)
 
 
-def write_atomically(path: epath.Path, text: str) -> None:
+def write_atomically(path: epath.Path, content: str | bytes) -> None:
+    data = content.encode() if isinstance(content, str) else content
     if is_remote(path):
         # An object appears only when its upload is complete.
-        path.write_text(text)
+        path.write_bytes(data)
         return
     draft = path.with_name(f".{path.name}.tmp")
-    draft.write_text(text)
+    draft.write_bytes(data)
     draft.replace(path)

@@ -1,6 +1,7 @@
 """The training loop. It never asks which method it runs."""
 
 import contextlib
+import functools
 import logging
 import signal
 import threading
@@ -11,14 +12,18 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from rdbench_jax.data.dataset import Split
 from rdbench_jax.data.prefetch import prefetch
-from rdbench_jax.data.sampling import SAMPLERS
+from rdbench_jax.data.sampling import SAMPLERS, Sampler, with_repeats
 from rdbench_jax.errors import Preempted
+from rdbench_jax.methods.stage import Guide, Stage
 from rdbench_jax.training import devices, hosts
+from rdbench_jax.training.handover import make_guide, read_guide, refit_head
 from rdbench_jax.training.progress import Progress
 from rdbench_jax.training.record import Record, Run
 from rdbench_jax.training.selection import Selected
-from rdbench_jax.training.step import Batch, Trainer
+from rdbench_jax.training.stages import stage_config
+from rdbench_jax.training.step import Batch, Trainer, Variables
 
 _log = logging.getLogger(__name__)
 
@@ -41,23 +46,31 @@ def _plan(start: int, settings: ConfigDict) -> list[_Dispatch]:
     return plan
 
 
+def _sampler(stage: Stage, run: Run, guide: Guide | None) -> Sampler:
+    settings, split = run.config.train, run.dataset.train
+    if guide and stage.infers_groups:
+        split = Split({}, split.labels, guide.marks.astype(np.int32))
+    if guide and guide.repeats is not None:
+        return with_repeats(
+            settings.sampler, split, guide.repeats, settings.batch_size, run.config.seed
+        )
+    return SAMPLERS[settings.sampler](split, settings.batch_size, run.config.seed)
+
+
 def _batches(
-    trainer: Trainer, runs: Sequence[Run], plan: Sequence[_Dispatch]
+    trainer: Trainer, runs: Sequence[Run], guides: Sequence[Guide | None], plan: Sequence[_Dispatch]
 ) -> contextlib.AbstractContextManager[Iterator[list[Batch]]]:
     """Each dispatch's batches, one for each run, already on the devices."""
     settings = runs[0].config.train
-    samplers = [
-        SAMPLERS[settings.sampler](run.dataset.train, settings.batch_size, run.config.seed)
-        for run in runs
-    ]
+    samplers = [_sampler(trainer.stage, *pair) for pair in zip(runs, guides, strict=True)]
 
     def read(position: int) -> list[Batch]:
         batches = []
-        for run, sample in zip(runs, samplers, strict=True):
+        for run, guide, sample in zip(runs, guides, samplers, strict=True):
             indices = np.stack([sample(step) for step in range(*plan[position])])
             # A short dispatch is padded to the compiled shape; the padding isn't run.
             indices = np.resize(indices, (settings.steps_per_dispatch, settings.batch_size))
-            batches.append(trainer.read_batch(run.dataset, devices.local_share(indices)))
+            batches.append(trainer.read_batch(run.dataset, devices.local_share(indices), guide))
         return devices.scatter(batches)
 
     return prefetch(read, len(plan), runs[0].dataset.train.streamed)
@@ -76,26 +89,34 @@ def _sigterm() -> Iterator[threading.Event]:
         signal.signal(signal.SIGTERM, previous)
 
 
-def train(trainer: Trainer, runs: Sequence[Run], later_steps: int = 0) -> list[Selected]:
-    """Trains runs that differ only in their seed, side by side, and returns their chosen weights.
+def _record(trainer: Trainer, run: Run, guide: Guide | None) -> Record:
+    if guide and trainer.stage.infers_groups:
+        run = run._replace(
+            validate=functools.partial(run.validate, inferred=guide.validation_marks)
+        )
+    return Record(run, functools.partial(refit_head, trainer, run) if trainer.stage.refit else None)
 
-    They go on from the latest step that all of them have saved.
-    """
-    config = runs[0].config
+
+def _train_stage(
+    trainer: Trainer, runs: Sequence[Run], guides: Sequence[Guide | None], later_steps: int
+) -> list[Selected]:
+    """The runs go on from the latest step that all of them have saved."""
+    config, guided = runs[0].config, list(zip(runs, guides, strict=True))
     with contextlib.ExitStack() as stack:
-        records = [stack.enter_context(Record(run)) for run in runs]
+        records = [stack.enter_context(_record(trainer, *pair)) for pair in guided]
         start = max(set.intersection(*({0, *record.checkpoints.steps()} for record in records)))
         hosts.require_same("the checkpoints that they see", start)
         if start:
             _log.info(f"Resuming from step {start}.")
         states = [
-            record.resume(start, jax.device_get(trainer.init(run.dataset, run.config.seed)))
-            for record, run in zip(records, runs, strict=True)
+            record.resume(start, jax.device_get(trainer.init(run.dataset, run.config.seed, guide)))
+            for record, (run, guide) in zip(records, guided, strict=True)
         ]
         states = devices.replicate(states)
         plan = _plan(start, config.train)
-        batches = stack.enter_context(_batches(trainer, runs, plan))
-        title = f"{config.method}, seed {', '.join(str(run.config.seed) for run in runs)}"
+        batches = stack.enter_context(_batches(trainer, runs, guides, plan))
+        name = config.method + (f" ({trainer.stage.name})" if trainer.stage.name else "")
+        title = f"{name}, seed {', '.join(str(run.config.seed) for run in runs)}"
         progress = Progress(title, start, config.train.steps, later_steps)
         stack.callback(progress.close)
         terminated = stack.enter_context(_sigterm())
@@ -118,3 +139,35 @@ def train(trainer: Trainer, runs: Sequence[Run], later_steps: int = 0) -> list[S
     if hosts.anywhere(terminated.is_set()):
         raise Preempted(config.train.steps)
     return [record.selected for record in records]
+
+
+def train(trainer: Trainer, runs: Sequence[Run], later_steps: int = 0) -> list[Selected]:
+    """Trains runs that differ only in their seed, side by side, and returns their chosen weights.
+
+    A stage whose guide is stored needs none of those before it, so a resumed run skips them.
+    """
+
+    def through(current: Trainer, later_steps: int) -> list[Selected]:
+        stage = current.stage
+        here = [run._replace(config=stage_config(run.config, stage)) for run in runs]
+        if current is not trainer:
+            here = [
+                run._replace(
+                    validate=lambda *_, **__: {}, folder=run.folder / "stages" / stage.name
+                )
+                for run in here
+            ]
+        guides = [read_guide(run.folder) if stage.guide else None for run in here]
+        hosts.require_same("the stages that they see", list(map(bool, guides)))
+        if stage.guide and not all(guides):
+            variables: list[Variables] = [{} for _ in runs]
+            if current.previous:
+                earlier = through(current.previous, later_steps + here[0].config.train.steps)
+                variables = [selected.variables for selected in earlier]
+            guides = [
+                guide or make_guide(current, run, previous)
+                for guide, run, previous in zip(guides, here, variables, strict=True)
+            ]
+        return _train_stage(current, here, guides, later_steps)
+
+    return through(trainer, later_steps)

@@ -23,7 +23,8 @@ from rdbench_jax.training.step import TrainState, Variables
 class Run(NamedTuple):
     config: ConfigDict
     dataset: Dataset
-    validate: Callable[[Variables], Figures]
+    # Takes the variables, and `inferred=` with the validation marks of a stage that infers groups.
+    validate: Callable[..., Figures]
     folder: epath.Path
 
 
@@ -33,8 +34,11 @@ def _window_means(state: TrainState) -> Figures:
 
 
 class Record(contextlib.ExitStack):
-    def __init__(self, run: Run) -> None:
+    """`finish` has the last word on the selected variables, before they are saved."""
+
+    def __init__(self, run: Run, finish: Callable[[Variables], Variables] | None = None) -> None:
         super().__init__()
+        self._finish = finish
         self._run, self._settings = run, run.config.train
         self._log: Log | None = None
         self.checkpoints = Checkpoints(run.folder / "checkpoints")
@@ -80,6 +84,8 @@ class Record(contextlib.ExitStack):
             self.selected = select(
                 settings.selection, self.selected, step, state.variables, figures
             )
+        if self._finish and step == settings.steps:
+            self.selected = self.selected._replace(variables=self._finish(self.selected.variables))
         # The log comes first: resuming drops lines that are ahead of the checkpoint.
         if self._log and figures:
             self._log.write(step, figures)

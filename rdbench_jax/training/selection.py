@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from rdbench_jax.training.step import Variables
+from rdbench_jax.training.predictor import Variables
 
 
 class Rule(NamedTuple):
@@ -16,6 +16,7 @@ RULES = {
     "val_accuracy": Rule("validation/accuracy"),
     "val_worst_class": Rule("validation/worst_class_accuracy"),
     "val_worst_group": Rule("validation/worst_group_accuracy", reads_groups=True),
+    "val_worst_inferred_group": Rule("validation/worst_inferred_group_accuracy"),
 }
 
 

@@ -1,5 +1,6 @@
 """The compiled part of training: one step of any method, on all devices."""
 
+import copy
 import operator
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -14,17 +15,29 @@ from rdbench_jax import metrics
 from rdbench_jax._fusion import materialize
 from rdbench_jax.data.augmentation import augment
 from rdbench_jax.data.dataset import Dataset, Prepare
-from rdbench_jax.data.sampling import SAMPLERS_THAT_READ_GROUPS
 from rdbench_jax.errors import UserError
 from rdbench_jax.methods import build_method
-from rdbench_jax.methods.stage import Evaluation, Examples, Task, as_is
-from rdbench_jax.models import BACKBONES, build_model, load_backbone, trainable
+from rdbench_jax.methods.stage import (
+    AUXILIARY,
+    AUXILIARY_LINK,
+    MAIN,
+    MAIN_LINK,
+    Evaluation,
+    Examples,
+    Guide,
+    Stage,
+    Task,
+    as_is,
+)
+from rdbench_jax.models import BACKBONES, Outputs, build_model, load_backbone, trainable
 from rdbench_jax.training import devices
 from rdbench_jax.training.optimizers import build_optimizer
+from rdbench_jax.training.predictor import Predictor, Variables, main_predictor
+from rdbench_jax.training.stages import check_stages, stage_config
 
 KINDS = {"aligned": metrics.ALIGNED, "conflicting": metrics.CONFLICTING, "neutral": metrics.NEUTRAL}
 
-Variables = dict[str, dict[str, Any]]  # network -> Flax collection -> tree
+_LINKS = {MAIN_LINK: AUXILIARY, AUXILIARY_LINK: MAIN}  # each with the network that it reads
 
 
 class Batch(NamedTuple):
@@ -60,7 +73,10 @@ def _check_modality(config: ConfigDict, modality: str) -> None:
 
 
 class Trainer:
-    """The programs of one config. They don't depend on its seed, so seeds can share them."""
+    """The programs of a config's last stage, with those of the stage before it in `previous`.
+
+    They don't depend on the config's seed, so seeds can share them.
+    """
 
     def __init__(self, config: ConfigDict, dataset: Dataset) -> None:
         _check_modality(config, dataset.modality)
@@ -87,40 +103,50 @@ class Trainer:
             () if dataset.suspect_columns is None else tuple(dataset.suspect_columns.tolist()),
             dataset.attribute_shape,
         )
-        self.stage = build_method(config, self.task)
-        reads_groups = config.train.sampler in SAMPLERS_THAT_READ_GROUPS
-        if not dataset.has_attributes and (self.stage.reads_attributes or reads_groups):
-            raise UserError(
-                f"{config.method} with the {config.train.sampler} sampler needs attribute labels, "
-                f"and this {config.data.name} data has none. Use a method such as erm or lff+did."
-            )
-        self._optimizer = build_optimizer(config.optimizer, config.train.steps)
+        stage = build_method(config, self.task)
+        check_stages(config, stage, dataset)
+        self._take_on(stage, config, dict(shapes), depth=0)
+
+    def _take_on(
+        self, stage: Stage, config: ConfigDict, shapes: dict[str, Any], depth: int
+    ) -> None:
+        self.previous = None
+        if stage.previous:
+            self.previous = copy.copy(self)
+            self.previous._take_on(stage.previous, config, shapes, depth + 1)
+        self.stage, self._depth = stage, depth
+        self._links = _LINKS if stage.linked else {}
+        link = {"params": {"kernel": shapes["params"]["head"]["kernel"]}}
+        self.variable_shapes = dict.fromkeys(stage.views, shapes) | dict.fromkeys(self._links, link)
+        self._optimizer = build_optimizer(config.optimizer, stage_config(config, stage).train.steps)
         if config.backbone.frozen:
-            learns = trainable(self.model, shapes["params"])
-            self._optimizer = optax.selective_transform(
-                self._optimizer,
-                freeze_mask=dict.fromkeys(self.stage.views, jax.tree.map(operator.not_, learns)),
-            )
+            frozen = jax.tree.map(operator.not_, trainable(self.model, shapes["params"]))
+            mask = dict.fromkeys(stage.views, frozen) | dict.fromkeys(self._links, False)
+            self._optimizer = optax.selective_transform(self._optimizer, freeze_mask=mask)
         self._init = jax.jit(self._first_state)
         self._on_devices = devices.data_parallel(self._dispatch, donate=True)
 
-    def read_batch(self, dataset: Dataset, indices: np.ndarray) -> Batch:
+    def predictor(self, variables: Variables) -> Predictor:
+        return main_predictor(self.model, variables)
+
+    def read_batch(
+        self, dataset: Dataset, indices: np.ndarray, guide: Guide | None = None
+    ) -> Batch:
         train = dataset.train
         kinds = dataset.group_kinds[train.labels[indices], train.attributes[indices]]
-        return Batch(train.read(indices), self._examples(dataset, indices), kinds)
+        return Batch(train.read(indices), self._examples(dataset, indices, guide), kinds)
 
-    def init(self, dataset: Dataset, seed: int) -> TrainState:
-        everything = self._examples(dataset, np.arange(len(dataset.train)))
-        sample = self.read_batch(dataset, np.zeros(1, int))
+    def init(self, dataset: Dataset, seed: int, guide: Guide | None = None) -> TrainState:
+        everything = self._examples(dataset, np.arange(len(dataset.train)), guide)
+        sample = self.read_batch(dataset, np.zeros(1, int), guide)
         state = self._init(jax.random.key(seed), everything, sample)
         if not self._weights:
             return state
-        return state._replace(
-            variables={
-                name: load_backbone(self.model, self._weights, network)
-                for name, network in state.variables.items()
-            }
-        )
+        loaded = {
+            name: load_backbone(self.model, self._weights, state.variables[name])
+            for name in self.stage.views
+        }
+        return state._replace(variables=state.variables | loaded)
 
     def advance(
         self, states: list[TrainState], batches: list[Batch], count: int, wants_stop: bool
@@ -133,23 +159,30 @@ class Trainer:
         orders = np.tile(np.array([count, wants_stop], np.int32), (len(batches[0].kinds), 1))
         return self._on_devices(states, (batches, orders))
 
-    def _examples(self, dataset: Dataset, indices: np.ndarray) -> Examples:
+    def _examples(self, dataset: Dataset, indices: np.ndarray, guide: Guide | None) -> Examples:
+        marks = guide.marks[indices] if guide else None
         attributes = dataset.train.attributes[indices] if self.stage.reads_attributes else None
-        return Examples(indices.astype(np.int32), dataset.train.labels[indices], attributes)  # type: ignore[arg-type]
+        return Examples(indices.astype(np.int32), dataset.train.labels[indices], attributes, marks)  # type: ignore[arg-type]
 
     def _first_state(self, key: jax.Array, everything: Examples, sample: Batch) -> TrainState:
+        if self._depth:
+            # The last stage starts from the weights that every other method has at this seed.
+            key = jax.random.fold_in(key, 2**16 + self._depth)
         model_key, step_key = jax.random.split(key)
         inputs = self._prepare(sample.inputs)
         variables = {
             name: dict(self.model.init(jax.random.fold_in(model_key, index), inputs))
             for index, name in enumerate(self.stage.views)
         }
+        for link in self._links:
+            variables[link] = jax.tree.map(jnp.zeros_like, self.variable_shapes[link])
+        method_key = jax.random.fold_in(model_key, len(self.stage.views))
         state = TrainState(
             step=jnp.zeros((), jnp.int32),
             key=jax.random.key_data(step_key),
             variables=variables,
             optimizer=self._optimizer.init(_params(variables)),
-            method=self.stage.init(everything),
+            method=self.stage.init(everything._replace(key=method_key)),
             window={},
             diverged_at=jnp.zeros((), jnp.int32),
         )
@@ -184,7 +217,12 @@ class Trainer:
                 train=True,
                 mutable=["batch_stats"],
             )
-        evaluation = self.stage.loss(outputs, state.method, batch.examples)
+        for link, source in self._links.items():
+            features = jax.lax.stop_gradient(outputs[source].features)
+            outputs[link] = Outputs(features @ params[link]["kernel"], features)
+            statistics[link] = {}
+        examples = batch.examples._replace(key=jax.random.fold_in(key, len(self.stage.views)))
+        evaluation = self.stage.loss(outputs, state.method, examples)
         return evaluation.loss, (evaluation, statistics)
 
     def _dispatch(

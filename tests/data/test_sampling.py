@@ -3,7 +3,7 @@ import pytest
 
 from rdbench_jax.data.dataset import Split
 from rdbench_jax.data.prefetch import prefetch
-from rdbench_jax.data.sampling import SAMPLERS
+from rdbench_jax.data.sampling import SAMPLERS, with_repeats
 
 # Groups of 60, 30, 0 and 10 examples.
 SPLIT = Split({}, np.repeat([0, 0, 1], [60, 30, 10]), np.repeat([0, 1, 1], [60, 30, 10]))
@@ -36,6 +36,14 @@ def test_balanced_sampling_divides_each_batch_evenly_and_reaches_everyone():
         ]
     assert len(np.unique(by_group)) == 100
     assert SPLIT.labels[SAMPLERS["class_balanced"](SPLIT, 24, 0)(0)].sum() == 12
+
+
+def test_repeats_multiply_an_examples_chance_under_any_sampler():
+    repeats = np.resize([0, 1, 3, 0], 100)
+    assert (np.bincount(with_repeats("uniform", SPLIT, repeats, 100, 0)(0)) == repeats[:99]).all()
+    drawn = with_repeats("class_balanced", SPLIT, repeats, 4000, 0)(0)
+    assert SPLIT.labels[drawn].mean() == 0.5
+    assert np.mean(repeats[drawn] == 3) == pytest.approx(0.78, abs=0.04)
 
 
 @pytest.mark.parametrize("streamed", [False, True])

@@ -21,9 +21,9 @@ def dataset(test):
 @pytest.mark.parametrize("batch_size", [1, 7, 37, 1000])
 def test_every_example_is_evaluated_once_and_in_order(batch_size):
     evaluate = Evaluator(lambda k, key, x: {"out": k * x}, lambda x: x["row"], batch_size)
-    np.testing.assert_array_equal(
-        evaluate(2, split([9, 9, 9, 10]), ["out"])["out"], 2 * np.arange(37)
-    )
+    for shuffled in (False, True):
+        found = evaluate(2, split([9, 9, 9, 10]), ["out"], shuffled)["out"]
+        np.testing.assert_array_equal(found, 2 * np.arange(37))
 
 
 def test_each_host_reads_only_its_share(monkeypatch):

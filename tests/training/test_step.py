@@ -1,6 +1,4 @@
-"""One suite over every registered method and modifier."""
-
-import dataclasses
+"""The compiled step gives the same result however its work is divided."""
 
 import jax
 import numpy as np
@@ -8,11 +6,14 @@ import pytest
 
 from rdbench_jax.data import DatasetCache
 from rdbench_jax.methods import METHODS
+from rdbench_jax.methods.stage import Guide
 from rdbench_jax.training.step import Trainer
+from tests.methods.toy import SMALL_ENSEMBLES
 from tests.runs import tiny_config
 
-BASES = [*METHODS, *(f"{name}+did" for name, method in METHODS.items() if method.has_auxiliary)]
-ALL_METHODS = [*BASES, *(f"{name}+bfr" for name in BASES)]
+# Each method in its fullest form.
+FULLEST = [f"{name}{'+did' * method.has_auxiliary}+bfr" for name, method in METHODS.items()]
+GUIDE = Guide(np.random.default_rng(1).random(1200) < 0.7)
 INDICES = np.random.default_rng(0).integers(1200, size=(2, 64))
 
 
@@ -29,11 +30,11 @@ def trainer_for(options, dataset, **overrides):
 
 def train(trainer, dataset, num_devices=1, seeds=(0,), counts=(2,)):
     """Two steps on the same examples. Returns each run's state, less the first weights."""
-    first = [jax.device_get(trainer.init(dataset, seed)) for seed in seeds]
+    first = [jax.device_get(trainer.init(dataset, seed, GUIDE)) for seed in seeds]
     states, done = first, 0
     for count in counts:
         indices = np.roll(INDICES, -done, axis=0).reshape(2, num_devices, -1).swapaxes(0, 1)
-        batches = [trainer.read_batch(dataset, indices)] * len(seeds)
+        batches = [trainer.read_batch(dataset, indices, GUIDE)] * len(seeds)
         states, done = trainer.advance(states, batches, count, False)[0], done + count
     return [
         state._replace(variables=jax.tree.map(np.subtract, state.variables, start.variables))
@@ -46,12 +47,16 @@ def assert_close(found, expected, tolerance=1e-4):
         np.testing.assert_allclose(ours, theirs, atol=tolerance * np.abs(theirs).max() + 2e-7)
 
 
-@pytest.mark.parametrize("method", ALL_METHODS)
+@pytest.mark.slow
+@pytest.mark.parametrize("method", FULLEST)
 def test_one_device_and_four_give_the_same_losses_gradients_and_state(method, dataset):
-    trainer = trainer_for(f"method={method}", dataset)
-    (one,), (four,) = train(trainer, dataset, 1), train(trainer, dataset, 4)
-    assert np.abs(one.variables["main"]["params"]["head"]["kernel"]).max() > 1e-4
-    assert_close(four, one)
+    trainer = trainer_for(f"method={method}", dataset, **SMALL_ENSEMBLES, disent__swap_start=0.0)
+    while trainer:
+        (one,), (four,) = train(trainer, dataset, 1), train(trainer, dataset, 4)
+        for network in one.variables.values():
+            assert max(np.abs(change).max() for change in jax.tree.leaves(network)) > 1e-4
+        assert_close(four, one)
+        trainer = trainer.previous
 
 
 def test_batch_norm_augmentation_and_every_bfr_term_ignore_the_devices_too(dataset):
@@ -66,25 +71,15 @@ def test_batch_norm_augmentation_and_every_bfr_term_ignore_the_devices_too(datas
     assert_close(train(trainer, dataset, 4, counts=[1]), train(trainer, dataset, counts=[1]), 1e-3)
 
 
-@pytest.mark.parametrize("method", ["erm", "lff", "lff+did"])
-def test_a_method_without_group_labels_is_never_given_them(method, dataset):
-    trainer = trainer_for(f"method={method}", dataset)
-    assert trainer.read_batch(dataset, INDICES).examples.attributes is None
-    scrambled = dataclasses.replace(dataset.train, attributes=dataset.train.attributes[::-1])
-    (plain,), (other,) = (
-        train(trainer, data) for data in (dataset, dataclasses.replace(dataset, train=scrambled))
-    )
-    jax.tree.map(np.testing.assert_array_equal, plain.variables, other.variables)
-
-
 def test_the_length_of_a_dispatch_changes_nothing(dataset):
     trainer = trainer_for("method=lff+did", dataset)
     together, apart = train(trainer, dataset, counts=[2]), train(trainer, dataset, counts=[1, 1])
     jax.tree.map(np.testing.assert_array_equal, together, apart)
 
 
+@pytest.mark.slow
 def test_seeds_under_vmap_train_as_they_do_alone(dataset):
-    trainer = trainer_for("method=lff+did+bfr", dataset)
+    trainer = trainer_for("method=bed+did+bfr", dataset, disent__swap_start=0.0)
     alone = [*train(trainer, dataset, seeds=[0]), *train(trainer, dataset, seeds=[1])]
     assert alone[0].window["loss"][0] != alone[1].window["loss"][0]
     assert_close(train(trainer, dataset, 4, seeds=[0, 1]), alone)

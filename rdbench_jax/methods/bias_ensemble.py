@@ -1,0 +1,102 @@
+"""BiasEnsemble (Lee et al.): the biased network learns only from examples that look aligned.
+
+Several networks train briefly on GCE. An example is kept if enough of them give its class a
+probability above a threshold. Then LfF (`bel`) or DisEnt (`bed`) runs from fresh networks, with
+the biased one's GCE replaced by its mean cross-entropy over the kept examples of the batch.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.special
+from ml_collections import ConfigDict
+
+from rdbench_jax._arrays import divide_or_zero
+from rdbench_jax.errors import UserError
+from rdbench_jax.methods import disent, lff
+from rdbench_jax.methods.stage import (
+    Evaluation,
+    Evidence,
+    Examples,
+    Guide,
+    Method,
+    Stage,
+    Task,
+    as_is,
+    cross_entropy,
+    global_mean,
+    stateless,
+)
+from rdbench_jax.models import Outputs
+from rdbench_jax.ranges import BELOW_ONE, POSITIVE, between
+
+_USUAL_STEPS = 500
+
+
+def _build(
+    name: str,
+    config: ConfigDict,
+    task: Task,
+    last_stage: Callable[[ConfigDict, Task, lff.BiasLoss], Stage],
+) -> Stage:
+    settings, gce = config[name], lff.gce(config)
+    if settings.votes > settings.members:
+        raise UserError(
+            f"{name}.votes={settings.votes} is more than {name}.members={settings.members} can "
+            f"give. Lower --config.{name}.votes."
+        )
+    members = [f"member{index + 1}" for index in range(settings.members)]
+
+    def members_loss(outputs: Mapping[str, Outputs], state: None, batch: Examples) -> Evaluation:
+        # A sum, so that each member gets the gradient that it would get alone.
+        values = jnp.stack([gce(outputs[member].logits, batch) for member in members]).sum(axis=0)
+        return Evaluation(global_mean(values, task), state, {})
+
+    def guide(train: Evidence, validation: Evidence, rng: np.random.Generator) -> Guide:
+        own_class = np.arange(len(train.labels)), train.labels
+        p_y = np.stack([scipy.special.softmax(train.logits(m), axis=1)[own_class] for m in members])
+        kept = np.sum(p_y > settings.confidence, axis=0) >= settings.votes
+        # A biased network that never saw a class would find all of it equally hard.
+        unseen = np.setdiff1d(train.labels, train.labels[kept])
+        warning = (
+            f"BiasEnsemble kept no example of {len(unseen)} of the {task.num_classes} classes, so "
+            "the biased network trains on all examples of those. That is usual under a weak or "
+            f"sparse bias; otherwise raise {name}.steps or lower {name}.confidence."
+        )
+        return Guide(kept | np.isin(train.labels, unseen), warning=warning if len(unseen) else "")
+
+    def kept_cross_entropy(logits: jax.Array, batch: Examples) -> jax.Array:
+        kept_losses = batch.marks * cross_entropy(logits, batch.labels)
+        return divide_or_zero(kept_losses, global_mean(batch.marks, task))
+
+    ensemble = Stage(
+        stateless,
+        members_loss,
+        views=dict.fromkeys(members, as_is),
+        name="ensemble",
+        steps=settings.steps or min(_USUAL_STEPS, math.ceil(config.train.steps / 2)),
+    )
+    last = last_stage(config, task, kept_cross_entropy)
+    return dataclasses.replace(last, previous=ensemble, guide=guide)
+
+
+ON_LFF = Method(
+    lambda config, task: _build("bel", config, task, lff.stage),
+    has_auxiliary=True,
+    settings={"steps": 0, "members": 5, "votes": 3, "confidence": 0.99},
+    ranges={
+        "steps": between(0, 2**31 - 1),
+        "members": between(1, 32),
+        "votes": POSITIVE,
+        "confidence": BELOW_ONE,
+    },
+    builds_on=("lff",),
+)
+ON_DISENT = ON_LFF._replace(
+    build=lambda config, task: _build("bed", config, task, disent.stage),
+    builds_on=("lff", "disent"),
+)

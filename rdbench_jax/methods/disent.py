@@ -1,0 +1,90 @@
+"""DisEnt (Lee et al.): LfF on two encoders, with the bias features swapped between examples.
+
+The main head C_i and the bias head C_b each read both encoders' features, z_i and z_b:
+
+    L = mean [W CE(C_i(z_i, sg z_b), y) + GCE(C_b(sg z_i, z_b), y)]
+
+Later the same is added with z_b and the bias head's labels taken from other examples of the batch.
+A linear head on two vectors is a sum of two linear maps, so swapping features swaps those terms.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from ml_collections import ConfigDict
+
+from rdbench_jax.methods import lff
+from rdbench_jax.methods.stage import (
+    AUXILIARY,
+    AUXILIARY_LINK,
+    MAIN,
+    MAIN_LINK,
+    Evaluation,
+    Examples,
+    Method,
+    Stage,
+    Task,
+    as_is,
+    cross_entropy,
+    global_batch,
+    global_mean,
+)
+from rdbench_jax.models import Outputs
+from rdbench_jax.ranges import NOT_NEGATIVE, between
+
+
+class State(NamedTuple):
+    tables: lff.State
+    step: jax.Array
+
+
+def _swap(key: jax.Array, tree: Any, task: Task) -> Any:
+    """This device's rows of the arrays in `tree`, after one permutation of the global batch."""
+    size = len(jax.tree.leaves(tree)[0])
+    everyone = global_batch(tree, task)
+    order = jax.random.permutation(key, len(jax.tree.leaves(everyone)[0])).reshape(-1, size)
+    partners = order[0 if task.axis_name is None else jax.lax.axis_index(task.axis_name)]
+    return jax.tree.map(lambda rows: rows[partners], everyone)
+
+
+def stage(config: ConfigDict, task: Task, bias_loss: lff.BiasLoss) -> Stage:
+    first_swap = round(config.disent.swap_start * config.train.steps)
+
+    def init(train: Examples) -> State:
+        return State(lff.init(train), jnp.zeros((), jnp.int32))
+
+    def loss(outputs: Mapping[str, Outputs], state: State, batch: Examples) -> Evaluation:
+        main_of_zi, main_of_zb = outputs[MAIN].logits, outputs[MAIN_LINK].logits
+        bias_of_zi, bias_of_zb = outputs[AUXILIARY_LINK].logits, outputs[AUXILIARY].logits
+
+        debiased = cross_entropy(main_of_zi + main_of_zb, batch.labels)
+        biased = cross_entropy(bias_of_zi + bias_of_zb, batch.labels)
+        weights, tables = lff.weigh(state.tables, batch, biased, debiased, config.lff.decay, task)
+        plain = weights * debiased + bias_loss(bias_of_zi + bias_of_zb, batch)
+
+        main_of_zb, bias_of_zb, partners = _swap(
+            batch.key, (main_of_zb, bias_of_zb, batch._replace(key=None)), task
+        )
+        swapped = weights * cross_entropy(main_of_zi + main_of_zb, batch.labels)
+        swapped += bias_loss(bias_of_zi + bias_of_zb, partners)
+
+        swap_weight = jnp.where(state.step >= first_swap, config.disent.swap_weight, 0)
+        value = global_mean(plain + swap_weight * swapped, task)
+        return Evaluation(value, State(tables, state.step + 1), {"weight": weights})
+
+    return Stage(init, loss, views={MAIN: as_is, AUXILIARY: as_is}, linked=True)
+
+
+def build(config: ConfigDict, task: Task) -> Stage:
+    return stage(config, task, lff.gce(config))
+
+
+METHOD = Method(
+    build,
+    has_auxiliary=True,
+    settings={"swap_start": 0.2, "swap_weight": 1.0},
+    ranges={"swap_start": between(0, 1), "swap_weight": NOT_NEGATIVE},
+    builds_on=("lff",),
+)

@@ -1,0 +1,38 @@
+"""Just Train Twice (Liu et al.): train briefly, then again with the errors drawn more often.
+
+Each training example that the first network gets wrong counts 1 + lambda times for the second.
+"""
+
+import dataclasses
+import math
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from rdbench_jax.methods import erm
+from rdbench_jax.methods.stage import AUXILIARY, Evidence, Guide, Method, Stage, Task
+from rdbench_jax.ranges import between
+
+_NO_ERRORS = (
+    "JTT's first network got every training example right, so the second trains as ERM does. "
+    "Shorten the first stage with jtt.steps."
+)
+
+
+def build(config: ConfigDict, task: Task) -> Stage:
+    def guide(train: Evidence, validation: Evidence, rng: np.random.Generator) -> Guide:
+        errors = train.logits(AUXILIARY).argmax(axis=1) != train.labels
+        repeats = 1 + config.jtt.upweight * errors
+        return Guide(errors, repeats, warning="" if errors.any() else _NO_ERRORS)
+
+    steps = config.jtt.steps or math.ceil(config.train.steps / 10)
+    first = dataclasses.replace(erm.build(config, task, AUXILIARY), name="errors", steps=steps)
+    return dataclasses.replace(erm.build(config, task), previous=first, guide=guide)
+
+
+METHOD = Method(
+    build,
+    has_auxiliary=True,
+    settings={"steps": 0, "upweight": 20},
+    ranges={"steps": between(0, 2**31 - 1), "upweight": between(0, 1000)},
+)

@@ -1,0 +1,114 @@
+"""Cross-risk minimisation (Pezeshki et al.): infer the groups, then run GroupDRO on them.
+
+Twins train on random halves of the data with a class-balanced loss. At each visit an example's
+label flips to the prediction of the twin that doesn't train on it, with probability
+(p - 1/K) K / (K - 1) for that prediction's confidence p. In the end, the examples whose true label
+either twin misses are their class's minority group.
+"""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from ml_collections import ConfigDict
+
+from rdbench_jax._arrays import divide_or_zero, example_keys, sum_by_group, total
+from rdbench_jax.methods import group_dro
+from rdbench_jax.methods.stage import (
+    Evaluation,
+    Evidence,
+    Examples,
+    Guide,
+    Method,
+    Stage,
+    Task,
+    as_is,
+    cross_entropy,
+    global_batch,
+)
+from rdbench_jax.models import Outputs
+from rdbench_jax.ranges import between
+
+_TWIN_A, _TWIN_B = "twin_a", "twin_b"
+_NO_GROUPS = (
+    "XRM's twins divided no class into two groups, so GroupDRO only weighs the classes. "
+    "Try another xrm.steps."
+)
+
+
+class State(NamedTuple):
+    trains_a: jax.Array  # bool [training examples]: twin A's half
+    labels: jax.Array  # [training examples], as flipped so far
+
+
+def _class_balanced_mean(values: jax.Array, labels: jax.Array, task: Task) -> jax.Array:
+    columns = jnp.stack([values, jnp.ones_like(values)], axis=1)
+    sums, counts = total(sum_by_group(columns, labels, task.num_classes), task.axis_name).T
+    return divide_or_zero(sums, counts).sum() / jnp.sum(counts > 0)
+
+
+def _twins(task: Task, steps: int) -> Stage:
+    k = task.num_classes
+
+    def init(train: Examples) -> State:
+        return State(jax.random.bernoulli(train.key, shape=train.labels.shape), train.labels)
+
+    def loss(outputs: Mapping[str, Outputs], state: State, batch: Examples) -> Evaluation:
+        a, b = outputs[_TWIN_A].logits, outputs[_TWIN_B].logits
+        trains_a, labels = state.trains_a[batch.indices, None], state.labels[batch.indices]
+        held_in, held_out = jnp.where(trains_a, a, b), jnp.where(trains_a, b, a)
+        value = _class_balanced_mean(cross_entropy(held_in, labels), labels, task)
+
+        p = jax.nn.softmax(jax.lax.stop_gradient(held_out)).max(axis=1)
+        draws = jax.vmap(jax.random.uniform)(example_keys(batch.key, len(p), task.axis_name))
+        labels = jnp.where(draws < (p - 1 / k) * k / (k - 1), held_out.argmax(axis=1), labels)
+        rows, flipped = global_batch((batch.indices, labels), task)
+        # A batch may hold an example twice. Which write of a `set` wins is undefined.
+        state = state._replace(labels=state.labels.at[rows].set(0).at[rows].max(flipped))
+        return Evaluation(value, state, {"flipped": 1.0 * (labels != batch.labels)})
+
+    views = {_TWIN_A: as_is, _TWIN_B: as_is}
+    return Stage(init, loss, views, name="twins", steps=steps, sampler="uniform")
+
+
+def _minority(split: Evidence) -> np.ndarray:
+    a, b = (split.logits(twin).argmax(axis=1) for twin in (_TWIN_A, _TWIN_B))
+    return (a != split.labels) | (b != split.labels)
+
+
+def _guide(train: Evidence, validation: Evidence, rng: np.random.Generator) -> Guide:
+    minority = _minority(train)
+    divided = np.intersect1d(train.labels[minority], train.labels[~minority])
+    warning = "" if len(divided) else _NO_GROUPS
+    return Guide(minority, validation_marks=_minority(validation), warning=warning)
+
+
+def build(config: ConfigDict, task: Task) -> Stage:
+    dro = group_dro.build(config, task._replace(num_attributes=2))
+
+    def inferred(examples: Examples) -> Examples:
+        return examples._replace(attributes=examples.marks.astype(jnp.int32))
+
+    return dataclasses.replace(
+        dro,
+        init=lambda train: dro.init(inferred(train)),
+        loss=lambda outputs, state, batch: dro.loss(outputs, state, inferred(batch)),
+        reads_attributes=False,
+        previous=_twins(task, config.xrm.steps or math.ceil(config.train.steps / 2)),
+        guide=_guide,
+        infers_groups=True,
+    )
+
+
+METHOD = Method(
+    build,
+    sampler="group_balanced",
+    selection="val_worst_inferred_group",
+    settings={"steps": 0},
+    ranges={"steps": between(0, 2**31 - 1)},
+    builds_on=("group_dro",),
+)

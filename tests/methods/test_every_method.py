@@ -1,0 +1,124 @@
+"""One suite over every registered method. A method's checks share its programs and one calm run."""
+
+import functools
+import signal
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import pytest
+from etils import epath
+
+from rdbench_jax import losses
+from rdbench_jax.errors import Preempted, UserError
+from rdbench_jax.methods import METHODS, build_method
+from rdbench_jax.methods.stage import AUXILIARY_LINK, MAIN, MAIN_LINK, Examples
+from rdbench_jax.models import Outputs
+from rdbench_jax.training.loop import train
+from rdbench_jax.training.record import Run
+from rdbench_jax.training.stages import check_stages, group_label_uses
+from rdbench_jax.training.step import Trainer
+from tests.methods.toy import SCRAMBLED, TOY, UNLABELLED, toy_config
+from tests.runs import read_log
+
+PLAIN = [name for name, method in METHODS.items() if not method.needs_did]
+WITH_DID = [f"{name}+did" for name, method in METHODS.items() if method.has_auxiliary]
+GROUP_LABELS = {
+    "group_dro": ["training"],
+    "rwg": ["training"],
+    "subg": ["training"],
+    "dfr": ["retraining"],
+}
+
+
+class Case(NamedTuple):
+    config: object
+    trainer: Trainer
+    folder: object
+    variables: object = None
+
+    def train(self, folder, dataset=TOY):
+        run = Run(self.config, dataset, lambda variables, **_: {}, epath.Path(folder))
+        return train(self.trainer, [run])[0].variables
+
+
+def logs(folder):
+    return {str(p.relative_to(folder)): read_log(p.parent) for p in folder.rglob("metrics.jsonl")}
+
+
+def assert_equal(first, second):
+    jax.tree.map(np.testing.assert_array_equal, first, second)
+
+
+@pytest.fixture(scope="module", params=[*PLAIN, *WITH_DID])
+def calm(request, tmp_path_factory):
+    config = toy_config(f"method={request.param}", train__selection="last")
+    case = Case(config, Trainer(config, TOY), tmp_path_factory.mktemp("calm"))
+    return case._replace(variables=case.train(case.folder))
+
+
+def test_it_learns_with_a_finite_loss_in_every_stage(calm):
+    by_stage = logs(calm.folder)
+    assert len(by_stage) == 1 + len(calm.trainer.stage.earlier())
+    assert all(np.isfinite(line["train/loss"]) for log in by_stage.values() for line in log)
+    last = by_stage["metrics.jsonl"]
+    assert [line["step"] for line in last] == [10, 20, 30]
+    assert last[-1]["train/loss"] < last[0]["train/loss"]
+    predictor = calm.trainer.predictor(calm.variables)
+    logits = predictor.run(TOY.test, TOY.prepare, 128, ["logits"])["logits"]
+    assert np.mean(logits.argmax(axis=1) == TOY.test.labels) > 0.85
+
+
+def test_it_resumes_exactly_after_sigterm_in_each_stage(calm, tmp_path, monkeypatch):
+    advance, interrupted = Trainer.advance, []
+
+    def advance_and_interrupt_once(trainer, *arguments):
+        if trainer not in interrupted:
+            interrupted.append(trainer)
+            signal.raise_signal(signal.SIGTERM)
+        return advance(trainer, *arguments)
+
+    monkeypatch.setattr(Trainer, "advance", advance_and_interrupt_once)
+    for _ in logs(calm.folder):
+        with pytest.raises(Preempted) as stop:
+            calm.train(tmp_path)
+        assert stop.value.step == 3
+    assert_equal(calm.train(tmp_path), calm.variables)
+    assert logs(tmp_path) == logs(calm.folder)
+
+
+def test_scrambled_attributes_change_it_only_if_it_claims_group_labels(calm, tmp_path):
+    claimed = group_label_uses(calm.config, calm.trainer.stage)
+    assert claimed == GROUP_LABELS.get(calm.config.method, [])
+    pairs = zip(
+        *map(jax.tree.leaves, (calm.train(tmp_path, SCRAMBLED), calm.variables)), strict=True
+    )
+    assert all(np.array_equal(*pair) for pair in pairs) == (not claimed)
+
+
+def test_it_is_refused_without_attributes_only_if_it_needs_them(calm):
+    check = functools.partial(check_stages, calm.config, calm.trainer.stage, UNLABELLED)
+    if calm.config.method in GROUP_LABELS:
+        with pytest.raises(UserError, match=f"{calm.config.method} .* needs attribute labels"):
+            check()
+    else:
+        check()
+
+
+def test_bfr_adds_its_term_on_the_main_features_and_changes_nothing_else(calm):
+    task = calm.trainer.task._replace(axis_name=None)
+    config = toy_config(f"method={calm.config.method}+bfr", bfr__weight=0.5)
+    plain, modified = build_method(calm.config, task), build_method(config, task)
+    assert len(modified.earlier()) == len(plain.earlier())
+    assert "training" in group_label_uses(config, modified)
+
+    rng, labels, attributes = np.random.default_rng(0), TOY.train.labels, TOY.train.attributes
+    batch = Examples(np.arange(128), labels, attributes, rng.random(128) < 0.5, jax.random.key(0))
+    outputs = {
+        name: Outputs(*rng.normal(size=(2, 128, 2)).astype(np.float32))
+        for name in (*plain.views, MAIN_LINK, AUXILIARY_LINK)
+    }
+    batch = jax.device_put(batch)
+    without, added = (s.loss(outputs, s.init(batch), batch).loss for s in (plain, modified))
+    term = losses.bfr_loss(outputs[MAIN].features, labels, attributes)
+    assert added - without == pytest.approx(0.5 * float(term), rel=1e-3)

@@ -1,0 +1,146 @@
+"""What methods of several stages, encoders or heads leave in a folder, and how it is read."""
+
+import dataclasses
+import shutil
+
+import jax
+import numpy as np
+import pytest
+
+from rdbench_jax.data import DATASETS
+from rdbench_jax.data.dataset import Split
+from rdbench_jax.errors import UserError
+from rdbench_jax.experiment import Experiment, run_experiment, run_together
+from rdbench_jax.finished import load_run
+from rdbench_jax.training.step import Trainer
+from rdbench_jax.workdir import Workdir
+from tests.methods.toy import TOY, UNLABELLED, toy_config, with_splits
+from tests.runs import read_log, saved_steps
+
+
+@pytest.fixture
+def run(monkeypatch, tmp_path):
+    """Runs a method to its end, with `dataset` in place of the digits."""
+
+    def start(options, dataset=TOY, **overrides):
+        monkeypatch.setitem(DATASETS, "digits", DATASETS["digits"]._replace(load=lambda _: dataset))
+        return run_experiment(toy_config(options, **overrides), tmp_path)
+
+    return start
+
+
+def accuracy(logits, split):
+    return pytest.approx(np.mean(logits.argmax(axis=1) == split.labels))
+
+
+def test_disent_predicts_from_both_encoders_everywhere(run, tmp_path):
+    results = run("method=disent", monitor__layers="backbone/hidden1")
+    finished = load_run(tmp_path)
+    variables, images = finished.selected.variables, TOY.test.inputs["x"]
+    apply = jax.jit(finished.experiment.trainer.model.apply)
+    main, auxiliary = (apply(variables[name], images) for name in ("main", "auxiliary"))
+    from_auxiliary = auxiliary.features @ variables["main_link"]["params"]["kernel"]
+    assert np.abs(from_auxiliary).max() > 0.1
+
+    logits, features = finished.outputs(TOY.test)
+    np.testing.assert_allclose(logits, main.logits + from_auxiliary, atol=1e-4)
+    np.testing.assert_allclose(features, np.hstack([main.features, auxiliary.features]), atol=1e-4)
+    assert results["test"]["accuracy"] == accuracy(logits, TOY.test)
+    assert list(results["geometry"]) == ["backbone/hidden1", "backbone"]
+
+
+def test_dfrs_new_head_is_the_one_that_is_saved_and_its_validation_is_flagged(run, tmp_path):
+    results = run("method=dfr")
+    assert (results["group_labels_used"], results["validation_held_out"]) == (["retraining"], False)
+    assert "not held out" in results["notes"][0]
+    finished = load_run(tmp_path)
+    kernel = finished.predictor.variables["params"]["head"]["kernel"]
+    assert 0 < np.count_nonzero(kernel) < 50
+    assert results["test"]["accuracy"] == accuracy(finished.outputs(TOY.test).logits, TOY.test)
+
+
+def test_dfr_is_refused_if_validation_lacks_a_class():
+    lacking = dataclasses.replace(TOY, validation=TOY.validation.take(np.arange(64)))
+    with pytest.raises(UserError, match="no example of the class 'bottom'"):
+        Trainer(toy_config("method=dfr"), lacking)
+
+
+def test_xrm_trains_and_selects_without_any_attributes(run, tmp_path):
+    # Recipes ask for this rule, and XRM's own groups then stand in.
+    results = run(
+        "method=xrm", UNLABELLED, train__selection="val_worst_group", train__eval_every=10
+    )
+    assert results["group_labels_used"] == []
+    assert results["selection"]["rule"] == "val_worst_inferred_group"
+    assert results["stages"] == [{"name": "twins", "steps": 15}]
+
+    labels, minority = TOY.validation.labels, np.load(tmp_path / "guide.npz")["validation_marks"]
+    hits = load_run(tmp_path).outputs(TOY.validation).logits.argmax(axis=1) == labels
+    groups = 2 * labels + minority
+    best = max(line["validation/worst_inferred_group_accuracy"] for line in read_log(tmp_path))
+    assert best == pytest.approx(min(hits[groups == g].mean() for g in set(groups)))
+    with pytest.raises(UserError, match="needs a method that infers groups"):
+        Trainer(toy_config("method=erm", train__selection="val_worst_inferred_group"), TOY)
+
+
+@pytest.mark.slow
+def test_seeds_side_by_side_get_guides_of_their_own_and_survive_the_loss_of_one(tmp_path):
+    configs = [toy_config("method=jtt+did", seed=seed, jtt__steps=20) for seed in (0, 1)]
+    trainer = Trainer(configs[0], TOY)
+    experiments = [Experiment(config, TOY, trainer) for config in configs]
+    folders = [tmp_path / "a", tmp_path / "b"]
+    workdirs = list(map(Workdir, folders))
+    results = run_together(experiments, workdirs)
+    assert (saved_steps(folders[0] / "stages/errors"), saved_steps(folders[0])) == ([20], [30])
+    # Seeing only the colours, the first network gets the conflicting examples wrong.
+    for guide in (result["guide"] for result in results):
+        assert guide["marked_conflicting"] > 0.7 > 0.3 > guide["marked_aligned"]
+    assert results[0]["test"] != results[1]["test"]
+
+    (folders[1] / "guide.npz").write_bytes(b"PK")
+    with pytest.raises(UserError, match=r"guide\.npz is damaged\. Delete it"):
+        run_together(experiments, workdirs)
+    (folders[1] / "guide.npz").unlink()
+    shutil.rmtree(folders[1] / "checkpoints")
+    assert run_together(experiments, workdirs) == results
+    # Once the guides are there, the earlier stages' folders may go.
+    shutil.rmtree(folders[0] / "stages")
+    assert run_together(experiments, workdirs) == results
+    assert not (folders[0] / "stages").exists()
+
+
+@pytest.mark.slow
+def test_both_stages_and_encoders_start_from_a_pretrained_text_model_and_keep_it_frozen(
+    run, tmp_path, tmp_path_factory
+):
+    from rdbench_jax.models.tokenizer import encode
+
+    from tests.fake_models import write_tiny_bert
+
+    words = ["top", "bottom", "red", "green"]
+    weights = write_tiny_bert(tmp_path_factory.mktemp("bert"), words, family="distilbert", depth=1)
+
+    def as_text(split):
+        texts = [
+            f"{words[y]} {words[2 + s]}"
+            for y, s in zip(split.labels, split.attributes, strict=True)
+        ]
+        return Split({"x": encode(weights, texts, None, 6)}, split.labels, split.attributes)
+
+    results = run(
+        "method=bed+did,model=distilbert",
+        with_splits(as_text, modality="text"),
+        backbone__weights=weights,
+        backbone__frozen=1,
+        did__transform="word_shuffle",
+        optimizer__weight_decay=1e-4,
+        bed__members=1,
+        bed__votes=1,
+    )
+    assert results["test"]["accuracy"] > 0.7
+    main, auxiliary = (
+        load_run(tmp_path).selected.variables[name]["params"]["backbone"]
+        for name in ("main", "auxiliary")
+    )
+    jax.tree.map(np.testing.assert_array_equal, main["embeddings"], auxiliary["embeddings"])
+    assert not np.array_equal(*(jax.tree.leaves(one["layer1"])[0] for one in (main, auxiliary)))

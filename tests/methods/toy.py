@@ -1,0 +1,66 @@
+"""A data set and a config on which any method trains in a moment."""
+
+import dataclasses
+
+import numpy as np
+
+from rdbench_jax.data.dataset import NO_ATTRIBUTES, Dataset, Split
+from tests.runs import tiny_config
+
+SMALL_ENSEMBLES = {"bel__members": 2, "bel__votes": 2, "bed__members": 2, "bed__votes": 2}
+_SETTINGS = {
+    **SMALL_ENSEMBLES,
+    "train__steps": 30,
+    "train__batch_size": 32,
+    "train__steps_per_dispatch": 1,
+    "train__eval_every": 30,
+    "train__checkpoint_every": 30,
+    "train__eval_batch_size": 128,
+    "optimizer__learning_rate": 3e-3,
+    "jtt__steps": 4,
+    "jtt__upweight": 3,
+    "bel__confidence": 0.6,
+    "bed__confidence": 0.6,
+    "dfr__fits": 2,
+}
+
+
+def toy_config(options, **overrides):
+    return tiny_config(options, **_SETTINGS | overrides)
+
+
+def _prepare(inputs):
+    return inputs["x"]
+
+
+def _split(counts, seed):
+    """The class is which row of two is bright, and the attribute is which channel is."""
+    labels, attributes = np.divmod(np.repeat(np.arange(4, dtype=np.int32), counts), 2)
+    images = np.random.default_rng(seed).normal(0, 0.4, (len(labels), 2, 2, 3))
+    images[np.arange(len(labels)), labels] += 0.7
+    images[np.arange(len(labels)), :, :, attributes] += 1
+    return Split({"x": images.astype(np.float32)}, labels, attributes)
+
+
+TOY = Dataset(
+    _split([50, 14, 14, 50], 0),
+    _split([32] * 4, 1),
+    _split([32] * 4, 2),
+    ("top", "bottom"),
+    ("red", "green"),
+    _prepare,
+    "toy",
+)
+
+
+def with_splits(change, **fields):
+    splits = {name: change(split) for name, split in TOY.splits().items()}
+    return dataclasses.replace(TOY, **splits, **fields)
+
+
+SCRAMBLED = with_splits(
+    lambda s: dataclasses.replace(s, attributes=np.random.default_rng(0).permutation(s.attributes))
+)
+UNLABELLED = with_splits(
+    lambda s: dataclasses.replace(s, attributes=0 * s.attributes), attribute_names=NO_ATTRIBUTES
+)

@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 
 from rdbench_jax.configuration.checks import check_config
 from rdbench_jax.configuration.fields import flatten
+from rdbench_jax.configuration.sweeps import chosen_with_groups
 from rdbench_jax.data import DatasetCache
 from rdbench_jax.data.dataset import Dataset
 from rdbench_jax.diagnostics.description import describe_data
@@ -71,7 +72,7 @@ class Experiment:
         return {
             "run": {"data": config.data.name, "task": self.dataset.task, **run},
             "selection": {"rule": rule, "step": int(selected.step)},
-            "group_labels_used": group_label_uses(config, stage),
+            "group_labels_used": group_label_uses(config, stage, chosen_with_groups(config)),
             "validation_held_out": self.validation_held_out,
             "notes": [note for note in notes if note],
             "stages": [

@@ -7,7 +7,7 @@ import numpy as np
 from etils import epath
 
 from rdbench_jax.data.dataset import Split
-from rdbench_jax.errors import UserError
+from rdbench_jax.errors import Diverged, UserError
 from rdbench_jax.methods.stage import MAIN, Evidence, Guide
 from rdbench_jax.training import hosts
 from rdbench_jax.training.files import write_atomically
@@ -70,7 +70,7 @@ def make_guide(trainer: Trainer, run: Run, previous: Variables) -> Guide:
                 split, dataset.prepare, run.config.train.eval_batch_size, ["logits"], views[network]
             )["logits"]
             if not np.isfinite(values).all():
-                raise UserError(
+                raise Diverged(
                     f"The outputs of the network {network!r} in {run.folder} are not finite. Try a "
                     "lower --config.optimizer.learning_rate, in a new --workdir."
                 )

@@ -12,8 +12,10 @@ from rdbench_jax.data.dataset import Split
 from rdbench_jax.errors import UserError
 from rdbench_jax.experiment import Experiment, run_experiment, run_together
 from rdbench_jax.finished import load_run
+from rdbench_jax.models.tokenizer import encode
 from rdbench_jax.training.step import Trainer
 from rdbench_jax.workdir import Workdir
+from tests.fake_models import write_tiny_bert
 from tests.methods.toy import TOY, UNLABELLED, toy_config, with_splits
 from tests.runs import read_log, saved_steps
 
@@ -113,10 +115,6 @@ def test_seeds_side_by_side_get_guides_of_their_own_and_survive_the_loss_of_one(
 def test_both_stages_and_encoders_start_from_a_pretrained_text_model_and_keep_it_frozen(
     run, tmp_path, tmp_path_factory
 ):
-    from rdbench_jax.models.tokenizer import encode
-
-    from tests.fake_models import write_tiny_bert
-
     words = ["top", "bottom", "red", "green"]
     weights = write_tiny_bert(tmp_path_factory.mktemp("bert"), words, family="distilbert", depth=1)
 

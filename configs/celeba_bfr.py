@@ -3,13 +3,14 @@
     python -m rdbench_jax.main --config=configs/celeba_bfr.py:scale=small
 
 BFR raises a fresh biased head's worst group and lowers the attribute probe; docs/results.md has
-the figures. The full recipe is the usual one for an ImageNet-pretrained ResNet-18, but this
-release starts it from random weights, so it will not reach published figures.
+the figures. The full recipe is the usual one for an ImageNet-pretrained ResNet-18. The small one
+trains a small CNN from scratch or, with `model=resnet18`, tunes that network's last stage.
 """
 
 from ml_collections import ConfigDict
 
-from rdbench_jax.configuration import base_config, parse_options
+from rdbench_jax.configuration import base_config, parse_options, use_pretrained
+from rdbench_jax.recipes import small_photo_recipe
 
 _STEPS_PER_EPOCH = 1272  # 162,770 images in batches of 128
 
@@ -22,7 +23,11 @@ def get_config(options: str = "") -> ConfigDict:
     )
     config.train.batch_size = 128
     config.did.transform = "patch_shuffle"
-    if small:
+    use_pretrained(config)
+    if small and config.backbone.weights:
+        small_photo_recipe(config, steps=200)
+        config.train.eval_every = 200
+    elif small:
         config.data.image_size = 64
         config.did.patch_size = 8
         # Without these the network memorises the few hundred blond men that it keeps being shown.
@@ -42,6 +47,7 @@ def get_config(options: str = "") -> ConfigDict:
             selection="val_worst_group",
         )
         # GroupDRO needs strong decay, or every group's training loss goes to zero.
-        rate, decay = (1e-5, 0.1) if config.method.startswith("group_dro") else (1e-4, 1e-4)
+        is_dro = config.method.startswith(("group_dro", "xrm"))
+        rate, decay = (1e-5, 0.1) if is_dro else (1e-4, 1e-4)
         config.optimizer.update(name="sgd", learning_rate=rate, weight_decay=decay)
     return config

@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 
 from rdbench_jax.data.dataset import Dataset, Split, data_root, fingerprint, missing_data
 from rdbench_jax.data.image_store import open_images
-from rdbench_jax.data.images import ImageFiles, list_images, normalize_photos
+from rdbench_jax.data.images import list_images, normalize_photos, photo_encoder
 from rdbench_jax.errors import UserError
 
 
@@ -75,6 +75,6 @@ def photo_dataset(
         prepare=normalize_photos,
         fingerprint=fingerprint([lengths, *annotations]),
         task=f"{task}, {len(lengths):,} images, {size} px",
-        encode=lambda paths: {"image": ImageFiles(list(map(str, paths)), size, crop)},
+        encode=photo_encoder(size, crop),
         **fields,
     )

@@ -17,7 +17,7 @@ from rdbench_jax.data.dataset import (
     missing_data,
     note_unofficial_counts,
 )
-from rdbench_jax.data.images import ImageFiles, normalize_photos
+from rdbench_jax.data.images import normalize_photos, photo_encoder
 from rdbench_jax.data.quotas import assign_attributes, bias_settings, designed_bias, hold_out
 from rdbench_jax.errors import UserError
 
@@ -95,7 +95,7 @@ def load(config: ConfigDict) -> Dataset:
         task=f"{config.data.num_biased} of {len(CORRUPTIONS)} corruptions biased"
         + (f" at {config.data.correlation}" if config.data.num_biased else ""),
         designed_targets=targets,
-        encode=lambda paths: {"image": ImageFiles(list(map(str, paths)), _SIDE)},
+        encode=photo_encoder(_SIDE),
     )
     note_unofficial_counts(dataset, "CIFAR-10", [45_000, 5000, 10_000])
     return dataset

@@ -1,0 +1,17 @@
+"""DiD on Adult (income against sex), with a column shuffle.
+
+    python -m rdbench_jax.main --config=configs/adult_did.py:scale=small
+
+Both scales are this same recipe. docs/results.md has the figures.
+"""
+
+from ml_collections import ConfigDict
+
+from rdbench_jax.configuration import base_config
+from rdbench_jax.table_recipes import table_recipe
+
+
+def get_config(options: str = "") -> ConfigDict:
+    config = base_config(options, data="adult", method="lff+did", bias="natural", model="mlp")
+    table_recipe(config, steps=1000)
+    return config

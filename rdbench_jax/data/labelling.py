@@ -1,0 +1,126 @@
+"""Classes and attributes from the named columns of a table."""
+
+import csv
+import logging
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from rdbench_jax.data.dataset import NO_ATTRIBUTES
+from rdbench_jax.errors import UserError, unknown
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MISSING = "(missing)"
+
+_MOST_CLASSES, _MOST_VALUES, _MOST_GROUPS = 1000, 100, 10_000
+_FEWEST_ROWS_TO_JUDGE = 20
+
+_log = logging.getLogger(__name__)
+
+
+class Labels(NamedTuple):
+    labels: np.ndarray
+    attributes: np.ndarray
+    class_names: tuple[str, ...]
+    attribute_names: tuple[str, ...]
+    factors: Mapping[str, tuple[str, ...]] = {}
+
+    @property
+    def groups(self) -> np.ndarray:
+        return self.labels * len(self.attribute_names) + self.attributes
+
+    def names(self) -> dict[str, Any]:
+        """The fields that `Dataset` takes."""
+        return {key: getattr(self, key) for key in ("class_names", "attribute_names", "factors")}
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\s_-]+", " ", name.strip()).casefold()
+
+
+def find_column(name: str, columns: Iterable[str]) -> str | None:
+    """The column that `name` means, whatever its letter case, hyphens and underscores."""
+    matches = [column for column in columns if _key(column) == _key(name)]
+    return name if name in matches else next(iter(matches), None)
+
+
+def named_columns(settings: Mapping[str, Any], field: str, columns: Sequence[str]) -> list[str]:
+    """The columns that a field of `config.data` lists, with commas between them."""
+    text = settings[field]
+    rows = csv.reader(text.splitlines(), skipinitialspace=True)
+    names = [text] if find_column(text, columns) else [name for row in rows for name in row]
+    found = []
+    for name in filter(str.strip, names):
+        if (column := find_column(name, columns)) is None:
+            raise UserError(f"data.{field}: {unknown('column', name, columns)}")
+        found.append(column)
+    return list(dict.fromkeys(found))
+
+
+def task_columns(settings: Mapping[str, Any], columns: Sequence[str]) -> tuple[str, list[str]]:
+    """The column of `data.target`, and those of `data.attribute`."""
+    targets, attributes = (named_columns(settings, f, columns) for f in ("target", "attribute"))
+    if len(targets) != 1:
+        raise UserError("data.target must name one column. Set --config.data.target.")
+    if targets[0] in attributes:
+        raise UserError(
+            f"data.target and data.attribute are both {targets[0]!r}. Change one of them."
+        )
+    return targets[0], attributes
+
+
+def describe_task(target: str, attributes: Sequence[str]) -> str:
+    return f"{target} against {' and '.join(attributes)}" if attributes else target
+
+
+def with_targets(frame: "pd.DataFrame", target: str) -> "pd.DataFrame":
+    """Without the rows that have no class, which can be neither trained on nor scored."""
+    empty = frame[target].str.strip() == ""
+    if empty.all():
+        raise UserError(f"The column {target!r} is empty. Set --config.data.target to another.")
+    if empty.any():
+        _log.warning(f"Note: left out {empty.sum():,} row(s) whose {target!r} is empty.")
+    return frame[~empty]
+
+
+def _read_values(column: "pd.Series", field: str, most: int) -> tuple[np.ndarray, tuple[str, ...]]:
+    from rdbench_jax.tables import categories
+
+    codes, names = categories(column)
+    if len(names) > min(most, max(len(column), _FEWEST_ROWS_TO_JUDGE) // 2):
+        raise UserError(
+            f"The column {column.name!r} has {len(names):,} values in {len(column):,} rows, but "
+            f"data.{field} takes at most {most:,}, and one for every two rows. Group its values "
+            f"into fewer, or set --config.data.{field} to another column."
+        )
+    if missing := np.count_nonzero(codes < 0):
+        _log.warning(f"Note: {missing:,} row(s) lack {column.name!r}, and count as {MISSING}.")
+        codes, names = np.where(codes < 0, len(names), codes), [*names, MISSING]
+    return codes.astype(np.int32), tuple(names)
+
+
+def read_labels(frame: "pd.DataFrame", target: str, attributes: Sequence[str]) -> Labels:
+    labels, class_names = _read_values(frame[target], "target", _MOST_CLASSES)
+    if not attributes:
+        return Labels(labels, np.zeros_like(labels), class_names, NO_ATTRIBUTES)
+    columns = [_read_values(frame[name], "attribute", _MOST_VALUES) for name in attributes]
+    codes, values = zip(*columns, strict=True)
+    shape = [len(names) for names in values]
+    if (groups := len(class_names) * math.prod(shape)) > _MOST_GROUPS:
+        raise UserError(
+            f"{describe_task(target, attributes)} makes {groups:,} groups, and the limit is "
+            f"{_MOST_GROUPS:,}. Name fewer attributes, or group their values."
+        )
+    return Labels(
+        labels,
+        np.ravel_multi_index(codes, shape).astype(np.int32),
+        class_names,
+        tuple(" & ".join(names) for names in product(*values)),
+        dict(zip(attributes, values, strict=True)) if len(attributes) > 1 else {},
+    )

@@ -1,0 +1,103 @@
+"""Turns a labelled table of numbers and categories into a data set."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from rdbench_jax.data.dataset import Dataset, Split, fingerprint
+from rdbench_jax.data.labelling import Labels, named_columns
+from rdbench_jax.data.splitting import members
+from rdbench_jax.errors import UserError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MOST_COLUMNS_LISTED = 20
+
+_log = logging.getLogger(__name__)
+
+
+def table_settings(target: str, attribute: str, ignore: str = "") -> dict[str, Any]:
+    return {
+        "target": target,
+        "attribute": attribute,
+        "ignore": ignore,
+        "categorical": "",
+        "suspect_columns": "",
+    }
+
+
+def _stored_rows(inputs: Mapping[str, jax.Array]) -> jax.Array:
+    return inputs["row"]
+
+
+def list_columns(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_COLUMNS_LISTED
+    listed = ", ".join(repr(name[:40]) for name in names[:_MOST_COLUMNS_LISTED]) or "none"
+    return f"{listed} and {more:,} more" if more > 0 else listed
+
+
+def _suspects(
+    config: ConfigDict, columns: Sequence[str], inputs: Sequence[str], attributes: Sequence[str]
+) -> Sequence[str]:
+    named = named_columns(config.data, "suspect_columns", columns)
+    suspects = named or attributes
+    has_both = 0 < len({*suspects} & {*inputs}) < len(inputs)
+    if {*named} - {*inputs} or ("did" in config.method.split("+") and not has_both):
+        raise UserError(
+            "+did keeps a table's suspect columns and shuffles its other inputs, so it needs some "
+            f"of each. The suspects are {list_columns(suspects)}. Set "
+            f"--config.data.suspect_columns to some of the inputs: {list_columns(inputs)}."
+        )
+    return suspects
+
+
+def table_dataset(
+    config: ConfigDict,
+    frame: "pd.DataFrame",
+    labels: Labels,
+    parts: np.ndarray,
+    *,
+    inputs: Sequence[str],
+    attributes: Sequence[str],
+    task: str,
+) -> Dataset:
+    """The model reads the columns `inputs`, less those in `data.ignore`."""
+    from rdbench_jax.data.columns import Numbers, encode_columns, fit_columns
+
+    columns, rows = list(frame), members(parts)
+    ignored = named_columns(config.data, "ignore", columns)
+    inputs = [name for name in inputs if name not in ignored]
+    if not set(inputs) - set(attributes):
+        raise UserError(
+            "The table has no column to learn from, beside its labels and the ignored ones. For "
+            "text, set --config.data.text=COLUMN; for images, --config.data.filename=COLUMN."
+        )
+    suspects = _suspects(config, columns, inputs, attributes)
+    categorical = [*attributes, *named_columns(config.data, "categorical", columns)]
+    encodings = fit_columns(frame[inputs], rows[0], categorical)
+    numeric = [encoding.column for encoding in encodings if isinstance(encoding, Numbers)]
+    _log.info(
+        f"Inputs as numbers: {list_columns(numeric)}. As categories: "
+        f"{list_columns([name for name in inputs if name not in numeric])}."
+    )
+    encoded = encode_columns(encodings, frame)
+    everything = Split({"row": encoded}, labels.labels, labels.attributes)
+    train, validation, test = map(everything.take, rows)
+    return Dataset(
+        train,
+        validation,
+        test,
+        prepare=_stored_rows,
+        fingerprint=fingerprint([encoded, labels.groups, parts]),
+        task=f"{task}, {len(frame):,} rows",
+        modality="table",
+        suspect_columns=np.array([e.column in suspects for e in encodings for _ in e.names()]),
+        column_names=tuple(name for encoding in encodings for name in encoding.names()),
+        encode=lambda new: {"row": encode_columns(encodings, new)},
+        **labels.names(),
+    )

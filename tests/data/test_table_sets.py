@@ -1,0 +1,133 @@
+"""Tables as inputs, Adult and COMPAS."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from rdbench_jax import metrics
+from rdbench_jax.data.columns import encode_columns, fit_columns
+from rdbench_jax.errors import UserError
+from tests.data.fakes import adult, compas
+from tests.data.loading import load
+
+
+def columns_of(dataset, where=slice(None)):
+    return {name.split("=")[0] for name in np.array(dataset.column_names)[where]}
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    root = tmp_path_factory.mktemp("tables")
+    adult.write(root)
+    compas.write(root)
+    return root
+
+
+def test_a_hand_worked_encoding(caplog):
+    frame = pd.DataFrame(
+        {"x": ["1,5", "3,5", "NA", "102,5", ""], "kind": ["NA", "b", "", " B", "new"]}
+    )
+    encodings = fit_columns(frame, np.arange(3), categorical=())
+    names = [name for encoding in encodings for name in encoding.names()]
+    assert names == ["x", "x=(missing)", "kind=(missing)", "kind=b", "kind=NA"]
+    assert encode_columns(encodings, frame).tolist() == [
+        [-1, 0, 0, 0, 1],
+        [1, 0, 0, 1, 0],
+        [0, 1, 1, 0, 0],
+        [100, 0, 0, 1, 0],
+        [0, 1, 0, 0, 0],
+    ]
+    assert "2 missing in 'x', 1 missing in 'kind', 1 rare or new in 'kind'" in caplog.text
+
+
+def test_typed_columns_encode_like_their_text():
+    text = pd.DataFrame({"x": ["1,5", "1,125", ""], "code": ["1", "2", ""]})
+    encodings = fit_columns(text, np.arange(3), categorical=["code"])
+    typed = pd.DataFrame({"Code": [1.0, 2.0, np.nan], "x": [1.5, 1.125, None], "spare": 0})
+    np.testing.assert_equal(encode_columns(encodings, typed), encode_columns(encodings, text))
+    with pytest.raises(UserError, match="reads the column 'code'"):
+        encode_columns(encodings, typed[["x"]])
+
+
+def test_a_word_among_numbers_is_named():
+    frame = pd.DataFrame({"weight": [*map(str, range(19)), "12 kg"]})
+    with pytest.raises(UserError, match=r"Row 20 .* '12 kg'.*data\.categorical"):
+        fit_columns(frame, np.arange(20), categorical=())
+
+
+def test_adult_keeps_rows_with_missing_values(root, caplog):
+    dataset = load("adult_did", dir=root)
+    assert dataset.class_names == ("<=50K", ">50K")
+    assert [len(split) for split in dataset.splits().values()] == [136, 24, 40]
+    assert "20 missing in 'workclass'" in caplog.text
+    assert (
+        dataset.test.inputs["row"][:, dataset.column_names.index("workclass=(missing)")].sum() == 4
+    )
+    assert not {"income", "fnlwgt"} & columns_of(dataset)
+
+
+def test_the_suspects_are_the_attribute_unless_named(root):
+    dataset = load("adult_did", dir=root)
+    assert columns_of(dataset, dataset.suspect_columns) == {"sex"}
+    dataset = load("adult_did", dir=root, suspect_columns="Age, marital_status")
+    assert columns_of(dataset, dataset.suspect_columns) == {"age", "marital-status"}
+
+
+def test_another_target_loses_the_column_that_restates_it(root):
+    dataset = load("adult_did", dir=root, target="Education")
+    assert dataset.class_names == ("Long", "Short")
+    assert not {"education", "education-num"} & columns_of(dataset)
+
+
+def test_two_attributes_make_joint_groups(root):
+    dataset = load("adult_did", dir=root, attribute="sex,education")
+    assert dataset.factors == {"sex": ("Female", "Male"), "education": ("Long", "Short")}
+    male, short = (dataset.column_names.index(name) for name in ("sex=Male", "education=Short"))
+    rows = dataset.test.inputs["row"]
+    np.testing.assert_equal(dataset.test.attributes, 2 * rows[:, male] + rows[:, short])
+    assert dataset.attribute_names[2] == "Male & Long"
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"attribute": "sexx"}, "data.attribute: Unknown column 'sexx'. Did you mean sex"),
+        ({"target": "SEX"}, "are both 'sex'"),
+        ({"target": "fnlwgt"}, "160 values in 200 rows"),
+        ({"ignore": "sex"}, "--config.data.suspect_columns"),
+        ({"suspect_columns": "sex,income"}, "--config.data.suspect_columns"),
+    ],
+)
+def test_impossible_columns_are_refused(root, fields, message):
+    with pytest.raises(UserError, match=message):
+        load("adult_did", dir=root, **fields)
+
+
+@pytest.mark.parametrize("target", ["two_year_recid", "score_text"])
+def test_compas_reads_no_score_and_no_later_event(root, target):
+    assert columns_of(load("compas_did", dir=root, target=target)) == {
+        *("sex", "age", "age_cat", "race", "priors_count", "c_charge_degree"),
+        *("juv_fel_count", "juv_misd_count", "juv_other_count"),
+    }
+
+
+def test_compas_merges_rare_races_unless_told_not_to(root):
+    assert load("compas_did", dir=root).attribute_names == ("Blue", "Other")
+    apart = load("compas_did", dir=root, merge_rare_races=False)
+    assert apart.attribute_names == ("Asian", "Blue", "Other")
+
+
+def test_real_adult_has_the_known_magnitudes(real_data):
+    dataset = load("adult_did", dir=real_data("adult"))
+    assert (len(dataset.train) + len(dataset.validation), len(dataset.test)) == (32_561, 16_281)
+    assert dataset.attribute_names == ("Female", "Male")
+    magnitudes = metrics.bias_magnitude(dataset.train_counts)
+    np.testing.assert_allclose(magnitudes, [0.0687, 0.0104], atol=2e-4)
+
+
+@pytest.mark.parametrize(("target", "prevalence"), [("two_year_recid", 0), ("score_text", 0.0567)])
+def test_real_compas_has_the_known_prevalence(real_data, target, prevalence):
+    dataset = load("compas_did", dir=real_data("compas"), target=target, merge_rare_races=False)
+    counts = sum(map(dataset.counts, dataset.splits().values()))
+    assert counts.sum() == 7214
+    assert metrics.bias_prevalence(counts) == pytest.approx(prevalence, abs=1e-4)

@@ -1,0 +1,37 @@
+"""DiD on CivilComments (toxicity against identities), with DistilBERT in WILDS' recipe.
+
+    python -m rdbench_jax.main --config=configs/civilcomments_did.py:scale=small
+
+The small recipe tunes MiniLM on a sample that is given a bias; docs/results.md has its figures.
+The full one keeps the data's own bias, and has never been run.
+"""
+
+from ml_collections import ConfigDict
+
+from rdbench_jax.configuration import base_config, parse_options
+from rdbench_jax.text_recipes import full_text_recipe, small_text_recipe, text_model
+
+
+def get_config(options: str = "") -> ConfigDict:
+    small = parse_options(options).get("scale") == "small"
+    config = base_config(
+        options,
+        data="civilcomments",
+        method="lff+did",
+        # A small sample needn't have the whole set's bias: the gender subset is balanced.
+        bias="lmlp" if small else "natural",
+        model=text_model(options, full="distilbert"),
+    )
+    if small:
+        small_text_recipe(config, steps=100, max_tokens=64)
+        config.data.update(max_train=2400, max_validation=450, max_test=1500)
+    else:
+        full_text_recipe(
+            config,
+            train_size=269_038,
+            epochs=5,
+            batch_size=16,
+            learning_rate=1e-5,
+            weight_decay=0.01,
+        )
+    return config

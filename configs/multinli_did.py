@@ -1,0 +1,24 @@
+"""DiD on MultiNLI (the label against negation), with BERT in the recipe of Sagawa et al.
+
+    python -m rdbench_jax.main --config=configs/multinli_did.py:scale=small
+
+The small recipe tunes MiniLM on a sample; docs/results.md has its figures. The full one has never
+been run.
+"""
+
+from ml_collections import ConfigDict
+
+from rdbench_jax.configuration import base_config
+from rdbench_jax.text_recipes import full_text_recipe, small_text_recipe
+
+
+def get_config(options: str = "") -> ConfigDict:
+    config = base_config(options, data="multinli", method="lff+did", bias="natural", model="bert")
+    if config.scale == "small":
+        small_text_recipe(config, steps=150, max_tokens=48)
+        config.data.update(max_train=2400, max_validation=500, max_test=2000)
+    else:
+        full_text_recipe(
+            config, train_size=206_175, epochs=3, batch_size=32, learning_rate=2e-5, weight_decay=0
+        )
+    return config

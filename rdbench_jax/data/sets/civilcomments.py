@@ -1,0 +1,144 @@
+"""CivilComments as WILDS poses it: toxicity, scored on overlapping groups of named identities."""
+
+import logging
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from rdbench_jax.data import tfds
+from rdbench_jax.data.dataset import Dataset, Source, data_root, missing_data
+from rdbench_jax.data.labelling import Labels
+from rdbench_jax.data.splitting import SPLIT_NAMES, draw_parts, named_parts
+from rdbench_jax.data.texts import (
+    CAPS,
+    TEXT_RANGES,
+    require_text_model,
+    text_dataset,
+    text_settings,
+)
+from rdbench_jax.errors import UserError
+
+_TFDS_NAME = "civil_comments/CivilCommentsIdentities"
+_LAYOUT = f"""\
+  DIR/civilcomments/all_data_with_identities.csv   (or in DIR/civilcomments_v1.0)
+It is WILDS' copy, from https://wilds.stanford.edu/get_started/.
+{tfds.how_to_prepare(_TFDS_NAME)}"""
+_WILDS_FILE, _GENDER_FILE = "all_data_with_identities.csv", "jigsaw_gender_subset.csv"
+_PLACES = (
+    f"civilcomments/{_WILDS_FILE}",
+    f"civilcomments_v1.0/{_WILDS_FILE}",
+    f"civilcomments/{_GENDER_FILE}",
+)
+# WILDS' identities, each with the scores of Jigsaw's that it joins.
+_IDENTITIES = {
+    "male": ("male",),
+    "female": ("female",),
+    "LGBTQ": (
+        *("homosexual_gay_or_lesbian", "bisexual", "other_sexual_orientation"),
+        *("transgender", "other_gender"),
+    ),
+    "christian": ("christian",),
+    "muslim": ("muslim",),
+    "other_religions": ("jewish", "hindu", "buddhist", "atheist", "other_religion"),
+    "black": ("black",),
+    "white": ("white",),
+}
+_THRESHOLD = 0.5
+_OFFICIAL_SIZES = [269_038, 45_180, 133_782]
+_VALIDATION_SHARE, _TEST_SHARE = 0.15, 0.25  # of a file without a split
+_RECORDS_PER_KEPT = 10  # enough for a capped split to have its pick of the rare groups
+
+_log = logging.getLogger(__name__)
+
+
+class _Comments(NamedTuple):
+    texts: np.ndarray
+    scores: np.ndarray  # [N, 1 + M]: toxicity, then each identity
+    identity_names: tuple[str, ...]
+    parts: np.ndarray | None
+    origin: str
+
+
+def _read_file(path: Path) -> _Comments:
+    from rdbench_jax.tables import numbers, read_table
+
+    if is_wilds := path.name == _WILDS_FILE:
+        text, scored, origin = "comment_text", ["toxicity", *_IDENTITIES], "WILDS' split"
+    else:
+        text, scored, origin = "comment", ["target", "male", "female"], "gender only, our split"
+    frame = read_table(path, wanted=[text, *scored, *["split"] * is_wilds])
+    scores = np.stack([numbers(frame[name]) for name in scored], axis=1)
+    faults = np.isnan(scores[:, 0]) | ((scores < 0) | (scores > 1)).any(axis=1)
+    if faults.any():
+        raise UserError(
+            f"{path}, row {faults.argmax() + 1:,} lacks its {scored[0]}, or has a score outside "
+            "0 to 1. Correct it, or download the file again."
+        )
+    if unscored := np.isnan(scores).any(axis=1).sum():
+        _log.warning(f"Note: {unscored:,} comment(s) lack an identity's score, which counts as 0.")
+    parts = named_parts(frame["split"]) if is_wilds else None
+    return _Comments(frame[text].to_numpy(object), scores, tuple(scored[1:]), parts, origin)
+
+
+def _read_tfds(config: ConfigDict) -> _Comments:
+    rows = []
+    for part, (name, cap) in enumerate(zip(SPLIT_NAMES, CAPS, strict=True)):
+        records = tfds.open_split(config, _TFDS_NAME, name)
+        # Reading is slow, and the records are shuffled, so a capped split needs only the first.
+        first = np.arange(len(records))[: _RECORDS_PER_KEPT * config.data[cap] or None]
+        for example in records.take(first):
+            identities = [max(example[key] for key in keys) for keys in _IDENTITIES.values()]
+            scores = [example["toxicity"], *identities]
+            rows.append((part, example["id"].zfill(20), example["text"], scores))
+    parts, _, texts, all_scores = zip(*sorted(rows), strict=True)
+    return _Comments(
+        np.array(texts, object),
+        np.array(all_scores),
+        tuple(_IDENTITIES),
+        np.array(parts),
+        "Jigsaw's split",
+    )
+
+
+def _read(config: ConfigDict) -> _Comments:
+    paths = [Path(config.data.dir, place).expanduser() for place in _PLACES if config.data.dir]
+    found = [path for path in paths if path.is_file()]
+    if tfds.use_tfds(config, _TFDS_NAME, files_exist=bool(found)):
+        return _read_tfds(config)
+    root = data_root(config, _LAYOUT)
+    if not found:
+        raise missing_data(f"CivilComments is missing: there is no {root / _PLACES[0]}.", _LAYOUT)
+    return _read_file(found[0])
+
+
+def load(config: ConfigDict) -> Dataset:
+    require_text_model(config)
+    texts, scores, identity_names, parts, origin = _read(config)
+    toxic, identities = scores[:, 0] >= _THRESHOLD, scores[:, 1:] >= _THRESHOLD
+    labels = Labels(
+        toxic.astype(np.int32),
+        identities.any(axis=1).astype(np.int32),
+        ("not toxic", "toxic"),
+        ("no identity", "identity"),
+    )
+    if parts is None:
+        parts = draw_parts(labels.groups, _VALIDATION_SHARE, _TEST_SHARE, units=texts)
+    if (sizes := np.bincount(parts, minlength=3).tolist()) != _OFFICIAL_SIZES:
+        _log.warning(
+            f"Note: CivilComments was read with the split sizes {sizes}; WILDS' are "
+            f"{_OFFICIAL_SIZES}. Figures won't be comparable with published ones."
+        )
+    return text_dataset(
+        config,
+        texts,
+        labels,
+        parts,
+        task=f"{len(texts):,} of {sum(_OFFICIAL_SIZES):,} comments, {origin}",
+        identities=identities,
+        identity_names=identity_names,
+    )
+
+
+SOURCE = Source(load, lambda bias: text_settings(max_tokens=300), ranges=TEXT_RANGES)

@@ -1,0 +1,61 @@
+"""What the recipes for text share. A config file calls these on its `base_config`."""
+
+import math
+
+from ml_collections import ConfigDict
+
+from rdbench_jax.configuration import parse_options
+
+__all__ = ["full_text_recipe", "small_text_recipe", "text_model"]
+
+# A BERT of six layers, with a quarter of DistilBERT's arithmetic.
+_MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def text_model(options: str, full: str) -> str:
+    """The default model: `full`, or BERT (as MiniLM) if the options ask for `scale=small`."""
+    return "bert" if parse_options(options).get("scale") == "small" else full
+
+
+def small_text_recipe(config: ConfigDict, *, steps: int, max_tokens: int) -> None:
+    """Tunes the last layers of MiniLM, or of DistilBERT if that is the model."""
+    if config.model == "bert":
+        config.backbone.weights = _MINILM
+    config.backbone.frozen = 4  # the embeddings, and three layers of six
+    config.data.max_tokens = max_tokens
+    config.did.transform = "word_shuffle"
+    config.train.update(
+        steps=steps,
+        batch_size=16,
+        eval_batch_size=64,
+        log_every=10,
+        eval_every=steps,
+        checkpoint_every=math.ceil(steps / 2),
+    )
+    rate = 2e-4 if config.model == "bert" else 1e-4
+    config.optimizer.update(name="adamw", learning_rate=rate, schedule="linear")
+
+
+def full_text_recipe(
+    config: ConfigDict,
+    *,
+    train_size: int,
+    epochs: int,
+    batch_size: int,
+    learning_rate: float,
+    weight_decay: float,
+) -> None:
+    """Tunes every layer with AdamW at a falling rate, and picks an epoch by its worst group."""
+    config.did.transform = "word_shuffle"
+    epoch = math.ceil(train_size / batch_size)
+    config.train.update(
+        steps=epochs * epoch,
+        batch_size=batch_size,
+        eval_batch_size=128,
+        eval_every=epoch,
+        checkpoint_every=2000,
+        selection="val_worst_group",
+    )
+    config.optimizer.update(
+        name="adamw", learning_rate=learning_rate, weight_decay=weight_decay, schedule="linear"
+    )

@@ -1,0 +1,71 @@
+"""Any method on your own images, texts or table. docs/custom.md has the forms that it reads.
+
+    python -m rdbench_jax.main --config=custom:scale=small --config.data.path=FOLDER_OR_TABLE
+
+The model and the recipe follow the kind of data. They are starting points, tuned on none of yours.
+"""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from rdbench_jax.configuration import base_config, use_pretrained
+from rdbench_jax.data.sets import custom
+from rdbench_jax.recipes import photo_model, small_photo_recipe
+from rdbench_jax.table_recipes import table_recipe
+from rdbench_jax.text_recipes import small_text_recipe, text_model
+
+
+def _start(options: str, model: str) -> ConfigDict:
+    return base_config(options, data="custom", method="erm", bias="natural", model=model)
+
+
+def _images(options: str) -> ConfigDict:
+    config = _start(options, photo_model(options))
+    if config.scale == "small":
+        small_photo_recipe(config, steps=200)
+    else:
+        use_pretrained(config)
+        config.augment.flip = True
+        config.did.update(transform="patch_shuffle", patch_size=32)
+        config.train.update(steps=5000, batch_size=64, eval_batch_size=128)
+        config.optimizer.update(name="sgd", weight_decay=1e-4, schedule="cosine")
+    return config
+
+
+def _texts(options: str) -> ConfigDict:
+    config = _start(options, text_model(options, full="distilbert"))
+    if config.scale == "small":
+        small_text_recipe(config, steps=100, max_tokens=64)
+        config.data.update(max_train=2400, max_validation=500, max_test=1500)
+    else:
+        config.did.transform = "word_shuffle"
+        config.train.update(steps=5000, batch_size=32, eval_batch_size=128)
+        config.optimizer.update(
+            name="adamw", learning_rate=2e-5, weight_decay=0.01, schedule="linear"
+        )
+    return config
+
+
+def _table(options: str) -> ConfigDict:
+    config = _start(options, "mlp")
+    table_recipe(config, steps=1000 if config.scale == "small" else 5000)
+    return config
+
+
+def get_config(options: str = "", flags: Mapping[str, Any] | None = None) -> ConfigDict:
+    """`flags` are the fields that the user gave. They are set later, but say what the data is."""
+    flags = flags or {}
+    data = _start(options, "mlp").data.to_dict()
+    data |= {name: flags[f"data.{name}"] for name in data if f"data.{name}" in flags}
+    # The run records where a relative path starts, so that it loads from any folder.
+    if "data.dir" not in flags and os.path.exists(data["path"]):
+        data["dir"] = os.getcwd()
+    recipes = {"image": _images, "text": _texts, "table": _table}
+    config = recipes[custom.modality(data) if data["path"] else "image"](options)
+    config.data.dir = str(data["dir"])
+    # The steps suit no size of data in particular, so validation says when to stop.
+    config.train.selection = "val_worst_class"
+    return config

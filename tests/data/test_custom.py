@@ -1,0 +1,186 @@
+"""A user's own images, texts and tables."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from rdbench_jax.configuration import load_config
+from rdbench_jax.data import DatasetCache
+from rdbench_jax.errors import UserError
+from tests.data.fakes._photos import write_photo
+from tests.data.fakes._texts import spell, write_model
+from tests.data.fakes.custom import table
+from tests.data.loading import assert_same_examples, load
+
+SMALL = "custom:scale=small"
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(frame, name="table.csv", **options):
+        frame.to_csv(tmp_path / name, **{"index": False, **options})
+        return tmp_path / name
+
+    return write
+
+
+def write_photos(root, folders, count=10):
+    names = [f"{folder}/{number}.png" for folder in folders for number in range(count)]
+    for seed, name in enumerate(names):
+        write_photo(root / name, seed)
+    return names
+
+
+def texts():
+    return table()[["split", "y", "a"]].assign(text=[f'{spell(n)},\n"NA"' for n in range(200)])
+
+
+def sizes(dataset):
+    return [len(split) for split in dataset.splits().values()]
+
+
+def test_the_model_and_the_transform_follow_the_data(save, tmp_path):
+    def choice(path, **flags):
+        config = load_config("custom", {"data.path": str(path), **flags})
+        return config.model, config.did.transform
+
+    images, text = ("resnet50", "patch_shuffle"), ("distilbert", "word_shuffle")
+    assert choice(tmp_path) == images
+    assert choice(save(table())) == ("mlp", "column_shuffle")
+    assert choice(save(table()), **{"data.text": "coat"}) == text
+    assert choice(save(texts())) == text
+    both = save(texts().assign(Filename="a.png"))
+    assert choice(both, **{"data.text": ""}) == images
+    assert choice(both, **{"data.filename": ""}) == text
+    with pytest.raises(UserError, match="file names in 'Filename' and text in 'text'"):
+        choice(both)
+
+
+def test_a_wrong_model_gets_the_right_flag(save, refusal):
+    message = refusal(f"--config={SMALL},model=mlp", f"--config.data.path={save(texts())}")
+    assert "--config.model to bert or distilbert" in message
+    message = refusal(f"--config={SMALL},model=cnn", f"--config.data.path={save(table())}")
+    assert "mlp" in message
+
+
+def test_class_folders_get_a_stratified_split_of_their_own_seed(tmp_path, caplog):
+    write_photos(tmp_path, ["train", "tram"], count=20)
+    dataset = load(SMALL, path=tmp_path, image_size=8)
+    assert (dataset.class_names, dataset.has_attributes) == (("train", "tram"), False)
+    assert np.bincount(dataset.test.labels).tolist() == [3, 3]
+    assert "drew 6 for validation and 6 for test" in caplog.text
+    assert_same_examples(load(SMALL, {"seed": 1}, path=tmp_path, image_size=8), dataset)
+    other = load(SMALL, path=tmp_path, image_size=8, split_seed=1)
+    assert (other.test.inputs["image"] != dataset.test.inputs["image"]).any()
+
+
+def test_folders_and_a_table_of_their_files_give_the_same_examples(tmp_path, save):
+    root = tmp_path / "photos"
+    folders = [f"{s}/{y}/{a}" for s in ("Test", "train") for y in ("cat", "dog") for a in "xz"]
+    names = write_photos(root, folders)
+    (root / "train/cat/.DS_Store").write_bytes(b"junk")
+    dataset = load(SMALL, path=root, image_size=8)
+    assert (sizes(dataset), dataset.attribute_names) == ([34, 6, 40], ("x", "z"))
+    encoded = dataset.encode([root / "Test/dog/x/0.png"])["image"][np.array([0])]
+    np.testing.assert_equal(encoded[0], dataset.test.inputs["image"][20])
+    assert (dataset.test.labels[20], dataset.test.attributes[20]) == (1, 0)
+
+    rows = [[name, *name.split("/")[:3]] for name in names]
+    path = save(pd.DataFrame(rows, columns=["filename", "split", "y", "a"]))
+    assert_same_examples(load(SMALL, path=path, images="photos", image_size=8), dataset)
+    with pytest.raises(UserError, match=r"--config\.data\.images"):
+        load(SMALL, path=path)
+    assert not load(SMALL, path=root, image_size=8, attribute="").has_attributes
+
+
+@pytest.mark.parametrize(
+    ("folders", "message"),
+    [
+        ([], "no images"),
+        (["."], "in no class's folder"),
+        (["cat"], "Every training example has the class 'cat'"),
+        (["train", "test"], "no folder train with a folder for each class"),
+        (["train/cat", "train/dog", "extra/cat"], "extra holds images"),
+        (["train/cat", "train/dog", "test/dogs"], "'dogs' has no training example"),
+    ],
+)
+def test_a_folder_of_another_form_is_refused(tmp_path, folders, message):
+    write_photos(tmp_path, folders)
+    with pytest.raises(UserError, match=message):
+        load(SMALL, path=tmp_path, image_size=8)
+
+
+def test_texts_and_pairs_reach_the_model_as_written(save, tmp_path):
+    frame, model = texts().assign(reply="null"), write_model(tmp_path)
+    test = frame[frame["split"] == 2]
+    single = load(SMALL, model, path=save(frame))
+    np.testing.assert_equal(single.encode(test["text"]), single.test.inputs)
+    pairs = load(SMALL, model, path=save(frame), text="text,reply")
+    np.testing.assert_equal(pairs.encode(test[["text", "reply"]]), pairs.test.inputs)
+    assert pairs.test.inputs["text"][..., 1].any()
+
+
+def test_repeated_texts_stay_in_one_split_or_get_a_notice(save, tmp_path, caplog):
+    frame, model = texts().assign(text=[spell(n % 50) for n in range(200)]), write_model(tmp_path)
+    drawn = load(SMALL, model, path=save(frame), split="")
+    seen = [{row.tobytes() for row in split.inputs["text"]} for split in drawn.splits().values()]
+    assert sum(map(len, seen)) == 50
+    assert "flatters" not in caplog.text
+    load(SMALL, model, path=save(frame))
+    assert "flatters" in caplog.text
+
+
+def test_labels_splits_and_identifiers_are_no_inputs(save, caplog):
+    frame = table().assign(number=np.arange(200) + 500, name=[f"pet {n}" for n in range(200)])
+    dataset = load(SMALL, path=save(frame, index=True))
+    assert dataset.column_names == ("a=0", "a=1", "size", "coat=long", "coat=NA", "coat=short")
+    assert dataset.suspect_columns.tolist() == [True, True, False, False, False, False]
+    assert "left out 'Unnamed: 0', 'id', 'number', 'name'" in caplog.text
+    np.testing.assert_equal(dataset.encode(frame[frame["split"] == 2]), dataset.test.inputs)
+
+
+def test_a_table_as_a_spreadsheet_saves_it(save):
+    clean = load(SMALL, path=save(table()))
+    path = save(table().rename(columns=str.upper), sep=";", decimal=",", lineterminator="\r\n")
+    path.write_bytes(b"\xef\xbb\xbfPets;;;;;\r\n\r\n" + path.read_bytes() + b";;;;;\r\n")
+    assert_same_examples(load(SMALL, path=path), clean)
+
+
+def test_missing_labels_are_counted(save, caplog):
+    frame = table().astype(str)
+    frame.loc[:2, "y"], frame.loc[3:7, "a"] = "", ""
+    dataset = load(SMALL, path=save(frame))
+    assert sizes(dataset) == [117, 40, 40]
+    assert dataset.attribute_names[2] == "(missing)"
+    assert dataset.train_counts[:, 2].sum() == 5
+    assert "left out 3 row(s) whose 'y' is empty" in caplog.text
+
+
+def test_a_target_may_have_a_usual_name(save):
+    dataset = load(SMALL, path=save(table()), target="a")
+    assert (dataset.class_names, dataset.has_attributes) == (("0", "1"), False)
+
+
+@pytest.mark.parametrize(
+    ("method", "fields", "message"),
+    [
+        ("erm", {"path": ""}, r"--config\.data\.path"),
+        ("erm", {"path": "absent.csv"}, "There is no absent.csv"),
+        ("erm", {"target": "label"}, r"Unknown column 'label'.*--config\.data\.target"),
+        ("erm", {"split": "fold"}, r"data\.split: Unknown column 'fold'"),
+        ("erm", {"target": "size"}, "200 values in 200 rows"),
+        ("erm", {"ignore": "size,coat"}, "no column to learn from"),
+        ("lff+did", {"attribute": ""}, r"--config\.data\.suspect_columns"),
+    ],
+)
+def test_a_table_that_cannot_be_used_is_refused(save, method, fields, message):
+    with pytest.raises(UserError, match=message):
+        load(f"{SMALL},method={method}", **{"path": save(table()), **fields})
+
+
+def test_a_relative_path_is_found_again_from_another_folder(save, tmp_path, monkeypatch):
+    save(table())
+    monkeypatch.chdir(tmp_path)
+    config = load_config(SMALL, {"data.path": "table.csv"})
+    monkeypatch.chdir(tmp_path.parent)
+    assert sizes(DatasetCache().load(config)) == [120, 40, 40]

@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from rdbench_jax._arrays import as_integers, as_mask, check_table_size, index_bound
+from rdbench_jax._arrays import as_integers, as_mask, check_table_size, index_bound, number_words
 from rdbench_jax.metrics._centroids import GroupCentroids
 
 _CHUNK_ROWS = 1024  # A chunk stays in the processor's cache, so memory is read once.
@@ -71,6 +71,8 @@ def stream_centroids(
     if features.ndim != 2:
         raise ValueError(f"features must have shape [N, D], got {features.shape}.")
     size, width = features.shape
+    labels = number_words("labels", labels, where, num_classes).codes
+    attributes = number_words("attributes", attributes, where, num_attributes).codes
     labels = np.asarray(as_integers("labels", labels, size))
     attributes = np.asarray(as_integers("attributes", attributes, size))
     mask = True if where is None else np.asarray(as_mask(where, size))

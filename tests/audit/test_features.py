@@ -27,6 +27,7 @@ def audit(path):
     return main([f"--features={path}", *outputs])
 
 
+@pytest.mark.slow
 def test_a_planted_shortcut_is_measured_and_names_stay_text(tmp_path, capsys):
     words = np.array(["<script>", "=1+1\x1b[2J"])
     assert audit(save(tmp_path, labels=words[Y], predictions=words[S])) == 0

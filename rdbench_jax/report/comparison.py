@@ -178,7 +178,7 @@ class Comparison:
             [
                 *(f"% {escape.terminal(note)}" for note in notes),
                 r"\begin{table}",
-                r"\centering",
+                r"\centering\small",
                 rf"\caption{{{escape.latex(self.caption())}.}}",
                 self.table().latex(),
                 r"\end{table}",

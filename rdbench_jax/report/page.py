@@ -62,9 +62,9 @@ p, figcaption { max-width: 50rem; }
 nav { display: flex; flex-wrap: wrap; gap: .1rem 1.2rem; }
 a { color: #0072b2; }
 .note { border-left: 4px solid #e69f00; background: #fff8e8; padding: .5rem .8rem; }
-figure { margin: 1.4rem 0; }
+figure { margin: 1.2rem 0 2.2rem; }
 figure div { overflow-x: auto; }
-figcaption { color: #555; font-size: .9rem; margin-top: .4rem; }
+figcaption { color: #444; font-size: .9rem; margin-bottom: .5rem; }
 img { max-width: 100%; height: auto; }
 table { border-collapse: collapse; font-size: .9rem; font-variant-numeric: tabular-nums; }
 th, td { padding: .3rem .6rem; text-align: right; border-bottom: 1px solid #e5e5e5; }
@@ -98,7 +98,7 @@ tbody tr:hover { background: #f3f7fa; }
 {% elif block.text is defined %}
 <p class="note">{{ block.text }}</p>
 {% else %}
-<figure><div>
+<figure>{% if block.caption %}<figcaption>{{ block.caption }}</figcaption>{% endif %}<div>
 {% if block.source is defined %}
 <img src="{{ block.source }}" alt="{{ block.caption }}">
 {% else %}
@@ -109,7 +109,7 @@ tbody tr:hover { background: #f3f7fa; }
 </tbody>
 </table>
 {% endif %}
-</div>{% if block.caption %}<figcaption>{{ block.caption }}</figcaption>{% endif %}</figure>
+</div></figure>
 {% endif %}
 {% endfor %}
 {% endfor %}

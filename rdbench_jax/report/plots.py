@@ -84,6 +84,8 @@ def joint_distribution(row: Row) -> Plot:
     caption = f"Training examples in each group, for seed {row.config.seed}."
     if data["prevalence"] is not None:
         caption += f" Prevalence of bias at {data['threshold']} nats: {data['prevalence']:.1%}."
+        biased = ", ".join(data["biased_values"]) or "none"
+        caption += f" Values counted as biased: {textwrap.shorten(biased, 200, placeholder='…')}."
     height, width = counts.shape
     return plot(draw, caption, (min(2.6 + 0.42 * width, 10), min(1.5 + 0.25 * height, 8)))
 

@@ -3,11 +3,22 @@
 import csv
 import dataclasses
 import io
+import textwrap
 from collections.abc import Callable, Sequence
 
 from tabulate import tabulate
 
 from rdbench_jax.report import escape
+
+
+_LATEX_HEADER_WIDTH = 11
+
+
+def _stack(header: str, side: str) -> str:
+    """A long header on several lines, so that the table fits a page."""
+    lines = textwrap.wrap(header, _LATEX_HEADER_WIDTH, break_long_words=False)
+    text = r"\\".join(map(escape.latex, lines))
+    return rf"\shortstack[{side}]{{{text}}}" if len(lines) > 1 else text
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,8 +50,11 @@ class Table:
 
     def latex(self) -> str:
         r"""A `tabular`, which needs \usepackage{booktabs}."""
-        header, *rows = (" & ".join(cells) + r" \\" for cells in self._escaped(escape.latex))
-        begin = rf"\begin{{tabular}}{{{''.join(side[0] for side in self._alignment())}}}"
+        sides = [side[0] for side in self._alignment()]
+        _, *body = self._escaped(escape.latex)
+        stacked = list(map(_stack, self.headers, sides))
+        header, *rows = (" & ".join(cells) + r" \\" for cells in (stacked, *body))
+        begin = rf"\begin{{tabular}}{{{''.join(sides)}}}"
         lines = [begin, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"]
         return "\n".join(lines)
 

@@ -37,6 +37,7 @@ def fake_results(config, accuracy=0.5, validation=0.5, classes=("a", "b"), value
             "counts": {"train": [[5] * len(values)] * len(classes)},
             "threshold": 0.1,
             "prevalence": 0.0,
+            "biased_values": {},
         },
     }
 

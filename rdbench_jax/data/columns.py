@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from rdbench_jax import tables
 from rdbench_jax.data.labelling import MISSING, find_column
@@ -14,7 +13,8 @@ from rdbench_jax.errors import UserError
 
 # Among numbers these mark a gap. Among words they may be real categories.
 _MISSING_NUMBER = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", ".")
-_LEAST_SHARE_OF_NUMBERS = 0.9
+# Wider than what is read, so that 5%, $5 and (5) are refused instead of becoming categories.
+_LIKE_A_NUMBER = "[-+\u2212($€£.,]*[0-9][0-9.,' \u00a0\u202f]*(?:[eE][-+]?[0-9]+)?[-%)$€£]?"
 _MOST_CATEGORIES = 100
 _MOST_INPUT_CELLS = 500_000_000
 _FEWEST_ROWS_TO_JUDGE = 20
@@ -33,16 +33,15 @@ def _without_gap_marks(column: pd.Series) -> pd.Series:
 
 def _holds_numbers(column: pd.Series) -> bool:
     text = _without_gap_marks(column)
-    cells = pa.array(text[text != ""].to_numpy(object), pa.string())
-    values = tables.parse_numbers(cells, tables.decimal_mark(cells, f"the column {column.name!r}"))
-    return len(values) > 0 and np.isfinite(values).mean() >= _LEAST_SHARE_OF_NUMBERS
+    return 2 * text.str.fullmatch(_LIKE_A_NUMBER).sum() > (text != "").sum()
 
 
 def _numbers(column: pd.Series) -> np.ndarray:
     try:
         return tables.numbers(_without_gap_marks(column))
     except UserError as error:
-        raise UserError(f"{error} If it holds categories, name it in data.categorical.") from error
+        remedy = "Or name the column in --config.data.categorical or --config.data.ignore."
+        raise UserError(f"{error} {remedy}") from error
 
 
 def is_identifier(column: pd.Series) -> bool:

@@ -55,6 +55,13 @@ def test_a_word_among_numbers_is_named():
         fit_columns(frame, np.arange(20), categorical=())
 
 
+@pytest.mark.parametrize("form", ["{}%", "${}", "({})", "{}-"])
+def test_decorated_numbers_do_not_become_categories(form):
+    frame = pd.DataFrame({"sum": [form.format(number) for number in range(5)]})
+    with pytest.raises(UserError, match="not a number"):
+        fit_columns(frame, np.arange(5), categorical=())
+
+
 def test_adult_keeps_rows_with_missing_values(root, caplog):
     dataset = load("adult_did", dir=root)
     assert dataset.class_names == ("<=50K", ">50K")

@@ -95,7 +95,7 @@ def _from_hub(model_id: str, name: str) -> Path:
     except Exception as error:
         raise UserError(
             f"{name} of {model_id} isn't cached and couldn't be fetched from the Hugging Face hub "
-            f"({type(error).__name__}). On a machine with a network, run\n"
+            f"({type(error).__name__}). Check the id. If this machine has no network, run\n"
             f"  hf download {model_id} --include {TENSORS} --include '*.json' --local-dir DIR\n"
-            "then copy DIR here and pass --config.backbone.weights=DIR."
+            "on one that has, copy DIR here and pass --config.backbone.weights=DIR."
         ) from error

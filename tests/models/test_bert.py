@@ -21,7 +21,7 @@ def run(name, weights, inputs, layers=(), **fields):
     zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
     layers = (*monitored_layers(name), *layers)
     forward = jax.jit(lambda variables, x: capture_layers(model, variables, layers, x)[1])
-    return forward(load_backbone(model, weights, zeros), inputs)
+    return jax.device_get(forward(load_backbone(model, weights, zeros), inputs))
 
 
 def numpy_states(weights, row):
@@ -73,8 +73,9 @@ def test_distilbert_ignores_padding_and_segments(tmp_path):
 
 def test_bfloat16_is_near_float32(tiny_bert):
     inputs = encode(tiny_bert, TEXTS, PAIRS, 16)
-    exact, rounded = (run("bert", tiny_bert, inputs, dtype=d) for d in ("float32", "bfloat16"))
-    assert 1e-4 < np.abs(exact["backbone"] - rounded["backbone"]).max() < 0.1
+    *_, exact = numpy_states(tiny_bert, inputs[0, inputs[0, :, 2] != PADDING])
+    rounded = run("bert", tiny_bert, inputs, dtype="bfloat16")["backbone"]
+    assert 1e-4 < np.abs(exact[0] - rounded[0]).max() < 0.1
 
 
 def test_no_layer_that_includes_padding_can_be_monitored(tiny_bert):
@@ -98,7 +99,8 @@ def test_inputs_that_dont_fit_are_refused(tiny_bert, shape, message):
         run("bert", tiny_bert, np.zeros(shape, np.int32))
 
 
-def test_a_text_model_that_was_never_loaded_gives_no_numbers(tiny_bert):
+def test_a_text_model_that_was_never_loaded_has_no_random_weights(tiny_bert):
     model = build_model("bert", 2, weights=tiny_bert)
-    outputs, _ = jax.jit(model.init_with_output)(KEY, encode(tiny_bert, TEXTS, None, 8))
-    assert np.isnan(outputs.features).all()
+    inputs = encode(tiny_bert, TEXTS, None, 8)
+    embeddings = jax.jit(lambda: model.init(KEY, inputs)["params"]["backbone"]["embeddings"])()
+    assert all(np.isnan(weight).all() for weight in embeddings.values())

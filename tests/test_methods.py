@@ -1,5 +1,7 @@
 """Each method's defining step, on cases small enough to work by hand."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,37 +9,42 @@ import pytest
 
 from rdbench_jax.configuration.checks import unused_fields
 from rdbench_jax.errors import UserError
-from rdbench_jax.methods import build_method
-from rdbench_jax.methods.stage import Evidence, Examples, Task
+from rdbench_jax.methods import build_method, xrm
+from rdbench_jax.methods.stage import Evidence, Examples, Task, as_is
 from rdbench_jax.models import Outputs
 from tests.runs import tiny_config
 
 TASK = Task(num_classes=2, num_attributes=2, input_shape=(8, 8, 3), num_features=1, axis_name=None)
 TRAIN = Examples(
-    indices=jnp.arange(4),
-    labels=jnp.array([0, 0, 1, 1]),
-    attributes=jnp.array([0, 1, 0, 0]),
-    marks=jnp.array([True, False, True, True]),
+    indices=np.arange(4),
+    labels=np.array([0, 0, 1, 1]),
+    attributes=np.array([0, 1, 0, 0]),
+    marks=np.array([True, False, True, True]),
 )
-KEY = jax.random.key(0)
+KEY = np.zeros(2, np.uint32)
+
+
+def compiled(stage):
+    """One program compiles much faster than its operations one by one."""
+    return dataclasses.replace(stage, loss=jax.jit(stage.loss))
 
 
 def build(method, **overrides):
     stage = build_method(tiny_config(f"method={method}", **overrides), TASK)
-    return stage, stage.init(TRAIN)
+    return compiled(stage), jax.jit(stage.init)(TRAIN)
 
 
-def step(stage, state, rows, features=None, key=KEY, **losses):
+def step(stage, state, rows, features=None, **losses):
     """Evaluates a batch in which each network has the given cross-entropies."""
     batch = jax.tree.map(lambda array: array[np.array(rows)], TRAIN)
-    features = jnp.zeros((len(rows), 1)) if features is None else jnp.array(features)[:, None]
+    features = np.zeros((len(rows), 1)) if features is None else np.array(features)[:, None]
     outputs = {}
     for network, values in losses.items():
         own = np.exp(-np.array(values, float))[:, None]
         outputs[network] = Outputs(
-            jnp.log(np.where(np.eye(2)[batch.labels], own, 1 - own)), features
+            np.log(np.where(np.eye(2)[batch.labels], own, 1 - own)), features
         )
-    return stage.loss(outputs, state, batch._replace(key=key))
+    return jax.device_get(stage.loss(outputs, state, batch._replace(key=KEY)))
 
 
 def guide(stage, labels, attributes=None, **p_y):
@@ -93,7 +100,7 @@ def test_did_changes_only_what_the_auxiliary_network_sees(transform):
     views = build("lff+did", did__transform=transform)[0].views
     key, images = jax.random.key(0), jnp.arange(1.0, 193).reshape(1, 8, 8, 3)
     assert (views["main"](key, images) == images).all()
-    assert (views["auxiliary"](key, images) != images).mean() >= 0.25
+    assert (jax.jit(views["auxiliary"])(key, images) != images).mean() >= 0.25
 
 
 def test_bfr_adds_its_weighted_term_and_reports_the_classes_it_reached():
@@ -130,7 +137,7 @@ def test_bias_ensemble_keeps_what_three_of_five_are_sure_of():
 
 
 def test_the_ensembles_members_each_train_on_gce():
-    ensemble = build("bel", bel__members=2, bel__votes=1)[0].previous
+    ensemble = compiled(build("bel", bel__members=2, bel__votes=1)[0].previous)
     loss = step(ensemble, None, [0], member1=[1], member2=[3]).loss
     assert loss == pytest.approx(gce(np.exp([-1, -3])).sum())
 
@@ -219,8 +226,8 @@ def test_dfr_drops_the_feature_that_only_the_large_groups_agree_with(num_classes
 
 
 def test_xrms_twins_train_on_their_own_halves_with_balanced_classes():
-    twins = build("xrm")[0].previous
-    state = twins.init(TRAIN._replace(key=KEY))._replace(trains_a=jnp.array([1, 0, 1, 0], bool))
+    twins = compiled(build("xrm")[0].previous)
+    state = xrm.State(trains_a=np.array([1, 0, 1, 0], bool), labels=TRAIN.labels)
     result = step(twins, state, [0, 1, 2], twin_a=[1, 9, 5], twin_b=[9, 2, 9])
     assert result.loss == pytest.approx(((1 + 2) / 2 + 5) / 2, rel=1e-5)
     # The held-out twins are all but sure of the other class. The next loss uses the new labels.
@@ -256,9 +263,8 @@ def test_xrms_minority_is_what_either_twin_gets_wrong_and_group_dro_runs_on_it()
 
 @pytest.mark.parametrize("method", ["jtt", "bel", "bed"])
 def test_did_reaches_the_earlier_stages(method):
-    images = jnp.arange(1.0, 193).reshape(1, 8, 8, 3)
-    for view in build(f"{method}+did")[0].previous.views.values():
-        assert (view(KEY, images) != images).mean() > 0.5
+    assert set(build(method)[0].previous.views.values()) == {as_is}
+    assert as_is not in build(f"{method}+did")[0].previous.views.values()
 
 
 @pytest.mark.parametrize(

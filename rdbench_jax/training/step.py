@@ -1,6 +1,7 @@
 """The compiled part of training: one step of any method, on all devices."""
 
 import copy
+import functools
 import operator
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -29,7 +30,7 @@ from rdbench_jax.methods.stage import (
     Task,
     as_is,
 )
-from rdbench_jax.models import BACKBONES, Outputs, build_model, load_backbone, trainable
+from rdbench_jax.models import BACKBONES, Classifier, Outputs, build_model, load_backbone, trainable
 from rdbench_jax.training import devices
 from rdbench_jax.training.optimizers import build_optimizer
 from rdbench_jax.training.predictor import Predictor, Variables, main_predictor
@@ -60,6 +61,12 @@ class TrainState(NamedTuple):
 
 def _params(variables: Variables) -> dict[str, Any]:
     return {name: collections["params"] for name, collections in variables.items()}
+
+
+@functools.partial(jax.jit, static_argnames=("model", "example"))
+def _random_variables(model: Classifier, example: jax.ShapeDtypeStruct, key: jax.Array) -> Any:
+    """Slow to compile, so all networks, stages and methods share it."""
+    return dict(model.init(key, jnp.zeros_like(example)))
 
 
 def _check_modality(config: ConfigDict, modality: str) -> None:
@@ -139,14 +146,19 @@ class Trainer:
     def init(self, dataset: Dataset, seed: int, guide: Guide | None = None) -> TrainState:
         everything = self._examples(dataset, np.arange(len(dataset.train)), guide)
         sample = self.read_batch(dataset, np.zeros(1, int), guide)
-        state = self._init(jax.random.key(seed), everything, sample)
-        if not self._weights:
-            return state
-        loaded = {
-            name: load_backbone(self.model, self._weights, state.variables[name])
-            for name in self.stage.views
+        key = jax.random.key(seed)
+        if self._depth:
+            # The last stage starts from the weights that every other method has at this seed.
+            key = jax.random.fold_in(key, 2**16 + self._depth)
+        model_key, step_key = jax.random.split(key)
+        variables = {
+            name: self._first_variables(jax.random.fold_in(model_key, index))
+            for index, name in enumerate(self.stage.views)
         }
-        return state._replace(variables=state.variables | loaded)
+        for link in self._links:
+            variables[link] = jax.tree.map(jnp.zeros_like, self.variable_shapes[link])
+        method_key = jax.random.fold_in(model_key, len(self.stage.views))
+        return self._init(step_key, variables, everything._replace(key=method_key), sample)
 
     def advance(
         self, states: list[TrainState], batches: list[Batch], count: int, wants_stop: bool
@@ -164,25 +176,19 @@ class Trainer:
         attributes = dataset.train.attributes[indices] if self.stage.reads_attributes else None
         return Examples(indices.astype(np.int32), dataset.train.labels[indices], attributes, marks)  # type: ignore[arg-type]
 
-    def _first_state(self, key: jax.Array, everything: Examples, sample: Batch) -> TrainState:
-        if self._depth:
-            # The last stage starts from the weights that every other method has at this seed.
-            key = jax.random.fold_in(key, 2**16 + self._depth)
-        model_key, step_key = jax.random.split(key)
-        inputs = self._prepare(sample.inputs)
-        variables = {
-            name: dict(self.model.init(jax.random.fold_in(model_key, index), inputs))
-            for index, name in enumerate(self.stage.views)
-        }
-        for link in self._links:
-            variables[link] = jax.tree.map(jnp.zeros_like, self.variable_shapes[link])
-        method_key = jax.random.fold_in(model_key, len(self.stage.views))
+    def _first_variables(self, key: jax.Array) -> dict[str, Any]:
+        variables = _random_variables(self.model, self.example, key)
+        return load_backbone(self.model, self._weights, variables) if self._weights else variables
+
+    def _first_state(
+        self, key: jax.Array, variables: Variables, everything: Examples, sample: Batch
+    ) -> TrainState:
         state = TrainState(
             step=jnp.zeros((), jnp.int32),
-            key=jax.random.key_data(step_key),
+            key=jax.random.key_data(key),
             variables=variables,
             optimizer=self._optimizer.init(_params(variables)),
-            method=self.stage.init(everything._replace(key=method_key)),
+            method=self.stage.init(everything),
             window={},
             diverged_at=jnp.zeros((), jnp.int32),
         )

@@ -9,11 +9,9 @@ import numpy as np
 import pytest
 from etils import epath
 
-from rdbench_jax import losses
 from rdbench_jax.errors import Preempted, UserError
-from rdbench_jax.methods import METHODS, build_method
-from rdbench_jax.methods.stage import AUXILIARY_LINK, MAIN, MAIN_LINK, Examples
-from rdbench_jax.models import Outputs
+from rdbench_jax.methods import METHODS
+from rdbench_jax.training.handover import read_guide
 from rdbench_jax.training.loop import train
 from rdbench_jax.training.record import Run
 from rdbench_jax.training.stages import check_stages, group_label_uses
@@ -105,20 +103,12 @@ def test_it_is_refused_without_attributes_only_if_it_needs_them(calm):
         check()
 
 
-def test_bfr_adds_its_term_on_the_main_features_and_changes_nothing_else(calm):
-    task = calm.trainer.task._replace(axis_name=None)
-    config = toy_config(f"method={calm.config.method}+bfr", bfr__weight=0.5)
-    plain, modified = build_method(calm.config, task), build_method(config, task)
-    assert len(modified.earlier()) == len(plain.earlier())
-    assert "training" in group_label_uses(config, modified)
-
-    rng, labels, attributes = np.random.default_rng(0), TOY.train.labels, TOY.train.attributes
-    batch = Examples(np.arange(128), labels, attributes, rng.random(128) < 0.5, jax.random.key(0))
-    outputs = {
-        name: Outputs(*rng.normal(size=(2, 128, 2)).astype(np.float32))
-        for name in (*plain.views, MAIN_LINK, AUXILIARY_LINK)
-    }
-    batch = jax.device_put(batch)
-    without, added = (s.loss(outputs, s.init(batch), batch).loss for s in (plain, modified))
-    term = losses.bfr_loss(outputs[MAIN].features, labels, attributes)
-    assert added - without == pytest.approx(0.5 * float(term), rel=1e-3)
+def test_it_takes_bfr(calm):
+    """By tracing alone. tests/training/test_step.py also runs these programs."""
+    config = toy_config(f"method={calm.config.method}+bfr")
+    trainer, guide = Trainer(config, TOY), read_guide(calm.folder)
+    assert len(trainer.stage.earlier()) == len(calm.trainer.stage.earlier())
+    assert "training" in group_label_uses(config, trainer.stage)
+    logged = {name.removeprefix("train/") for name in read_log(calm.folder)[0]} - {"step"}
+    window = jax.eval_shape(lambda: trainer.init(TOY, 0, guide)).window
+    assert window.keys() > {*logged, "bfr"}

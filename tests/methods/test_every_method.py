@@ -20,7 +20,11 @@ from tests.methods.toy import SCRAMBLED, TOY, UNLABELLED, toy_config
 from tests.runs import read_log
 
 PLAIN = [name for name, method in METHODS.items() if not method.needs_did]
-WITH_DID = [f"{name}+did" for name, method in METHODS.items() if method.has_auxiliary]
+WITH_DID = [
+    pytest.param(f"{name}+did", marks=[] if method.needs_did else pytest.mark.slow)
+    for name, method in METHODS.items()
+    if method.has_auxiliary
+]
 GROUP_LABELS = {
     "group_dro": ["training"],
     "rwg": ["training"],

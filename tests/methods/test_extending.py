@@ -13,6 +13,8 @@ from rdbench_jax import extend, main, stress
 from rdbench_jax.data import DATASETS
 from rdbench_jax.errors import UserError
 from rdbench_jax.methods import METHODS, erm
+from rdbench_jax.models import BACKBONES
+from rdbench_jax.models.mlp import MLP
 from rdbench_jax.training.loop import train
 from rdbench_jax.training.record import Run
 from rdbench_jax.training.step import Trainer
@@ -37,6 +39,7 @@ def test_the_pages_method_and_data_set_run_as_a_sweep_and_open_again(tmp_path, m
     files = re.findall(r"as `(\w+\.py)`.*?```python\n(.*?)```", page, re.DOTALL)
     for name, code in files:
         (tmp_path / name).write_text(code)
+    monkeypatch.setitem(BACKBONES, "mlp", MLP)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     to_train, to_test = (shlex.split(line) for line in re.findall(r"python -m \S+ (.*)", page))

@@ -57,7 +57,7 @@ def test_dfrs_new_head_is_the_one_that_is_saved_and_its_validation_is_flagged(ru
     assert "not held out" in results["notes"][0]
     finished = load_run(tmp_path)
     kernel = finished.predictor.variables["params"]["head"]["kernel"]
-    assert 0 < np.count_nonzero(kernel) < 50
+    assert 0 < np.count_nonzero(kernel) < 16
     assert results["test"]["accuracy"] == accuracy(finished.outputs(TOY.test).logits, TOY.test)
 
 

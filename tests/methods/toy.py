@@ -2,9 +2,11 @@
 
 import dataclasses
 
+import flax.linen as nn
 import numpy as np
 
 from rdbench_jax.data.dataset import NO_ATTRIBUTES, Dataset, Split
+from rdbench_jax.models.layers import Backbone
 from tests.runs import tiny_config
 
 SMALL_ENSEMBLES = {"bel__members": 2, "bel__votes": 2, "bed__members": 2, "bed__votes": 2}
@@ -16,7 +18,8 @@ _SETTINGS = {
     "train__eval_every": 30,
     "train__checkpoint_every": 30,
     "train__eval_batch_size": 128,
-    "optimizer__learning_rate": 3e-3,
+    "optimizer__name": "sgd",
+    "optimizer__learning_rate": 0.1,
     "jtt__steps": 4,
     "jtt__upweight": 3,
     "bel__confidence": 0.6,
@@ -27,6 +30,15 @@ _SETTINGS = {
 
 def toy_config(options, **overrides):
     return tiny_config(options, **_SETTINGS | overrides)
+
+
+class OneLayer(Backbone):
+    """In place of the MLP, it halves the time to compile."""
+
+    @nn.compact
+    def __call__(self, x, train):
+        dense = nn.Dense(16, kernel_init=nn.initializers.uniform(0.2), name="hidden1")
+        return nn.tanh(dense(x.reshape(len(x), -1)))
 
 
 def _prepare(inputs):

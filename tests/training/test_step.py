@@ -7,8 +7,9 @@ import pytest
 from rdbench_jax.data import DatasetCache
 from rdbench_jax.methods import METHODS
 from rdbench_jax.methods.stage import Guide
+from rdbench_jax.models import BACKBONES
 from rdbench_jax.training.step import Trainer
-from tests.methods.toy import SMALL_ENSEMBLES
+from tests.methods.toy import SMALL_ENSEMBLES, OneLayer
 from tests.runs import tiny_config
 
 # Each method in its fullest form.
@@ -49,7 +50,8 @@ def assert_close(found, expected, tolerance=1e-4):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("method", FULLEST)
-def test_one_device_and_four_give_the_same_losses_gradients_and_state(method, dataset):
+def test_one_device_and_four_give_the_same_losses_gradients_and_state(method, dataset, monkeypatch):
+    monkeypatch.setitem(BACKBONES, "mlp", OneLayer)
     trainer = trainer_for(f"method={method}", dataset, **SMALL_ENSEMBLES, disent__swap_start=0.0)
     while trainer:
         (one,), (four,) = train(trainer, dataset, 1), train(trainer, dataset, 4)

@@ -53,10 +53,10 @@ class _ImageNetResNet(Backbone):
         shared = {"axis_name": self.axis_name, "dtype": self.dtype}
         x = self._run(ConvNorm(64, kernel=7, stride=2, name="stem", **shared), x, train)
         x = max_pool(x)
-        stage = functools.partial(_Stage, bottleneck=self.BOTTLENECK, **shared)
         for depth, blocks in enumerate(self.BLOCKS, start=1):
-            layer = stage(32 * 2**depth, blocks, min(depth, 2), name=f"stage{depth}")
-            x = self._run(layer, x, train)
+            sizes = 32 * 2**depth, blocks, min(depth, 2)
+            stage = _Stage(*sizes, bottleneck=self.BOTTLENECK, name=f"stage{depth}", **shared)
+            x = self._run(stage, x, train)
         return x.mean(axis=(1, 2))
 
     @classmethod

@@ -11,7 +11,6 @@ from rdbench_jax.report.stored import Findings
 from rdbench_jax.report.table import Table
 
 _KEYS = ("data", "scale", "bias", "model", "method")
-_HEADER_WIDTH = 11
 _SECTIONS = {
     "test": "Own head",
     "stress": "Fresh head",
@@ -166,7 +165,7 @@ class Comparison:
         above, below = (
             map(escape.terminal, t) for t in ([*self.tasks(), self.caption()], self.notes)
         )
-        return "\n".join([*above, "", self.table().terminal(_HEADER_WIDTH), *below])
+        return "\n".join([*above, "", self.table().terminal(compact=True), *below])
 
     def markdown(self) -> str:
         notes = "\n".join(f"- {escape.markdown(note)}" for note in [*self.tasks(), *self.notes])

@@ -9,7 +9,6 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from rdbench_jax.configuration.checks import unused_fields
 from rdbench_jax.data import DATASETS, DatasetCache
 from rdbench_jax.data.dataset import Dataset
 from rdbench_jax.errors import UserError
@@ -99,7 +98,7 @@ def _table(versions: Versions, names: Sequence[str], caption: str, dataset: Data
 
 
 def _show(rows: Sequence[Row], data_dir: str | None) -> Block:
-    destroying = [row for row in rows if "did.transform" not in unused_fields(row.config)]
+    destroying = [row for row in rows if "did" in row.config.method.split("+")]
     first, *_ = rows = destroying or rows[:1]
     dataset = _load(first, data_dir)
     train = dataset.train

@@ -54,7 +54,7 @@ _TEMPLATE = """\
 <title>{{ title }}</title>
 <style>
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c1e21; background: #fff;
-  max-width: 68rem; margin: 0 auto; padding: 1.5rem 1rem 4rem; }
+  max-width: 80rem; margin: 0 auto; padding: 1.5rem 1rem 4rem; }
 h1, h2, p, figcaption, nav { overflow-wrap: anywhere; }
 h1 { font-size: 1.7rem; margin-bottom: .4rem; }
 h2 { font-size: 1.25rem; margin-top: 2.4rem; padding-bottom: .2rem; border-bottom: 1px solid #ddd; }
@@ -67,7 +67,7 @@ figure div { overflow-x: auto; }
 figcaption { color: #444; font-size: .9rem; margin-bottom: .5rem; }
 img { max-width: 100%; height: auto; }
 table { border-collapse: collapse; font-size: .9rem; font-variant-numeric: tabular-nums; }
-th, td { padding: .3rem .6rem; text-align: right; border-bottom: 1px solid #e5e5e5; }
+th, td { padding: .3rem .5rem; text-align: right; border-bottom: 1px solid #e5e5e5; }
 th { border-bottom: 2px solid #888; vertical-align: bottom; }
 td { vertical-align: top; white-space: nowrap; }
 .text { text-align: left; white-space: normal; }

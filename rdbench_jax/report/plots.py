@@ -109,10 +109,10 @@ def _dots(rows: Labelled, series: dict[str, list[list[float | None]]], caption: 
         axes.set(xlim=(0, 100), ylim=(len(rows) - 0.5, -0.5), xlabel="Test accuracy, %")
         axes.tick_params(axis="y", length=0)
         axes.grid(axis="x")
-        figure.legend(handles, [_wrap(name) for name in series], loc="outside right upper")
+        figure.legend(handles, [_wrap(name, 48) for name in series], loc="outside right upper")
 
     height = len(rows) * (0.22 + 0.07 * len(series))
-    size = (9.0, 0.7 + max(height, 0.25 * len(series)))
+    size = (10.0, 0.7 + max(height, 0.25 * len(series)))
     return plot(draw, f"{caption} Dots are means; bars span the seeds.", size)
 
 

@@ -13,6 +13,7 @@ from rdbench_jax.configuration import sweeps
 from rdbench_jax.configuration.checks import unused_fields
 from rdbench_jax.configuration.defaults import STRUCTURE, optional_defaults
 from rdbench_jax.configuration.fields import flatten, show
+from rdbench_jax.errors import UserError
 from rdbench_jax.models import FEATURE_LAYER
 from rdbench_jax.report.run import Results, empty_groups
 from rdbench_jax.report.stored import StoredRun
@@ -57,6 +58,13 @@ class Row:
     @property
     def config(self) -> ConfigDict:
         return self.runs[0].config
+
+    @property
+    def unused_fields(self) -> set[str]:
+        try:
+            return unused_fields(self.config)
+        except UserError:  # The method is a user's own, and its module isn't loaded.
+            return set()
 
     @property
     def seeds(self) -> list[int]:
@@ -140,7 +148,7 @@ def _explained_by(name: str) -> Callable[[Mapping[str, str]], object]:
 def _name_differences(rows: Sequence[Row]) -> dict[str, str]:
     """Fills in each row's settings. Returns the usual values, which the rows leave unsaid."""
     fields = [_fields(row.runs[0]) for row in rows]
-    idle = [unused_fields(row.config) for row in rows]
+    idle = [row.unused_fields for row in rows]
     has_column = {*STRUCTURE, "recipe", "data.name", "train.selection"}
     usual = {}
     for name in sorted({name for own in fields for name in own} - has_column):

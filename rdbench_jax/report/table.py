@@ -11,12 +11,16 @@ from tabulate import tabulate
 from rdbench_jax.report import escape
 
 
-_LATEX_HEADER_WIDTH = 11
+_HEADER_WIDTH, _CELL_WIDTH = 11, 32
+
+
+def _break(text: str, width: int) -> list[str]:
+    return textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
 
 
 def _stack(header: str, side: str) -> str:
     """A long header on several lines, so that the table fits a page."""
-    lines = textwrap.wrap(header, _LATEX_HEADER_WIDTH, break_long_words=False)
+    lines = _break(header, _HEADER_WIDTH)
     text = r"\\".join(map(escape.latex, lines))
     return rf"\shortstack[{side}]{{{text}}}" if len(lines) > 1 else text
 
@@ -37,16 +41,17 @@ class Table:
     text_columns: int = 1
     caption: str = ""
 
-    def terminal(self, header_width: int | None = None) -> str:
-        """Headers wrap at `header_width`, or at the width of their column if that is more."""
-        widths = None
-        if header_width and self.rows:
-            columns = zip(self.headers, *self.rows, strict=True)
-            widths = [max(header_width, *map(len, [*h.split(), *cells])) for h, *cells in columns]
-        return self._tabulate(escape.terminal, "simple", widths)
+    def terminal(self, compact: bool = False) -> str:
+        """If `compact`, long headers and cells are broken at their spaces."""
+        headers, *rows = self._escaped(escape.terminal)
+        if compact:
+            headers = ["\n".join(_break(header, _HEADER_WIDTH)) for header in headers]
+            rows = [["\n".join(_break(cell, _CELL_WIDTH)) for cell in row] for row in rows]
+        return self._tabulate(headers, rows, "simple")
 
     def markdown(self) -> str:
-        return self._tabulate(escape.markdown, "pipe")
+        headers, *rows = self._escaped(escape.markdown)
+        return self._tabulate(headers, rows, "pipe")
 
     def latex(self) -> str:
         r"""A `tabular`, which needs \usepackage{booktabs}."""
@@ -69,15 +74,6 @@ class Table:
     def _escaped(self, keep_text: Callable[[str], str]) -> list[list[str]]:
         return [[keep_text(str(cell)) for cell in row] for row in (self.headers, *self.rows)]
 
-    def _tabulate(
-        self, keep_text: Callable[[str], str], style: str, header_widths: list[int] | None = None
-    ) -> str:
-        headers, *rows = self._escaped(keep_text)
-        return tabulate(
-            rows,
-            headers,
-            style,
-            disable_numparse=True,
-            colalign=self._alignment() if rows else None,
-            maxheadercolwidths=header_widths,
-        )
+    def _tabulate(self, headers: list[str], rows: list[list[str]], style: str) -> str:
+        alignment = self._alignment() if rows else None
+        return tabulate(rows, headers, style, disable_numparse=True, colalign=alignment)

@@ -112,6 +112,12 @@ def test_a_run_stored_before_a_field_existed_pools_with_newer_ones(store, report
     assert [row["seeds"] for row in report()[1]] == ["0 1"]
 
 
+def test_a_users_own_method_is_reported_without_its_module(store, report):
+    path = store("a") / "config.json"
+    path.write_text(path.read_text().replace('"method": "erm"', '"method": "=mine"'))
+    assert [row["method"] for row in report()[1]] == ["'=mine"]
+
+
 def test_a_figure_that_one_seed_lacks_has_no_mean_and_gaps_are_shown(store, report):
     def watermark(results):
         results["test"] |= {"shifted_accuracy": 0.25}

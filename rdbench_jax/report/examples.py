@@ -47,6 +47,14 @@ def _load(row: Row, data_dir: str | None) -> Dataset:
     return dataset
 
 
+def _choose(dataset: Dataset) -> np.ndarray:
+    """Random training rows, starting with one of each group so that rare ones are seen."""
+    order = np.random.default_rng(0).permutation(len(dataset.train))
+    groups = dataset.train.labels * dataset.num_attributes + dataset.train.attributes
+    firsts = np.sort(np.unique(groups[order], return_index=True)[1])
+    return np.concatenate([order[firsts], np.delete(order, firsts)])[:_BATCH]
+
+
 def _images(versions: Versions, names: Sequence[str], caption: str) -> Block:
     shown = versions[_ORIGINAL][:_IMAGES]
     low, high = 0.0, 1.0
@@ -102,7 +110,7 @@ def _show(rows: Sequence[Row], data_dir: str | None) -> Block:
     first, *_ = rows = destroying or rows[:1]
     dataset = _load(first, data_dir)
     train = dataset.train
-    chosen = np.random.default_rng(0).permutation(len(train))[:_BATCH]
+    chosen = _choose(dataset)
     inputs = dataset.prepare(jax.device_put(train.read(chosen)))
     suspect = () if dataset.suspect_columns is None else tuple(dataset.suspect_columns.tolist())
     task = Task(

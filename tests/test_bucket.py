@@ -20,11 +20,13 @@ from unittest import mock
 
 import pytest
 
+from tests.compilation import quick_compilation
 from tests.fake_gcs import FakeGcs
 from tests.loopback import isolated, needs_loopback
 
 pytestmark = [
     needs_loopback,
+    pytest.mark.slow,
     pytest.mark.skipif(not importlib.util.find_spec("gcsfs"), reason="needs gcsfs"),
 ]
 
@@ -166,7 +168,7 @@ def seen(tmp_path_factory):
         "PATH": os.environ["PATH"],
         "HOME": str(folder),
         "JAX_PLATFORMS": "cpu",
-        "RDBENCH_CACHE_DIR": str(folder / "cache"),
+        **quick_compilation(),
     }
     child = subprocess.run(
         isolated([sys.executable, "-m", "tests.test_bucket", folder]),

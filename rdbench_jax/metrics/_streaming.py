@@ -44,7 +44,7 @@ def _moments(
     starts = range(0, size, _CHUNK_ROWS)
     with ThreadPoolExecutor(_THREADS) as pool:
         shares = pool.map(add_up, [starts[index::_THREADS] for index in range(_THREADS)])
-        counts, sums, squares = map(sum, zip(*shares, strict=True))
+        counts, sums, squares = (np.sum(part, axis=0) for part in zip(*shares, strict=True))
     sizes = np.maximum(counts, 1)
     means = sums / sizes[:, None]
     return counts, means, np.maximum(squares / sizes - np.vecdot(means, means), 0)

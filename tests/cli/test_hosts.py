@@ -16,7 +16,7 @@ from rdbench_jax.training.checkpoints import Checkpoints
 from tests.loopback import isolated, needs_loopback
 from tests.runs import ROOT, read_log, read_results, saved_steps, start_main, tiny_flags
 
-pytestmark = needs_loopback
+pytestmark = [needs_loopback, pytest.mark.slow]
 
 # SGD, because Adam turns the rounding of a near-zero gradient into a whole step.
 FLAGS = tiny_flags(

@@ -1,8 +1,11 @@
 """Shortened recipes on the real data sets. docs/results.md has the whole ones."""
 
 import numpy as np
+import pytest
 
 from tests.runs import read_log, read_results, start_main
+
+pytestmark = pytest.mark.slow
 
 
 def run(workdir, *flags):

@@ -5,6 +5,8 @@ import pytest
 
 from tests.launch.machine import AWKWARD, RUN, wait_for
 
+pytestmark = pytest.mark.slow
+
 OPTIONS = ["--accelerator-type=v4-16", "--poll=0.05"]
 
 

@@ -4,14 +4,16 @@ import json
 
 import pytest
 
+from tests.compilation import quick_compilation
 from tests.loopback import isolated, needs_loopback
 
-pytestmark = needs_loopback
+pytestmark = [needs_loopback, pytest.mark.slow]
 
 
 @pytest.fixture
 def workdir(machine):
     machine.use_real_library()
+    machine.env |= quick_compilation()
     return machine.home / "a shared run"
 
 

@@ -15,6 +15,10 @@ from pathlib import Path
 
 ROOT = Path(os.environ["MOCK_ROOT"])
 WORKERS = 2
+INHERITED = (
+    *("PATH", "MOCK_ROOT", "JAX_PLATFORMS"),
+    *("JAX_DISABLE_MOST_OPTIMIZATIONS", "RDBENCH_CACHE_DIR"),
+)
 EVERYWHERE = {"zone", "project", "quiet"}
 CREATE = {"accelerator-type", "spot", "description", "data-disk", "service-account"}
 FLAGS = {
@@ -78,7 +82,7 @@ def ssh(name, flags):
             ["bash", "-c", flags["command"]],
             cwd=home,
             env={
-                **{key: os.environ[key] for key in ("PATH", "MOCK_ROOT", "JAX_PLATFORMS")},
+                **{key: os.environ[key] for key in INHERITED if key in os.environ},
                 "HOME": str(home),
                 "RDBENCH_COORDINATOR_ADDRESS": "127.0.0.1:8476",
                 "RDBENCH_NUM_PROCESSES": str(WORKERS),

@@ -16,7 +16,7 @@ from rdbench_jax.recipes import full_photo_recipe, small_photo_recipe
 def get_config(options: str = "") -> ConfigDict:
     config = base_config(options, data="bar", method="lff+did", bias="natural", model="resnet18")
     if config.scale == "small":
-        small_photo_recipe(config, steps=80)
+        small_photo_recipe(config, steps=60)
     else:
         full_photo_recipe(
             config,

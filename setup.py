@@ -20,6 +20,7 @@ setup(
         "flax>=0.12.8,<0.13",
         "grain>=0.2.12,<0.3",
         "huggingface_hub>=1,<3",
+        "importlib_resources>=6",  # TFDS imports it without declaring it
         "jax>=0.10.2,<0.13",
         "jinja2>=3.1,<4",
         "matplotlib>=3.10,<4",
@@ -37,6 +38,7 @@ setup(
         "scipy>=1.15,<2",
         "tabulate>=0.9,<1",
         "tensorboardX>=2.6.4,<3",
+        "tensorflow-datasets>=4.9.10,<5",
         "threadpoolctl>=3.5,<4",
         "tokenizers>=0.21,<2",
         "tqdm>=4.66,<5",
@@ -50,6 +52,7 @@ setup(
             "nbclient>=0.10",
             GCSFS,
         ],
+        "parity": ["torch>=2.6,<3", "transformers>=5,<6"],
         "gcs": [GCSFS],
         "benchmarks": ["torch>=2.6,<3"],
         "lint": [

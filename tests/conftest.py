@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -8,6 +9,12 @@ from rdbench_jax.main import main
 
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_platforms", "cpu")
+# Tracing makes many objects that live long, and collecting them took a seventh of the tests' time.
+gc.set_threshold(50_000, 20, 20)
+
+# These check what XLA's optimiser does to the numerics, or compute for longer than they compile.
+_OPTIMIZED = ("tests/metrics", "tests/losses", "test_real_data", "test_parity", "test_notebooks")
+_UNOPTIMIZED = "jax_disable_most_optimizations"
 
 REAL_DATA = os.environ.get("RDBENCH_DATA_DIR", "")
 
@@ -20,6 +27,16 @@ def _own_environment(tmp_path_factory):
             patch.delenv(name)
         patch.setenv("RDBENCH_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("JAX_PLATFORMS", "cpu")
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _quick_compilation(request):
+    """Most tests take a few steps, which cost far less than optimising them."""
+    quick = not any(part in request.node.nodeid for part in _OPTIMIZED)
+    jax.config.update(_UNOPTIMIZED, quick)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(_UNOPTIMIZED.upper(), str(quick))
         yield
 
 

@@ -9,6 +9,8 @@ from rdbench_jax.configuration.fields import flatten
 from rdbench_jax.configuration.loading import shipped_configs
 from tests.runs import ROOT
 
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
 
 def run_snippets(page):
     names = {}
@@ -42,5 +44,15 @@ def test_the_config_pages_recipe_loads(tmp_path):
 
 @pytest.mark.parametrize("name", shipped_configs())
 def test_every_config_field_is_documented(name):
-    page = (ROOT / "docs/configs.md").read_text()
-    assert [field for field in flatten(load_config(name)) if f"`{field}`" not in page] == []
+    manual = "".join(page.read_text() for page in PAGES)
+    assert [field for field in flatten(load_config(name)) if f"`{field}`" not in manual] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_within_the_manual_leads_somewhere(page):
+    for file, anchor in re.findall(r"\]\(([\w./]*)(?:#([\w-]+))?\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.+)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]

@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import numpy as np
 from ml_collections import ConfigDict
-from rdbench_jax.auditing.report import Report
 
 from rdbench_jax import metrics
 from rdbench_jax.auditing.features_file import (
@@ -26,6 +25,7 @@ from rdbench_jax.auditing.features_text import (
     suspect_sections,
     with_plots,
 )
+from rdbench_jax.auditing.report import Report
 from rdbench_jax.data.dataset import Dataset, Split
 from rdbench_jax.diagnostics.description import describe_data
 from rdbench_jax.diagnostics.monitor import head_reliance

@@ -10,7 +10,6 @@ from tabulate import tabulate
 
 from rdbench_jax.report import escape
 
-
 _HEADER_WIDTH, _CELL_WIDTH = 11, 32
 
 

@@ -4,8 +4,8 @@ import zipfile
 
 import numpy as np
 import pytest
-from rdbench_jax.audit import main
 
+from rdbench_jax.audit import main
 from rdbench_jax.auditing.features_file import TEST, read_features, seeded_split
 from tests import reference
 

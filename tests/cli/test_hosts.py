@@ -1,7 +1,8 @@
-"""Two real processes with two devices each, against this one with four."""
+"""Two real processes against this one, which has four devices."""
 
 import contextlib
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from etils import epath
 from rdbench_jax.main import main
 from rdbench_jax.training.checkpoints import Checkpoints
 from tests.loopback import isolated, needs_loopback
-from tests.runs import ROOT, read_log, read_results, saved_steps, start_main, tiny_flags
+from tests.runs import ROOT, read_log, read_results, saved_steps, tiny_flags
 
 pytestmark = [needs_loopback, pytest.mark.slow]
 
@@ -29,9 +30,10 @@ FLAGS = tiny_flags(
 )
 
 
-def two_hosts(workdir, flags, send=0):
+def two_hosts(workdir, flags, send=0, devices=2):
     driver = [sys.executable, ROOT / "tests/cli/two_hosts.py", workdir, int(send), *flags]
-    return json.loads(subprocess.check_output(isolated(driver), cwd=ROOT))
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)}
+    return json.loads(subprocess.check_output(isolated(driver), cwd=ROOT, env=environment))
 
 
 def loss_tables(workdir):
@@ -71,12 +73,16 @@ def test_sigterm_to_one_host_saves_all_and_they_end_as_one_host_does(tmp_path, o
     assert_agree(workdir, one_host)
 
 
-def test_a_dead_host_ends_the_other_and_one_device_resumes(tmp_path, one_host):
+def test_a_dead_host_ends_the_other_and_one_host_resumes_on_more_devices(
+    tmp_path, one_host, capsys
+):
     workdir = tmp_path / "run"
-    statuses, logs = two_hosts(workdir, FLAGS, signal.SIGKILL)
+    statuses, logs = two_hosts(workdir, FLAGS, signal.SIGKILL, devices=1)
     assert statuses[0] in (75, -signal.SIGABRT), logs
-    _, message = start_main(FLAGS, workdir).communicate()
-    assert "Training on 1 CPU device" in message
+    assert "Training on 2 CPU devices" in logs[0]
+    assert main([*FLAGS, f"--workdir={workdir}"]) == 0
+    message = capsys.readouterr().err
+    assert "Training on 4 CPU devices" in message
     assert "Resuming from step" in message
     assert_agree(workdir, one_host)
 

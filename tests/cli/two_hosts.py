@@ -1,4 +1,4 @@
-"""Runs `main` as two hosts of two CPU devices, and prints how each ended as JSON.
+"""Runs `main` as two hosts, and prints how each ended as JSON.
 
 Arguments: a folder, a signal for host 1 once that folder has a checkpoint (or 0), main's flags.
 """
@@ -13,7 +13,6 @@ from pathlib import Path
 
 def start_host(rank, workdir, flags):
     environment = os.environ | {
-        "JAX_NUM_CPU_DEVICES": "2",
         "RDBENCH_COORDINATOR_ADDRESS": "127.0.0.1:7000",
         "RDBENCH_NUM_PROCESSES": "2",
         "RDBENCH_PROCESS_ID": str(rank),

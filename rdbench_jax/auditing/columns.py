@@ -12,8 +12,19 @@ from rdbench_jax.errors import UserError
 
 MOST_VALUES = 10_000
 MOST_UNBINNED = 20
+EMPTY = "it is empty"
 _MOST_WORDS_AMONG_NUMBERS = 20
 _ID_NAME = re.compile(r"(^|[\W_])id$|^id[\W_]|(?-i:[a-z]I[dD]$)", re.IGNORECASE)
+_QUANTITY = re.compile(r"\W{0,3}\d[\d.,\s]*\D{0,6}")
+
+
+class Unusable(UserError):
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(
+            f"The column {name!r} can't be used: {reason}. Correct it, sort its values into a few "
+            "categories, or choose another column."
+        )
+        self.reason = reason
 
 
 class Column(NamedTuple):
@@ -25,6 +36,20 @@ class Column(NamedTuple):
     @property
     def missing(self) -> int:
         return int(np.count_nonzero(self.codes < 0))
+
+
+def note_unread_numbers(name: str, column: Column) -> list[str]:
+    """Says so if cells that may be meant as numbers, such as 12 kg, count as categories."""
+    words = [value for value in column.values[column.ranges :] if tables.category_key(value)[0]]
+    if not column.ranges:
+        words = [word for word in words if _QUANTITY.fullmatch(word) and not word.isdecimal()]
+    if len(words) <= (0 if column.ranges else MOST_UNBINNED):
+        return []
+    examples = ", ".join(repr(word[:40]) for word in words[:3])
+    return [
+        f"{len(words):,} value(s) of {name!r} are not plain numbers, such as {examples}. "
+        "Each counts as a category."
+    ]
 
 
 def is_named_as_identifier(name: str) -> bool:
@@ -71,6 +96,7 @@ class ColumnReader:
     """
 
     def __init__(self, name: str, bins: int) -> None:
+        self.name = name
         self.problem: str | None = None
         self._title = f"the column {name!r}"
         self._bins = 0 if is_named_as_identifier(name) else bins
@@ -116,15 +142,17 @@ class ColumnReader:
         self._spellings = self._spellings.filter(is_word)
         return True
 
-    def finish(self) -> Column | None:
-        """None if there is a `problem`. The reader is spent afterwards."""
+    def finish(self) -> Column:
+        """Raises `Unusable` if there is a `problem` or no value. The reader is spent afterwards."""
         if not (self.problem or self._mark):
             self._switch_to_numbers()
         if self.problem:
-            return None
+            raise Unusable(self.name, self.problem)
         spelt, self._codes = np.concatenate(self._codes), []
         counts = np.bincount(spelt, minlength=len(self._spellings))
         merged, words = tables.merge_spellings(self._spellings.to_pylist(), counts, self._title)
+        if not (self._mark or words):
+            raise Unusable(self.name, EMPTY)
         if not self._mark:
             return Column(merged.astype(np.int16)[spelt], words)
 

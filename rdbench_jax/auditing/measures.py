@@ -43,7 +43,7 @@ def _padded(table: np.ndarray) -> np.ndarray:
     """Adds values that never occur, so that most columns share one compiled program."""
     width = table.shape[1]
     if table.size < 20_000:
-        width = next(size for power in range(2, 9) if (size := 4**power) >= width)
+        width = next(size for power in range(2, 6) if (size := 8**power) >= width)
     return np.pad(table, [(0, 0), (0, width - table.shape[1])])
 
 
@@ -57,7 +57,7 @@ def _bias(counts: jax.Array, threshold: float, smoothing: float) -> tuple[jax.Ar
     )
 
 
-_targets_of_each = jax.jit(jax.vmap(metrics.bias_targets, (0, None, None)))
+_magnitudes_of_each = jax.jit(jax.vmap(metrics.bias_magnitude, (0, None)))
 
 
 def beyond_chance(counts: np.ndarray) -> np.ndarray:
@@ -76,20 +76,22 @@ def prevalence_interval(
 ) -> list[float]:
     """A percentile bootstrap over rows, widened to hold the estimate.
 
-    Rare values look biased in every resample, so the lower end leaves out those within chance.
+    Noise alone lifts the magnitude of a value with n rows by about (K - 1) / 2n, and resampling
+    does so again. The lower end allows for both, and leaves out the values within chance.
     """
-    total, real, lows, highs = counts.sum(), beyond_chance(counts), [], []
+    total, lows, highs = counts.sum(), [], []
+    lifted = threshold + (len(counts) - 1) / counts.sum(axis=0)
+    strict = np.where(beyond_chance(counts), lifted, np.inf)
     at_once = int(np.clip(_CELLS_AT_ONCE // _padded(counts).size, 1, _MOST_RESAMPLES))
-    rng = np.random.default_rng(0)
+    rng, padded = np.random.default_rng(0), np.zeros((at_once, *_padded(counts).shape))
     for _ in range(math.ceil(_FEWEST_RESAMPLES / at_once)):
         draws = rng.multinomial(total, counts.ravel() / total, at_once).reshape(-1, *counts.shape)
-        padded = np.zeros((at_once, *_padded(counts).shape))
         padded[..., : counts.shape[1]] = draws
         with _in_float64():
-            targets = np.asarray(_targets_of_each(padded, float(threshold), float(smoothing)))
-        biased_rows = draws.sum(axis=1) * (targets[:, : counts.shape[1]] >= 0)
-        lows.append(biased_rows[:, real].sum(axis=1) / total)
-        highs.append(biased_rows.sum(axis=1) / total)
+            magnitudes = np.array(_magnitudes_of_each(padded, float(smoothing)))
+        magnitudes, sizes = magnitudes[:, : counts.shape[1]], draws.sum(axis=1)
+        lows.append(np.sum(sizes * (magnitudes > strict), axis=1) / total)
+        highs.append(np.sum(sizes * (magnitudes > threshold), axis=1) / total)
     low, high = np.quantile(lows, _ALPHA / 2), np.quantile(highs, 1 - _ALPHA / 2)
     return [min(float(low), prevalence), max(float(high), prevalence)]
 

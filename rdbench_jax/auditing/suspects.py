@@ -14,8 +14,6 @@ def _is_common(counts: np.ndarray) -> np.ndarray:
 
 
 def reason_not_to_rank(name: str, column: Column, counts: np.ndarray) -> str | None:
-    if not column.values:
-        return "it is empty"
     if counts.shape[1] == 1:
         return "it has one value"
     is_large_id = is_named_as_identifier(name) and len(column.values) > _MOST_VALUES_OF_AN_ID

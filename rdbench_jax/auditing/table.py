@@ -11,7 +11,14 @@ import pyarrow.compute as pc
 
 from rdbench_jax import tables
 from rdbench_jax.auditing import measures, suspects
-from rdbench_jax.auditing.columns import MOST_UNBINNED, Column, ColumnReader
+from rdbench_jax.auditing.columns import (
+    EMPTY,
+    MOST_UNBINNED,
+    Column,
+    ColumnReader,
+    Unusable,
+    note_unread_numbers,
+)
 from rdbench_jax.auditing.measures import Figures
 from rdbench_jax.auditing.notes import collect_notes
 from rdbench_jax.auditing.report import Report
@@ -28,11 +35,6 @@ _FEWEST_ROWS_OF_A_CLASS = 5
 class _Outcomes(NamedTuple):
     predicted: np.ndarray  # bool [N]
     correct: np.ndarray  # bool [N]
-
-
-def _unusable(name: str, problem: str | None, is_attribute: bool) -> UserError:
-    remedy = "Group or rewrite its values" if is_attribute else "It must hold classes: group them"
-    return UserError(f"The column {name!r} can't be used: {problem}. {remedy}, or choose another.")
 
 
 def _rows_where(table: tables.Table, name: str, value: str) -> Iterator[list[pa.Array]]:
@@ -67,16 +69,8 @@ def _read(
         for name, reader in readers.items():
             reader.add(cells[name].filter(labelled) if lacking else cells[name])
             if reader.problem and name in named:
-                raise _unusable(name, reader.problem, name in attributes)
+                raise Unusable(name, reader.problem)
     return readers, unlabelled
-
-
-def _finish(name: str, reader: ColumnReader) -> Column:
-    if (column := reader.finish()) is None:
-        raise _unusable(name, reader.problem, is_attribute=True)
-    if not column.values:
-        raise UserError(f"The column {name!r} is empty. Fill it in, or choose another.")
-    return column
 
 
 def _check_classes(target: str, labels: Column) -> None:
@@ -87,13 +81,11 @@ def _check_classes(target: str, labels: Column) -> None:
             "A bias needs at least two: choose another --target."
         )
     if size > MOST_CLASSES:
-        raise _unusable(
-            target, f"it has {size:,} classes, and the limit is {MOST_CLASSES:,}", False
-        )
+        raise Unusable(target, f"it has {size:,} classes, and the limit is {MOST_CLASSES:,}")
     keys = [tables.category_key(name)[1] for name in labels.values]
     has_fractions = any(not isinstance(key, str) and key != int(key) for key in keys)
     if size > MOST_UNBINNED and (has_fractions or size > len(labels.codes) / 2):
-        raise _unusable(target, f"its {size:,} values look like measurements or names", False)
+        raise Unusable(target, f"its {size:,} values look like measurements or names")
 
 
 def _note_small_classes(classes: dict[str, int]) -> list[str]:
@@ -144,10 +136,17 @@ def _count(labels: Column, column: Column, rows: np.ndarray | slice = slice(None
     return np.bincount(groups[rows], minlength=shape[0] * shape[1]).reshape(shape)
 
 
-def _too_many_groups(labels: Column, column: Column) -> str | None:
-    groups = len(labels.values) * len(column.values)
-    problem = f"it makes {groups:,} groups with the classes, and the limit is {MOST_GROUPS:,}"
-    return problem if groups > MOST_GROUPS else None
+def _tally(
+    reader: ColumnReader, labels: Column, notes: list[str], is_suspect: bool
+) -> tuple[Column, np.ndarray]:
+    column = reader.finish()
+    notes += note_unread_numbers(reader.name, column)
+    if (groups := len(labels.values) * len(column.values)) > MOST_GROUPS:
+        raise Unusable(reader.name, f"it makes {groups:,} groups, and the limit is {MOST_GROUPS:,}")
+    counts = _count(labels, column)
+    if is_suspect and (reason := suspects.reason_not_to_rank(reader.name, column, counts)):
+        raise Unusable(reader.name, reason)
+    return column, counts
 
 
 def _describe(
@@ -221,7 +220,7 @@ def audit_table(
             for name, value in where.items():
                 table = table._replace(batches=_rows_where(table, name, value))
             readers, unlabelled = _read(table, class_columns, chosen, bins)
-        labels = _finish(target, readers.pop(target))
+        labels = readers.pop(target).finish()
         _check_classes(target, labels)
         classes = dict(zip(labels.values, np.bincount(labels.codes).tolist(), strict=True))
         if unlabelled:
@@ -229,23 +228,19 @@ def audit_table(
         notes += _note_small_classes(classes)
         outcomes = None
         if predictions is not None:
-            column = _finish(predictions, readers.pop(predictions))
-            outcomes = _score(predictions, column, labels, notes)
+            outcomes = _score(predictions, readers.pop(predictions).finish(), labels, notes)
 
         figures, not_ranked = {}, {}
         for name, reader in readers.items():
-            found = _finish(name, reader) if chosen else reader.finish()
-            problem = _too_many_groups(labels, found) if found else reader.problem
-            if found and not problem:
-                counts = _count(labels, found)
-                problem = None if chosen else suspects.reason_not_to_rank(name, found, counts)
-                if not problem:
-                    figures[name] = _describe(labels, found, counts, outcomes, threshold, smoothing)
-                    continue
-            if chosen:
-                raise _unusable(name, problem, is_attribute=True)
-            if not (name.startswith("Unnamed: ") and found and not found.values):
-                not_ranked[name] = problem
+            try:
+                column, counts = _tally(reader, labels, notes, is_suspect=not chosen)
+            except Unusable as error:
+                if chosen:
+                    raise
+                if not (name.startswith(tables.UNNAMED) and error.reason == EMPTY):
+                    not_ranked[name] = error.reason
+            else:
+                figures[name] = _describe(labels, column, counts, outcomes, threshold, smoothing)
 
     if not figures:
         reasons = "; ".join(f"{name[:40]!r}: {why}" for name, why in list(not_ranked.items())[:5])

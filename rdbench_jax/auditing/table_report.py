@@ -178,7 +178,12 @@ def _draw(figure: "Figure", figures: Figures, threshold: float) -> None:
         for value in values
     ]
     drawn = bars.barh(range(len(values)), [min(m, edge) for m in magnitudes], 0.7, color=colors)
-    bars.bar_label(drawn, [f"{magnitude:.2f}" for magnitude in magnitudes], padding=2)
+    bars.bar_label(
+        drawn,
+        [f"{magnitude:.2f}" for magnitude in magnitudes],
+        padding=3,
+        bbox={"color": "white", "pad": 0},
+    )
     bars.set_yticks(range(len(values)), [escape.terminal(_short(value, 24)) for value in values])
     bars.set(xlabel="Magnitude, nats", xlim=(0, 1.12 * edge), ylim=(len(values) - 0.4, -0.6))
     bars.axvline(threshold, color="black", linestyle=":", linewidth=1)

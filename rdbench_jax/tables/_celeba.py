@@ -11,6 +11,7 @@ from rdbench_jax.tables._source import CELLS_PER_BATCH, Batch, Source, to_batch
 
 _ROW = re.compile(rb"^[^\s,;]+\.(jpe?g|png)( +-?\d)+ *\r?$", re.MULTILINE | re.IGNORECASE)
 _IMAGE = re.compile(r".+\.(jpe?g|png)", re.IGNORECASE)
+_IMAGE_COLUMN = re.compile("^(image|img|file|name$|id$|path$)", re.IGNORECASE)
 
 _Lines = Iterator[tuple[int, list[str]]]
 
@@ -53,6 +54,7 @@ def open_celeba(path: Path, names: list[str] | None) -> Iterator[Source]:
                 header = cells
         if not (header or names):
             raise UserError(f"{path} has no line with the columns' names. Add one.")
-        header = names or (["image_id", *header] if len(header) < len(cells) else header)
+        if names or not _IMAGE_COLUMN.search(header[0]):
+            header = names or ["image_id", *header]
         rows = itertools.chain([first], lines)
         yield Source(header, _batches(path, rows, len(header), announced))

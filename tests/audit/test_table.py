@@ -65,6 +65,13 @@ def test_rare_values_do_not_lift_the_intervals_lower_end():
     assert figures["nearest_bias"] == "unbiased"
 
 
+def test_the_interval_covers_the_truth_though_noise_lifts_magnitudes():
+    joint = (1 + 1.2 * np.eye(10)) / 112
+    assert stats.entropy(joint.sum(axis=1), joint[:, 0]) < 0.05
+    tables = np.random.default_rng(0).multinomial(3000, joint.ravel(), 10).reshape(-1, 10, 10)
+    assert [measures.prevalence_interval(t, 1.0, 0.05, 0.0)[0] for t in tables] == [0] * 10
+
+
 def test_a_magnitude_near_the_threshold_widens_the_interval():
     counts = np.array([[71, 29], [29, 71]])
     assert measures.prevalence_interval(counts, 0.0, 0.1, 0.0) == [0, 1]
@@ -148,6 +155,12 @@ def test_numbers_are_cut_into_equal_ranges_and_words_kept(audit):
     assert len(audit(table, "s", bins=0)["attributes"]["s"]["counts"]) == 102
 
 
+@pytest.mark.parametrize("cells", [[*range(59), "(12)"], [f"{n // 2} kg" for n in range(60)]])
+def test_numbers_that_are_not_read_as_such_get_a_note(audit, cells):
+    (note,) = audit({"y": [0, 1] * 30, "s": cells}, "s")["notes"]
+    assert "of 's' are not plain numbers" in note
+
+
 @pytest.mark.parametrize(("common", "ranges"), [(0, ["0", "1 to 30"]), (99, ["1 to 30", "99"])])
 def test_one_common_number_gets_its_own_range(audit, common, ranges):
     table = {"y": [0, 1] * 200, "s": [common] * 370 + list(range(1, 31))}
@@ -209,8 +222,8 @@ PAIR = {"y": [0, 1] * 15, "s": ["a", "b"] * 15}
     ("changes", "settings", "message"),
     [
         ({"y": "cat"}, {}, "only one class, 'cat'"),
-        ({"y": ""}, {}, "'y' is empty"),
-        ({"s": ""}, {}, "'s' is empty"),
+        ({"y": ""}, {}, "'y' can't be used: it is empty"),
+        ({"s": ""}, {}, "'s' can't be used: it is empty"),
         ({"y": np.linspace(0, 1, 30)}, {}, "measurements or names"),
         ({"s": [f"1,{n}00"[:5] for n in range(10, 40)]}, {}, "decimals or thousands"),
         ({"p": np.linspace(0, 1, 30)}, {"predictions": "p"}, "classes, not scores"),

@@ -97,7 +97,16 @@ def test_parquet_refuses_damage_and_text_that_expands_too_far(tmp_path, monkeypa
 FACES = "2\r\nBald Male \r\n000001.jpg -1  1\r\n000002.jpg  1 -1\r\n"
 
 
-@pytest.mark.parametrize("text", [FACES, "\ufeff" + FACES + "\n", FACES[3:], "Faces\n" + FACES])
+@pytest.mark.parametrize(
+    "text",
+    [
+        FACES,
+        "\ufeff" + FACES + "\n",
+        FACES[3:],
+        FACES.replace("Bald", "image_id Bald"),
+        "Faces\n" + FACES,
+    ],
+)
 def test_celebas_attribute_file(tmp_path, text):
     (path := tmp_path / "attributes.txt").write_bytes(text.encode())
     assert cells(path, wanted=["male"]) == {
@@ -108,9 +117,14 @@ def test_celebas_attribute_file(tmp_path, text):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [("3" + FACES[1:], "announces 3 images"), (FACES[:-5], "line 4 has 2")]
+    ("text", "message"),
+    [
+        (FACES.replace("Male", "Is Male"), "line 3 has 3"),
+        ("3" + FACES[1:], "announces 3 images"),
+        (FACES[:-5], "line 4 has 2"),
+    ],
 )
-def test_a_cut_celeba_file_is_refused(tmp_path, text, message):
+def test_a_cut_or_shifted_celeba_file_is_refused(tmp_path, text, message):
     (path := tmp_path / "attributes.txt").write_text(text)
     with pytest.raises(UserError, match=message):
         read_table(path)

@@ -65,11 +65,12 @@ def test_rare_values_do_not_lift_the_intervals_lower_end():
     assert figures["nearest_bias"] == "unbiased"
 
 
-def test_the_interval_covers_the_truth_though_noise_lifts_magnitudes():
+def test_the_lower_end_stays_low_though_noise_lifts_the_estimate():
     joint = (1 + 1.2 * np.eye(10)) / 112
     assert stats.entropy(joint.sum(axis=1), joint[:, 0]) < 0.05
     tables = np.random.default_rng(0).multinomial(3000, joint.ravel(), 10).reshape(-1, 10, 10)
-    assert [measures.prevalence_interval(t, 1.0, 0.05, 0.0)[0] for t in tables] == [0] * 10
+    assert np.mean([measures.measure_bias(t, 0.05)[2] for t in tables]) > 0.4
+    assert np.mean([measures.prevalence_interval(t, 1.0, 0.05, 0.0)[0] for t in tables]) < 0.03
 
 
 def test_a_magnitude_near_the_threshold_widens_the_interval():

@@ -17,18 +17,30 @@ def get_config(options: str = "") -> ConfigDict:
     config = base_config(
         options, data="watermark", method="erm+bfr", bias="hmhp", model=photo_model(options)
     )
+    config.bfr.update(weight=10.0, normalize=True)
+    if config.method in ("erm", "erm+bfr"):
+        # A uniform batch has too few conflicting images for centroids. ERM gets the same batches.
+        config.train.sampler = "group_balanced"
     if config.scale == "small":
-        small_photo_recipe(config, steps=100)
-        config.data.crop = 1.0
+        small_photo_recipe(config, steps=160)
+        config.data.update(crop=1.0, opacity=0.8)  # At 0.5 the frozen layers barely see 64 px text.
+        config.augment.flip = False
+        config.optimizer.learning_rate = 1e-2
+        config.train.update(eval_every=160, checkpoint_every=160)
+        config.bfr.running_decay = 0.5
     else:
         full_photo_recipe(
             config,
             train_size=1_231_167,
             epochs=10,
+            optimizer="adamw",
             learning_rate=1e-3,
             weight_decay=1e-4,
             batch_size=256,
             selection="last",
         )
+        config.optimizer.schedule = "cosine"
+        config.bfr.running_decay = 0.99  # A batch holds an eighth of the 2,000 groups.
+    # On ImageNet its training features alone would take 10 GB.
     config.stress.enabled = False
     return config

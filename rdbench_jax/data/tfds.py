@@ -198,14 +198,14 @@ def _open_builder(config: ConfigDict, name: str) -> Any:
             f"TFDS's {name} is not in DIR, DIR/tensorflow_datasets or $TFDS_DATA_DIR.",
             f"  what this command writes (it alone needs TensorFlow):\n  {_build_command(name)}",
         )
-    import tensorflow_datasets as tfds
+    from tensorflow_datasets import builder_from_directory, core
 
     for folder in folders:
         try:
-            builder = tfds.builder_from_directory(folder)
+            builder = builder_from_directory(folder)
         except Exception as error:  # Its parsers of JSON, protos and features each have their own.
             raise _damaged(folder, f"TFDS can't read its description ({error!s:.200})") from error
-        if tfds.core.FileFormat.ARRAY_RECORD in builder.info.available_file_formats():
+        if core.FileFormat.ARRAY_RECORD in builder.info.available_file_formats():
             return builder
     raise UserError(
         f"{folders[0]} is not in the ArrayRecord format, and TFDS's default, TFRecord, can't be "

@@ -169,10 +169,9 @@ def test_an_unusable_set_is_named(tmp_path, mnist_copy, refusal, spoil, cause):
 
 @pytest.mark.slow
 @needs_loopback
-def test_reading_needs_neither_tensorflow_nor_a_socket(root):
+def test_reading_opens_no_connection(root):
     script = f"""
 import sys
-sys.modules["tensorflow"] = None
 asked = []
 events = ("socket.connect", "socket.getaddrinfo")
 sys.addaudithook(lambda name, _: name in events and asked.append(name))

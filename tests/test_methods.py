@@ -296,3 +296,22 @@ def test_a_method_counts_the_fields_of_those_it_builds_on_as_used():
     unused = unused_fields(tiny_config("method=bed"))
     assert not {"lff.q", "disent.swap_start", "bed.votes"} & unused
     assert {"bel.votes", "jtt.steps", "group_dro.step_size"} < unused
+
+
+def test_bfr_gives_each_of_two_attributes_its_own_term():
+    task = TASK._replace(num_attributes=4, attribute_shape=(2, 2))
+    stage = build_method(tiny_config("method=erm+bfr", bfr__weight=1.0), task)
+    batch = Examples(jnp.arange(4), jnp.zeros(4, int), jnp.arange(4))
+    # The first attribute adds 3 to the feature, and the second 1.
+    outputs = {"main": Outputs(jnp.zeros((4, 2)), jnp.array([[0.0], [1.0], [3.0], [4.0]]))}
+    assert stage.loss(outputs, stage.init(batch), batch).loss == pytest.approx(np.log(2) + 9 + 1)
+
+
+def test_bfrs_further_terms_reach_groups_whose_centroids_agree():
+    task = TASK._replace(num_classes=1)
+    batch = Examples(jnp.arange(4), jnp.zeros(4, int), jnp.array([0, 0, 1, 1]))
+    outputs = {"main": Outputs(jnp.zeros((4, 1)), jnp.array([[-1.0], [1.0], [0.0], [0.0]]))}
+    weights = {"bfr__covariance_weight": 0.5, "bfr__collapse_weight": 3.0}
+    stage = build_method(tiny_config("method=erm+bfr", **weights), task)
+    # At a total variance of 1 the groups' are 2 and 0, and all of it lies within the one class.
+    assert stage.loss(outputs, stage.init(batch), batch).loss == pytest.approx(0.5 * 4 + 3)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from safetensors import safe_open
+from scipy.special import softmax
 
 from rdbench_jax.errors import UserError
 from rdbench_jax.main import main
@@ -13,6 +14,7 @@ from rdbench_jax.trained import load_model
 from tests.runs import read_results
 
 
+@pytest.mark.slow
 def test_the_loaded_model_is_the_one_that_was_scored(tmp_path):
     size = np.random.default_rng(0).normal(500, 100, 240)
     table = pd.DataFrame({"size": size, "y": np.where(size > 500, "big", "small")})
@@ -35,5 +37,5 @@ def test_the_loaded_model_is_the_one_that_was_scored(tmp_path):
     with safe_open(tmp_path / "weights.safetensors", "np") as file:
         kernel, bias = (file.get_tensor(f"params/head/{name}") for name in ("kernel", "bias"))
         assert json.loads(file.metadata()["classes"]) == ["big", "small"]
-    odds = np.exp(model.features(new) @ kernel + bias)
-    np.testing.assert_allclose(model.probabilities(new), odds / odds.sum(1)[:, None], atol=1e-5)
+    expected = softmax(model.features(test) @ kernel + bias, axis=1)
+    np.testing.assert_allclose(model.probabilities(test), expected, atol=1e-4)

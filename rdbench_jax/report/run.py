@@ -1,5 +1,6 @@
 """One run's results as text."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -74,7 +75,9 @@ def _accuracy(results: Results) -> str:
         if name not in _ACCURACIES
     }
     rows = [
-        [title, *(_cell(results, head, name) for head in heads)] for name, title in titles.items()
+        [title, *(_cell(results, head, name) for head in heads)]
+        for name, title in titles.items()
+        if results["test"][name] is not None
     ]
     groups = results["groups"]["test"]
     listed = [index for index, group in enumerate(groups) if group["count"]]
@@ -163,7 +166,9 @@ def format_bias(data: Mapping[str, Any]) -> str:
         return f"{counts}\nWithout attribute labels, magnitude and prevalence are undefined."
     rows.append(["Magnitude, nats", *_magnitudes(data)])
     counts = table(rows, ["Training examples", *data["attribute_values"]])
-    biased = ", ".join(f"{value} -> {name}" for value, name in data["biased_values"].items())
+    biased = ", ".join(
+        f"{value} -> {textwrap.shorten(name, 80)}" for value, name in data["biased_values"].items()
+    )
     lines = [
         f"{counts}\nPrevalence at {data['threshold']} nats: {data['prevalence']:.1%}. "
         f"Counted as biased: {biased or 'no value'}."

@@ -162,7 +162,7 @@ class Records:
         def scan() -> np.ndarray:
             examples = (self._read(row, keys).items() for row in range(len(self)))
             rows = [tuple(len(v) if k == "image" else v for k, v in items) for items in examples]
-            return np.rec.fromrecords(rows, names=list(keys))
+            return np.rec.fromrecords(rows, formats=None, names=keys)
 
         return cached(f"{self.folder} {self.split} {keys}", "columns", self.version(), scan)
 

@@ -64,6 +64,11 @@ def mnist_copy(root, tmp_path):
     return shutil.copytree(root / MNIST, tmp_path / MNIST)
 
 
+def describe_as(folder, **fields):
+    info = json.loads((folder / "dataset_info.json").read_text())
+    (folder / "dataset_info.json").write_text(json.dumps(info | fields))
+
+
 def config_for(name, root, fields=None):
     return load_config(f"{name}:scale=small", {"data.dir": str(root), **(fields or {})})
 
@@ -98,6 +103,12 @@ def test_tfds_did_shuffle(root):
     in_files = [row % 10 for row in range(30)]
     assert [example["label"] for example in records] != in_files
     assert [example["label"] for example in records.unshuffled()] == in_files
+
+
+def test_a_set_that_was_built_unshuffled_keeps_its_order(tmp_path, mnist_copy):
+    describe_as(mnist_copy, nondeterministicOrder=True)
+    records = open_split(config_for("cmnist_did", tmp_path), "mnist", "test")
+    assert list(records.unshuffled()) == list(records)
 
 
 def test_records_are_scanned_and_decoded_once_until_the_set_changes(tmp_path, monkeypatch):
@@ -142,11 +153,6 @@ def test_a_missing_set_gets_the_command_that_prepares_it(tmp_path, refusal, conf
     assert f"tfds build {name} --file_format=array_record" in message
 
 
-def as_tfrecord(folder):
-    info = json.loads((folder / "dataset_info.json").read_text())
-    (folder / "dataset_info.json").write_text(json.dumps(info | {"fileFormat": "tfrecord"}))
-
-
 def flip_a_byte(content):
     return content[:900] + bytes([content[900] ^ 1]) + content[901:]
 
@@ -154,7 +160,10 @@ def flip_a_byte(content):
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
-        (as_tfrecord, "tfds build mnist --file_format=array_record"),
+        (
+            lambda folder: describe_as(folder, fileFormat="tfrecord"),
+            "tfds build mnist --file_format=array_record",
+        ),
         (lambda folder: (folder / SHARD).unlink(), f"{SHARD} is missing"),
         (lambda folder: edit(folder / SHARD, lambda content: content[:999]), f"{SHARD} is damaged"),
         (lambda folder: edit(folder / SHARD, flip_a_byte), f"{SHARD} is damaged"),

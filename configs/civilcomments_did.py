@@ -23,8 +23,8 @@ def get_config(options: str = "") -> ConfigDict:
         model=text_model(options, full="distilbert"),
     )
     if small:
-        small_text_recipe(config, steps=100, max_tokens=64)
-        config.data.update(max_train=2400, max_validation=450, max_test=1500)
+        small_text_recipe(config, steps=60, max_tokens=64)
+        config.data.update(max_train=2400, max_validation=450, max_test=1000)
     else:
         full_text_recipe(
             config,

@@ -15,8 +15,8 @@ from rdbench_jax.text_recipes import full_text_recipe, small_text_recipe
 def get_config(options: str = "") -> ConfigDict:
     config = base_config(options, data="multinli", method="lff+did", bias="natural", model="bert")
     if config.scale == "small":
-        small_text_recipe(config, steps=150, max_tokens=48)
-        config.data.update(max_train=2400, max_validation=500, max_test=2000)
+        small_text_recipe(config, steps=120, max_tokens=48, pairs=True)
+        config.data.update(max_train=1920, max_validation=300, max_test=1500)
     else:
         full_text_recipe(
             config, train_size=206_175, epochs=3, batch_size=32, learning_rate=2e-5, weight_decay=0

@@ -8,8 +8,9 @@ from rdbench_jax.configuration import parse_options
 
 __all__ = ["full_text_recipe", "small_text_recipe", "text_model"]
 
-# A BERT of six layers, with a quarter of DistilBERT's arithmetic.
+# BERTs of six layers, with a quarter of DistilBERT's arithmetic. The second was trained on pairs.
 _MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+_MINILM_FOR_PAIRS = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
 
 def text_model(options: str, full: str) -> str:
@@ -17,10 +18,12 @@ def text_model(options: str, full: str) -> str:
     return "bert" if parse_options(options).get("scale") == "small" else full
 
 
-def small_text_recipe(config: ConfigDict, *, steps: int, max_tokens: int) -> None:
+def small_text_recipe(
+    config: ConfigDict, *, steps: int, max_tokens: int, pairs: bool = False
+) -> None:
     """Tunes the last layers of MiniLM, or of DistilBERT if that is the model."""
     if config.model == "bert":
-        config.backbone.weights = _MINILM
+        config.backbone.weights = _MINILM_FOR_PAIRS if pairs else _MINILM
     config.backbone.frozen = 4  # the embeddings, and three layers of six
     config.data.max_tokens = max_tokens
     config.did.transform = "word_shuffle"

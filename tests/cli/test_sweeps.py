@@ -125,6 +125,11 @@ def test_a_mistake_is_refused_before_any_run(refusal, training, flags, expected)
     assert not training.runs
 
 
+def test_a_method_that_trains_on_validation_data_is_not_tuned_there(refusal):
+    flags = TUNING | {"sweep__method": "dfr", "sweep__candidates": "train.steps=5,6"}
+    assert "dfr trains on the validation split" in refusal(*tiny_flags(**flags))
+
+
 def test_a_shard_must_be_one_of_a_sweeps(refusal):
     assert "from 0 to N - 1" in refusal(*tiny_flags(sweep__seed="0,1"), "--shard=2/2")
     assert "a single run" in refusal(*tiny_flags(), "--shard=0/2")

@@ -2,9 +2,11 @@ import csv
 import json
 import shutil
 
+import numpy as np
 import pytest
 
-from rdbench_jax.data import DatasetCache
+from rdbench_jax.data import DATASETS, DatasetCache
+from rdbench_jax.data.dataset import Dataset, Split
 from rdbench_jax.report.__main__ import main
 from tests.report.fakes import fake_results, store_run
 from tests.report.test_page import HOSTILE, Page
@@ -189,3 +191,20 @@ def test_the_page_does_without_attributes_and_without_the_data(store, report, tm
     page = Page((tmp_path / "page.html").read_text(encoding="utf-8"))
     assert len(page.pictures()) == 2
     assert any(text.startswith("No examples of digits.") for text in page.text)
+
+
+def test_a_tables_examples_keep_the_suspect_column(store, report, tmp_path, monkeypatch):
+    rows = np.arange(40)
+    split = Split({"x": np.stack([rows, rows], axis=1).astype(np.float32)}, rows % 2, rows // 20)
+    names = {"class_names": ("a", "b"), "attribute_names": ("x", "y")}
+    names |= {"column_names": ("sex", "age"), "suspect_columns": np.array([True, False])}
+    table = Dataset(
+        split, split, split, prepare=lambda x: x["x"], fingerprint="f", modality="table", **names
+    )
+    monkeypatch.setitem(DATASETS, "digits", DATASETS["digits"]._replace(load=lambda _: table))
+    (store("a", "method=lff+did", did__transform="column_shuffle") / "metrics.jsonl").unlink()
+    report(f"--html={tmp_path}/page.html")
+    cells = Page((tmp_path / "page.html").read_text(encoding="utf-8")).text
+    changes = [len(set(cell.split(" → "))) > 1 for cell in cells if " → " in cell]
+    assert changes[:3] == [False] * 3
+    assert any(changes[3:])

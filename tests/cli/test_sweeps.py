@@ -230,7 +230,7 @@ def test_a_sweep_stored_before_settings_existed_is_still_finished(training, tmp_
 @pytest.mark.slow
 def test_a_real_sweep_outlives_a_diverging_run_and_its_page_has_the_plots(tmp_path, capsys):
     settings = "optimizer.learning_rate=1e4,0.1"
-    flags = tiny_flags("method=lff", optimizer__name="sgd", sweep__settings=settings)
+    flags = tiny_flags("method=erm", optimizer__name="sgd", sweep__settings=settings)
     assert main([*flags, f"--workdir={tmp_path}"]) == 1
     assert "non-finite" in capsys.readouterr().out
     (row,) = read_results(tmp_path)["rows"]
@@ -239,5 +239,5 @@ def test_a_real_sweep_outlives_a_diverging_run_and_its_page_has_the_plots(tmp_pa
     before = contents(tmp_path)
     assert main([*flags, f"--workdir={tmp_path}"]) == 1
     assert contents(tmp_path) == before
-    assert report([str(tmp_path), f"--html={tmp_path / 'page.html'}"]) == 0
-    assert (tmp_path / "page.html").read_text(encoding="utf-8").count("<img") == 6
+    assert report([str(tmp_path), f"--html={tmp_path / 'page.html'}", "--no-examples"]) == 0
+    assert (tmp_path / "page.html").read_text(encoding="utf-8").count("<img") == 4

@@ -61,8 +61,9 @@ def get_config(options: str = "", flags: Mapping[str, Any] | None = None) -> Con
     data = _start(options, "mlp").data.to_dict()
     data |= {name: flags[f"data.{name}"] for name in data if f"data.{name}" in flags}
     # The run records where a relative path starts, so that it loads from any folder.
-    if "data.dir" not in flags and os.path.exists(data["path"]):
-        data["dir"] = os.getcwd()
+    if "data.dir" not in flags:
+        is_here = os.path.exists(data["path"])
+        data["dir"] = os.getcwd() if is_here else os.environ.get("RDBENCH_DATA_DIR", "")
     recipes = {"image": _images, "text": _texts, "table": _table}
     config = recipes[custom.modality(data) if data["path"] else "image"](options)
     config.data.dir = str(data["dir"])

@@ -119,7 +119,7 @@ def read_labels(frame: "pd.DataFrame", target: str, attributes: Sequence[str]) -
         )
     return Labels(
         labels,
-        np.ravel_multi_index(codes, shape).astype(np.int32),
+        np.asarray(np.ravel_multi_index(codes, shape), np.int32),
         class_names,
         tuple(" & ".join(names) for names in product(*values)),
         dict(zip(attributes, values, strict=True)) if len(attributes) > 1 else {},

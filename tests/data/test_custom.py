@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 
 from rdbench_jax.configuration import load_config
-from rdbench_jax.data import DatasetCache
 from rdbench_jax.errors import UserError
+from rdbench_jax.experiment import run_experiment
+from rdbench_jax.trained import load_model
 from tests.data.fakes._photos import write_photo
 from tests.data.fakes._texts import spell, write_model
 from tests.data.fakes.custom import table
@@ -178,9 +179,13 @@ def test_a_table_that_cannot_be_used_is_refused(save, method, fields, message):
         load(f"{SMALL},method={method}", **{"path": save(table()), **fields})
 
 
-def test_a_relative_path_is_found_again_from_another_folder(save, tmp_path, monkeypatch):
+@pytest.mark.slow
+def test_a_run_loads_from_another_folder_and_predicts_new_rows(save, tmp_path, monkeypatch):
     save(table())
     monkeypatch.chdir(tmp_path)
-    config = load_config(SMALL, {"data.path": "table.csv"})
+    fields = {"train.steps": 100, "stress.enabled": False, "monitor.layers": ""}
+    run_experiment(load_config(SMALL, {"data.path": "table.csv", **fields}), tmp_path / "run")
     monkeypatch.chdir(tmp_path.parent)
-    assert sizes(DatasetCache().load(config)) == [120, 40, 40]
+    monkeypatch.setenv("RDBENCH_DATA_DIR", str(tmp_path / "benchmarks"))
+    new = pd.DataFrame({"size": [3.2, -0.1], "coat": ["long", "curly"], "a": [0, 1]})
+    assert load_model(tmp_path / "run").predict(new).tolist() == ["dog", "cat"]

@@ -119,7 +119,7 @@ def load(config: ConfigDict) -> Dataset:
     toxic, identities = scores[:, 0] >= _THRESHOLD, scores[:, 1:] >= _THRESHOLD
     labels = Labels(
         toxic.astype(np.int32),
-        identities.any(axis=1).astype(np.int32),
+        np.asarray(identities.any(axis=1), np.int32),
         ("not toxic", "toxic"),
         ("no identity", "identity"),
     )

@@ -46,6 +46,7 @@ _log = logging.getLogger(__name__)
 
 def settings(bias: str) -> dict[str, Any]:
     return {
+        "dir": "",  # so that a stored run looks where it did, whatever $RDBENCH_DATA_DIR says
         "path": "",
         "images": "",
         "split_seed": 0,

@@ -132,7 +132,7 @@ def describe_bias(
     smoothing: float = 0.0,
 ) -> Figures:
     magnitudes, targets, prevalence, curve = measure_bias(counts, threshold, smoothing)
-    real = beyond_chance(counts)
+    real, biased = beyond_chance(counts), np.flatnonzero(targets >= 0).tolist()
     return {
         "prevalence": prevalence,
         "prevalence_interval": prevalence_interval(counts, prevalence, threshold, smoothing),
@@ -141,8 +141,8 @@ def describe_bias(
             value: "inf" if math.isinf(magnitude) else magnitude
             for value, magnitude in zip(values, magnitudes.tolist(), strict=True)
         },
-        "points_to": {values[a]: classes[targets[a]] for a in np.flatnonzero(targets >= 0)},
-        "within_chance": [values[a] for a in np.flatnonzero((targets >= 0) & ~real)],
+        "points_to": {values[a]: classes[targets[a]] for a in biased},
+        "within_chance": [values[a] for a in biased if not real[a]],
         "counts": {
             value: dict(zip(classes, column, strict=True))
             for value, column in zip(values, counts.T.tolist(), strict=True)

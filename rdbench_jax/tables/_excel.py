@@ -97,8 +97,8 @@ def _source(path: Path, book: Any, wanted: Sequence[str], names: list[str] | Non
             logger.warning(_header.describe_titles(path, sample[:index]))
     else:
         header, start = names, _header.find_first_record(sample, names)
-    rows = itertools.islice(_rows(path, book[title]), start, None)
-    return Source(header, _batches(path, rows, len(header)))
+    records = itertools.islice(_rows(path, book[title]), start, None)
+    return Source(header, _batches(path, records, len(header)))
 
 
 @contextlib.contextmanager

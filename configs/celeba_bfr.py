@@ -27,6 +27,7 @@ def get_config(options: str = "") -> ConfigDict:
     if small and config.backbone.weights:
         small_photo_recipe(config, steps=200)
         config.train.eval_every = 200
+        config.optimizer.learning_rate = 1e-2  # These weights are large; see docs/models.md.
     elif small:
         config.data.image_size = 64
         config.did.patch_size = 8

@@ -71,7 +71,7 @@ def _stored_config(workdir: Workdir, data_dir: str | None) -> ConfigDict:
 def load_run(
     folder: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None
 ) -> FinishedRun:
-    """The run in `folder`, at its selected checkpoint. Nothing in the folder changes.
+    """The run in `folder`, at its selected checkpoint.
 
     `overrides` set fields by dotted name. They are for those that training didn't depend on, such
     as `data.dir` and the stress test's.

@@ -97,7 +97,7 @@ def test_seeds_side_by_side_get_guides_of_their_own_and_survive_the_loss_of_one(
     # Seeing only the colours, the first network gets the conflicting examples wrong.
     for guide in (result["guide"] for result in results):
         assert guide["marked_conflicting"] > 0.7 > 0.3 > guide["marked_aligned"]
-    assert results[0]["test"] != results[1]["test"]
+    assert results[0]["geometry"] != results[1]["geometry"]
 
     (folders[1] / "guide.npz").write_bytes(b"PK")
     with pytest.raises(UserError, match=r"guide\.npz is damaged\. Delete it"):

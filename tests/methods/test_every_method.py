@@ -108,7 +108,7 @@ def test_it_is_refused_without_attributes_only_if_it_needs_them(calm):
 
 
 def test_it_takes_bfr(calm):
-    """By tracing alone. tests/training/test_step.py also runs these programs."""
+    """By tracing alone. tests/training/test_step.py runs each kind of loss with it."""
     config = toy_config(f"method={calm.config.method}+bfr")
     trainer, guide = Trainer(config, TOY), read_guide(calm.folder)
     assert len(trainer.stage.earlier()) == len(calm.trainer.stage.earlier())

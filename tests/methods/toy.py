@@ -37,7 +37,8 @@ class OneLayer(Backbone):
 
     @nn.compact
     def __call__(self, x, train):
-        dense = nn.Dense(16, kernel_init=nn.initializers.uniform(0.2), name="hidden1")
+        first = nn.initializers.uniform(0.2)
+        dense = nn.Dense(16, dtype=self.dtype, kernel_init=first, name="hidden1")
         return nn.tanh(dense(x.reshape(len(x), -1)))
 
 

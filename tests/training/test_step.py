@@ -1,5 +1,6 @@
 """The compiled step gives the same result however its work is divided."""
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -8,14 +9,30 @@ from rdbench_jax.data import DatasetCache
 from rdbench_jax.methods import METHODS
 from rdbench_jax.methods.stage import Guide
 from rdbench_jax.models import BACKBONES
+from rdbench_jax.models.layers import Backbone, ConvNorm
 from rdbench_jax.training.step import Trainer
 from tests.methods.toy import SMALL_ENSEMBLES, OneLayer
 from tests.runs import tiny_config
 
-# Each method in its fullest form.
-FULLEST = [f"{name}{'+did' * method.has_auxiliary}+bfr" for name, method in METHODS.items()]
+# The losses of these are parts of the others'.
+COVERED = {"erm", "jtt", "dfr", "rwg", "subg", "disent", "bel", "group_dro"}
+FULLEST = [
+    f"{name}{'+did' * METHODS[name].has_auxiliary}+bfr" for name in METHODS if name not in COVERED
+]
 GUIDE = Guide(np.random.default_rng(1).random(1200) < 0.7)
 INDICES = np.random.default_rng(0).integers(1200, size=(2, 64))
+
+
+class OneConvolution(Backbone):
+    @nn.compact
+    def __call__(self, x, train):
+        return ConvNorm(4, axis_name=self.axis_name)(x, train).reshape(len(x), -1)
+
+
+@pytest.fixture(autouse=True)
+def _small_backbones(monkeypatch):
+    monkeypatch.setitem(BACKBONES, "mlp", OneLayer)
+    monkeypatch.setitem(BACKBONES, "cnn", OneConvolution)
 
 
 @pytest.fixture(scope="module")
@@ -50,17 +67,18 @@ def assert_close(found, expected, tolerance=1e-4):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("method", FULLEST)
-def test_one_device_and_four_give_the_same_losses_gradients_and_state(method, dataset, monkeypatch):
-    monkeypatch.setitem(BACKBONES, "mlp", OneLayer)
+def test_seeds_side_by_side_on_four_devices_train_as_they_do_alone_on_one(method, dataset):
     trainer = trainer_for(f"method={method}", dataset, **SMALL_ENSEMBLES, disent__swap_start=0.0)
     while trainer:
-        (one,), (four,) = train(trainer, dataset, 1), train(trainer, dataset, 4)
-        for network in one.variables.values():
+        alone = [*train(trainer, dataset, seeds=[0]), *train(trainer, dataset, seeds=[1])]
+        assert alone[0].window["loss"][0] != alone[1].window["loss"][0]
+        for network in alone[0].variables.values():
             assert max(np.abs(change).max() for change in jax.tree.leaves(network)) > 1e-4
-        assert_close(four, one)
+        assert_close(train(trainer, dataset, 4, seeds=[0, 1]), alone)
         trainer = trainer.previous
 
 
+@pytest.mark.slow
 def test_batch_norm_augmentation_and_every_bfr_term_ignore_the_devices_too(dataset):
     terms = {
         "bfr__alignment_weight": 1.0,
@@ -77,14 +95,6 @@ def test_the_length_of_a_dispatch_changes_nothing(dataset):
     trainer = trainer_for("method=lff+did", dataset)
     together, apart = train(trainer, dataset, counts=[2]), train(trainer, dataset, counts=[1, 1])
     jax.tree.map(np.testing.assert_array_equal, together, apart)
-
-
-@pytest.mark.slow
-def test_seeds_under_vmap_train_as_they_do_alone(dataset):
-    trainer = trainer_for("method=bed+did+bfr", dataset, disent__swap_start=0.0)
-    alone = [*train(trainer, dataset, seeds=[0]), *train(trainer, dataset, seeds=[1])]
-    assert alone[0].window["loss"][0] != alone[1].window["loss"][0]
-    assert_close(train(trainer, dataset, 4, seeds=[0, 1]), alone)
 
 
 def test_bfloat16_follows_float32(dataset):

@@ -61,7 +61,8 @@ def weigh(
 ) -> tuple[jax.Array, State]:
     """W and the next state, from the two networks' current cross-entropies."""
     current = jax.lax.stop_gradient(jnp.stack([biased, debiased], axis=1))
-    table = _update_table(state.table, *global_batch((batch.indices, current), task), decay)
+    rows, current = global_batch((batch.indices, current), task)
+    table = _update_table(state.table, rows, current, decay)
     class_maxima = jax.ops.segment_max(table, state.labels, task.num_classes)
     b, d = divide_or_zero(table[batch.indices], class_maxima[batch.labels]).T
     return losses.relative_difficulty(b, d), state._replace(table=table)

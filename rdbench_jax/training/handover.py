@@ -29,7 +29,7 @@ def read_guide(folder: epath.Path) -> Guide | None:
     content = io.BytesIO(path.read_bytes())
     try:
         stored = dict(np.load(content, allow_pickle=False))
-        return Guide(**stored | {"warning": str(stored["warning"])})
+        return Guide(**stored)._replace(warning=str(stored["warning"]))
     except Exception as error:  # NumPy and zipfile have no common error type.
         raise UserError(f"{path} is damaged. Delete it, and training makes it again.") from error
 
@@ -50,7 +50,7 @@ def _check_guide(guide: Guide, run: Run, infers_groups: bool) -> None:
         (np.shape(guide.marks) == (size,), f"marks of shape [{size}]"),
         (counts and repeats.min() >= 0 and repeats.any(), f"{size} whole repeats, not all 0"),
         (
-            not infers_groups or np.shape(guide.validation_marks) == (validation_size,),
+            not infers_groups or np.asarray(guide.validation_marks).shape == (validation_size,),
             f"validation_marks of shape [{validation_size}]",
         ),
     ):

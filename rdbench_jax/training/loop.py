@@ -141,6 +141,11 @@ def _train_stage(
     return [record.selected for record in records]
 
 
+def _for_earlier_stage(run: Run, stage: Stage) -> Run:
+    """It has a folder of its own, and no main network to validate."""
+    return run._replace(validate=lambda *_, **__: {}, folder=run.folder / "stages" / stage.name)
+
+
 def train(trainer: Trainer, runs: Sequence[Run], later_steps: int = 0) -> list[Selected]:
     """Trains runs that differ only in their seed, side by side, and returns their chosen weights.
 
@@ -151,23 +156,21 @@ def train(trainer: Trainer, runs: Sequence[Run], later_steps: int = 0) -> list[S
         stage = current.stage
         here = [run._replace(config=stage_config(run.config, stage)) for run in runs]
         if current is not trainer:
-            here = [
-                run._replace(
-                    validate=lambda *_, **__: {}, folder=run.folder / "stages" / stage.name
-                )
-                for run in here
-            ]
+            here = [_for_earlier_stage(run, stage) for run in here]
         guides = [read_guide(run.folder) if stage.guide else None for run in here]
         hosts.require_same("the stages that they see", list(map(bool, guides)))
         if stage.guide and not all(guides):
-            variables: list[Variables] = [{} for _ in runs]
-            if current.previous:
-                earlier = through(current.previous, later_steps + here[0].config.train.steps)
-                variables = [selected.variables for selected in earlier]
+            remaining = later_steps + here[0].config.train.steps
             guides = [
-                guide or make_guide(current, run, previous)
-                for guide, run, previous in zip(guides, here, variables, strict=True)
+                guides[index] or make_guide(current, here[index], networks)
+                for index, networks in enumerate(before(current, remaining))
             ]
         return _train_stage(current, here, guides, later_steps)
+
+    def before(current: Trainer, later_steps: int) -> list[Variables]:
+        """Each run's networks of the previous stage. They are freed once the guides are made."""
+        if current.previous is None:
+            return [{} for _ in runs]
+        return [selected.variables for selected in through(current.previous, later_steps)]
 
     return through(trainer, later_steps)

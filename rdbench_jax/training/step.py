@@ -158,7 +158,8 @@ class Trainer:
         for link in self._links:
             variables[link] = jax.tree.map(jnp.zeros_like, self.variable_shapes[link])
         method_key = jax.random.fold_in(model_key, len(self.stage.views))
-        return self._init(step_key, variables, everything._replace(key=method_key), sample)
+        state = self._init(step_key, variables, everything._replace(key=method_key), sample)
+        return state._replace(variables=variables)
 
     def advance(
         self, states: list[TrainState], batches: list[Batch], count: int, wants_stop: bool
@@ -183,6 +184,7 @@ class Trainer:
     def _first_state(
         self, key: jax.Array, variables: Variables, everything: Examples, sample: Batch
     ) -> TrainState:
+        """It comes back without `variables`, because returning them would copy them."""
         state = TrainState(
             step=jnp.zeros((), jnp.int32),
             key=jax.random.key_data(key),
@@ -199,7 +201,7 @@ class Trainer:
 
         on_one_device = jax.vmap(diagnose, axis_name=devices.AXIS)
         names = jax.eval_shape(on_one_device, jax.tree.map(lambda x: x[None], sample))
-        return state._replace(window={name: jnp.zeros(2) for name in names})
+        return state._replace(variables={}, window={name: jnp.zeros(2) for name in names})
 
     def _loss(
         self, params: dict[str, Any], state: TrainState, batch: Batch

@@ -16,6 +16,7 @@ from scipy import fft, ndimage
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _ICE = np.array([0.8, 0.9, 1.0], np.float32)
 _MUD = np.array([63, 42, 20], np.float32) / 255
+_RED_LACKS = np.array([0, 1, 1], np.float32)
 _CHUNK = 256  # images; their intermediate arrays then stay in the processor's cache
 
 
@@ -76,7 +77,7 @@ def _change_hsv(
     value = np.maximum(np.maximum(red, green), blue)
     chroma = value - np.minimum(np.minimum(red, green), blue)
     # How much of each channel the pure hue lacks. HSV gives grey the hue of red.
-    lack = np.where(chroma > 0, (value - images) / np.maximum(chroma, 1e-6), np.float32([0, 1, 1]))
+    lack = np.where(chroma > 0, (value - images) / np.maximum(chroma, 1e-6), _RED_LACKS)
     saturation, value = change(chroma / np.maximum(value, 1e-6), value)
     return np.minimum(value, 1) * (1 - np.minimum(saturation, 1) * lack)
 
@@ -85,7 +86,7 @@ def _snow(images: np.ndarray, rng: Generator) -> np.ndarray:
     count, side = images.shape[:2]
     flakes = _stretch(_noise(rng, count, round(side / 1.25), 0.3, 0.3), side)
     flakes = np.where(flakes < 0.65, 0, np.minimum(flakes, 1))
-    streaks = _smear(flakes, rng.uniform(np.pi / 4, 3 * np.pi / 4, count), length=12)
+    streaks = _smear(flakes, rng.uniform(np.pi / 4, 3 * np.pi / 4, size=(count,)), length=12)
     glare = np.maximum(images, 1.5 * (images @ _LUMA)[..., None] + 0.5)
     return 0.8 * images + 0.2 * glare + (streaks + streaks[:, ::-1, ::-1])[..., None]
 
@@ -93,11 +94,11 @@ def _snow(images: np.ndarray, rng: Generator) -> np.ndarray:
 def _frost(images: np.ndarray, rng: Generator) -> np.ndarray:
     count, side = images.shape[:2]
     # Ice needles grow from scattered seeds along three axes, on a patchy film.
-    first_axis = rng.uniform(0, np.pi, count)
-    needles = sum(
-        _smear((rng.random((count, side, side)) < 0.03).astype(np.float32), first_axis + turn, 3)
-        for turn in (0, 2 * np.pi / 3, 4 * np.pi / 3)
-    )
+    first_axis = rng.uniform(0, np.pi, size=(count,))
+    needles = np.zeros((count, side, side), np.float32)
+    for turn in (0, 2 * np.pi / 3, 4 * np.pi / 3):
+        seeds = (rng.random(needles.shape) < 0.03).astype(np.float32)
+        needles += _smear(seeds, first_axis + turn, length=3)
     film = 0.35 + 0.45 * _plasma(rng, count, side, decay=1.4)
     return 0.75 * images + 0.45 * np.minimum(film + 1.5 * needles, 1)[..., None] * _ICE
 

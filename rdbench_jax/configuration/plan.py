@@ -78,7 +78,8 @@ def _variants(config: ConfigDict, entries: Sequence[str], read: set[str]) -> lis
 
     A field that the method never reads is left alone, so ERM isn't run once for each patch size.
     """
-    recipe, variants = flatten(config), {}
+    recipe = flatten(config)
+    variants: dict[str, Variant] = {}
     for values in sweeps.expand(entries):
         trial = _with(config, {name: value for name, value in values.items() if name in recipe})
         check_config(trial)

@@ -52,7 +52,7 @@ class Runner:
 
     def prepare(self, teams: Iterable[Team]) -> list[Team]:
         """The teams that have work left. Any mistake in them is refused here, and costs no time."""
-        pending = []
+        pending: list[Team] = []
         for team in _by_data(teams):
             unfinished = [
                 member

@@ -9,7 +9,7 @@ The full one keeps the data's own bias, and has never been run.
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import base_config, parse_options
-from rdbench_jax.text_recipes import full_text_recipe, small_text_recipe, text_model
+from rdbench_jax.recipes import full_text_recipe, small_text_recipe, text_model
 
 
 def get_config(options: str = "") -> ConfigDict:

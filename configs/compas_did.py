@@ -9,7 +9,7 @@ which is told the attribute's column, doesn't. docs/results.md has the figures.
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import base_config
-from rdbench_jax.table_recipes import table_recipe
+from rdbench_jax.recipes import table_recipe
 
 
 def get_config(options: str = "") -> ConfigDict:

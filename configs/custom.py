@@ -13,9 +13,13 @@ from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import base_config, use_pretrained
 from rdbench_jax.data.sets import custom
-from rdbench_jax.recipes import photo_model, small_photo_recipe
-from rdbench_jax.table_recipes import table_recipe
-from rdbench_jax.text_recipes import small_text_recipe, text_model
+from rdbench_jax.recipes import (
+    photo_model,
+    small_photo_recipe,
+    small_text_recipe,
+    table_recipe,
+    text_model,
+)
 
 
 def _start(options: str, model: str) -> ConfigDict:

@@ -9,7 +9,7 @@ been run.
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import base_config
-from rdbench_jax.text_recipes import full_text_recipe, small_text_recipe
+from rdbench_jax.recipes import full_text_recipe, small_text_recipe
 
 
 def get_config(options: str = "") -> ConfigDict:

@@ -79,7 +79,7 @@ def capture_nnx_layers(
         if name not in modules:
             raise unknown("layer", name, sorted(modules))
         object.__setattr__(modules[name], "__class__", _recording(type(modules[name]), calls[name]))
-    output = copy(*args, **kwargs)  # type: ignore[operator]
+    output = copy(*args, **kwargs)
     return output, {name: _pool(name, outputs) for name, outputs in calls.items()}
 
 

@@ -39,7 +39,7 @@ def _global_batch(
         features, members, mask = jax.lax.all_gather(
             (features, members, mask), axis_name, tiled=True
         )
-    centred = jnp.where(mask, features - divide_or_zero(features.sum(axis=0), mask.sum()), 0)
+    centred = jnp.where(mask, features - divide_or_zero(jnp.sum(features, axis=0), mask.sum()), 0)
     spread = safe_sqrt(divide_or_zero(jnp.sum(centred**2), mask.sum()))
     scaled = nan_unless(grouping.valid, divide_or_zero(centred, spread))
     return scaled, members.reshape(-1, *grouping.shape)

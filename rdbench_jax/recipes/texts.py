@@ -6,8 +6,6 @@ from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import parse_options
 
-__all__ = ["full_text_recipe", "small_text_recipe", "text_model"]
-
 # BERTs of six layers, with a quarter of DistilBERT's arithmetic. The second was trained on pairs.
 _MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 _MINILM_FOR_PAIRS = "cross-encoder/ms-marco-MiniLM-L6-v2"

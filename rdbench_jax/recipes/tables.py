@@ -4,8 +4,6 @@ import math
 
 from ml_collections import ConfigDict
 
-__all__ = ["table_recipe"]
-
 
 def table_recipe(config: ConfigDict, *, steps: int) -> None:
     """Trains from scratch with AdamW at a falling rate, and validates ten times."""

@@ -6,8 +6,6 @@ from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import parse_options, use_pretrained
 
-__all__ = ["full_photo_recipe", "photo_model", "small_photo_recipe"]
-
 _UP_TO_THE_LAST_STAGE = 4  # of a ResNet's stem and four stages
 
 

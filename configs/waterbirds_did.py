@@ -20,7 +20,7 @@ def get_config(options: str = "") -> ConfigDict:
         small_photo_recipe(config, steps=200)
     else:
         # Without strong decay, these methods' training losses go to zero in every group.
-        strong = config.method.split("+")[0] in ("group_dro", "jtt")
+        strong = config.method.split("+")[0] in ("group_dro", "jtt", "xrm")
         rate, decay = (1e-5, 1.0) if strong else (1e-3, 1e-4)
         full_photo_recipe(
             config, train_size=4795, epochs=300, learning_rate=rate, weight_decay=decay

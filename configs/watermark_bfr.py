@@ -24,6 +24,7 @@ def get_config(options: str = "") -> ConfigDict:
     if config.scale == "small":
         small_photo_recipe(config, steps=160)
         config.data.update(crop=1.0, opacity=0.8)  # At 0.5 the frozen layers barely see 64 px text.
+        config.data.update(max_classes=10, max_per_class=500)
         config.augment.flip = False
         config.optimizer.learning_rate = 1e-2
         config.train.update(eval_every=160, checkpoint_every=160)
@@ -41,6 +42,5 @@ def get_config(options: str = "") -> ConfigDict:
         )
         config.optimizer.schedule = "cosine"
         config.bfr.running_decay = 0.99  # A batch holds an eighth of the 2,000 groups.
-    # On ImageNet its training features alone would take 10 GB.
-    config.stress.enabled = False
+        config.stress.enabled = False  # On ImageNet its training features alone would take 10 GB.
     return config

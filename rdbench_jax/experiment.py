@@ -70,7 +70,7 @@ class Experiment:
         rule = stage_config(config, stage).train.selection
         run = {key: config[key] for key in ("method", "bias", "model", "scale", "seed")}
         return {
-            "run": {"data": config.data.name, "task": self.dataset.task, **run},
+            "run": {"data": config.data.name, "task": self.dataset.task, **run, **config.backbone},
             "selection": {"rule": rule, "step": int(selected.step)},
             "group_labels_used": group_label_uses(config, stage, chosen_with_groups(config)),
             "validation_held_out": self.validation_held_out,

@@ -88,6 +88,8 @@ class Dataset:
     task: str = ""  # what sets this data apart from others of its name, printed with every figure
     designed_targets: np.ndarray | None = None  # `metrics.bias_targets` of a generated bias
     designed_kinds: np.ndarray | None = None  # [K, A], where a value points to several classes
+    # If `train` is a sample that was evened out, the counts [K, A] before. `bias=` leans their way.
+    natural_counts: np.ndarray | None = None
     # What `prepare` gives. "image": float [N, H, W, 3]. "table": float [N, C]. "text": int32
     # [N, T, 3] of token, segment and word, the word being -1 if special and -2 if padding.
     modality: str = "image"
@@ -150,9 +152,9 @@ class Dataset:
     def train_counts(self) -> np.ndarray:
         return self.counts(self.train)
 
-    def counts_by_attribute(self) -> list[np.ndarray]:
-        """The training counts of class against each attribute alone."""
-        counts = self.train_counts.reshape(-1, *self.attribute_shape)
+    def counts_by_attribute(self, counts: np.ndarray) -> list[np.ndarray]:
+        """Group counts [K, A] as those of class against each attribute alone."""
+        counts = counts.reshape(-1, *self.attribute_shape)
         axes = set(range(1, counts.ndim))
         return [counts.sum(axis=tuple(axes - {axis})) for axis in sorted(axes)]
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from rdbench_jax.errors import UserError
 
 _DECODER_VERSION = 2  # Raise it whenever `images.decode` changes its pixels.
 _CHUNK = 128
+# All pictures of one size are equally long in these formats, so a checksum stands for the length.
+_UNCOMPRESSED = (".bmp", ".pgm", ".ppm", ".tif", ".tiff")
 
 
 def _survey(paths: Sequence[str]) -> tuple[np.ndarray, str]:
@@ -29,7 +32,8 @@ def _survey(paths: Sequence[str]) -> tuple[np.ndarray, str]:
             status = os.stat(path)
         except (FileNotFoundError, NotADirectoryError):
             raise UserError(f"The image {path} is missing. Unpack the images again.") from None
-        lengths[row] = status.st_size
+        is_raw = path.lower().endswith(_UNCOMPRESSED)
+        lengths[row] = zlib.crc32(Path(path).read_bytes()) if is_raw else status.st_size
         # A copy can keep the length and the modification time, but not the change time.
         digest.update(
             ascii((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode()

@@ -1,7 +1,7 @@
 """Reads an ImageNet-style folder or TFDS's imagenet2012, and holds a validation split out."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -46,6 +46,18 @@ def _divide(labels: np.ndarray, class_names: list[str]) -> tuple[np.ndarray, np.
     return np.flatnonzero(~held_out), np.flatnonzero(held_out)
 
 
+def _some_classes(classes: Any, most: int) -> Any:
+    """At most `most` of them, or all if it is 0; evenly spaced, since neighbours are alike."""
+    count = min(most or len(classes), len(classes))
+    return [classes[index * len(classes) // count] for index in range(count)]
+
+
+def _first_of_each(labels: np.ndarray, most: int) -> np.ndarray:
+    """The rows of each class's first `most` examples, or of all if it is 0. `labels` are sorted."""
+    ranks = np.arange(len(labels)) - np.searchsorted(labels, labels)
+    return np.flatnonzero(ranks < (most or len(labels)))
+
+
 def _subfolders(folder: Path) -> list[str]:
     names = (path.name for path in folder.iterdir() if path.is_dir())
     return sorted(name for name in names if not name.startswith((".", "__MACOSX")))
@@ -67,7 +79,9 @@ def _list_classes(folder: Path) -> list[str]:
     return names
 
 
-def _list_split(folder: Path, split: str, class_names: list[str]) -> tuple[list[str], np.ndarray]:
+def _list_split(
+    folder: Path, split: str, class_names: list[str], most: int
+) -> tuple[list[str], np.ndarray]:
     files, sizes = [], []
     for name in class_names:
         own = folder / split / name
@@ -78,7 +92,9 @@ def _list_split(folder: Path, split: str, class_names: list[str]) -> tuple[list[
             raise UserError(f"{own} holds no images. Unpack them there, or remove the class.")
         files += found
         sizes.append(len(found))
-    return files, np.repeat(np.arange(len(class_names), dtype=np.int32), sizes)
+    labels = np.repeat(np.arange(len(class_names), dtype=np.int32), sizes)
+    rows = _first_of_each(labels, most)
+    return [files[row] for row in rows], labels[rows]
 
 
 def _read_folder(config: ConfigDict) -> Photos:
@@ -91,8 +107,9 @@ def _read_folder(config: ConfigDict) -> Photos:
             f"The class {min(odd)!r} is in only one of {folder}/train and {folder}/val. "
             "Give both the same class folders."
         )
-    files, labels = _list_split(folder, "train", class_names)
-    test_files, test_labels = _list_split(folder, "val", class_names)
+    class_names = _some_classes(class_names, config.data.max_classes)
+    files, labels = _list_split(folder, "train", class_names, config.data.max_per_class)
+    test_files, test_labels = _list_split(folder, "val", class_names, config.data.max_per_class)
     parts = _divide(labels, class_names)
     images, lengths = open_images(
         folder,
@@ -111,6 +128,9 @@ def _read_records(config: ConfigDict) -> Photos:
         shuffled = open_split(config, _TFDS_NAME, split)
         table = shuffled.columns(["label", "file_name", "image"])
         order = np.lexsort((table["file_name"], table["label"]))
+        classes = _some_classes(np.unique(table["label"]), config.data.max_classes)
+        order = order[np.isin(table["label"][order], classes)]
+        order = order[_first_of_each(table["label"][order], config.data.max_per_class)]
         records.append(shuffled.take(order))
         tables.append(table[order])
     present = np.unique(tables[0]["label"])

@@ -99,14 +99,15 @@ def subsample(dataset: Dataset, config: ConfigDict) -> Dataset:
         raise UserError(
             f"Impossible bias: data.correlation must be from {1 / num_classes:.3g} to 1."
         )
+    counts = dataset.train_counts
+    natural = counts if dataset.natural_counts is None else dataset.natural_counts
     # Several attributes are independent given the class.
-    designs = [_design(c, num_biased, correlation) for c in dataset.counts_by_attribute()]
+    designs = [_design(c, num_biased, correlation) for c in dataset.counts_by_attribute(natural)]
     joint, targets = designs[0]
     for other, _ in designs[1:]:
         given_class = other / other.sum(axis=1, keepdims=True).clip(1e-300)
         joint = (joint[:, :, None] * given_class[:, None]).reshape(num_classes, -1)
 
-    counts = dataset.train_counts
     if len(lacking := np.argwhere((joint > 0) & (counts == 0))):
         y, a = lacking[0]
         raise UserError(

@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from rdbench_jax import ranges
 from rdbench_jax.data.dataset import Dataset, Split, fingerprint
 from rdbench_jax.data.labelling import Labels
-from rdbench_jax.data.splitting import SPLIT_NAMES, members
+from rdbench_jax.data.splitting import SPLIT_NAMES, TRAIN, members
 from rdbench_jax.data.subsampling import NATURAL
 from rdbench_jax.errors import UserError
 from rdbench_jax.models import BACKBONES, tokenizer
@@ -86,7 +86,7 @@ def text_dataset(
         )
         for inputs, rows in zip(tokens, chosen, strict=True)
     )
-    used = np.concatenate(chosen)
+    used, shape = np.concatenate(chosen), (len(labels.class_names), len(labels.attribute_names))
     share = f"{len(used):,} used, " if len(used) < len(texts) else ""
     annotations = [labels.groups[used], *([] if identities is None else [identities[used]])]
     dataset = Dataset(
@@ -96,6 +96,9 @@ def text_dataset(
         prepare=_stored_tokens,
         fingerprint=fingerprint([*tokens, *annotations]),
         task=f"{task}, {share}{length} tokens",
+        natural_counts=np.bincount(
+            labels.groups[parts == TRAIN], minlength=shape[0] * shape[1]
+        ).reshape(shape),
         modality="text",
         identity_names=identity_names,
         encode=encode,

@@ -44,7 +44,9 @@ def describe_data(dataset: Dataset) -> dict[str, Any]:
     if dataset.has_attributes:
         description |= _measure(dataset.train_counts, dataset.attribute_names)
     if dataset.factors:
-        each = zip(dataset.factors.items(), dataset.counts_by_attribute(), strict=True)
+        each = zip(
+            dataset.factors.items(), dataset.counts_by_attribute(dataset.train_counts), strict=True
+        )
         description["attributes"] = {
             name: _measure(counts, values) for (name, values), counts in each
         }

@@ -111,7 +111,8 @@ class Inspector:
             self._dataset.prepare,
             self._config.train.eval_batch_size,
         )
-        arrays = evaluate(predictor.variables, split, [_LOGITS, *map(predictor.path, kept)])
+        names = [_LOGITS, *map(predictor.path, kept)]
+        arrays = evaluate(predictor.variables, split, names, shuffled=view is not as_is)
         logits, layers = arrays[_LOGITS], {name: arrays[predictor.path(name)] for name in kept}
         # The argmax of NaN is a class, and would be scored like one.
         if not np.isfinite(logits).all():

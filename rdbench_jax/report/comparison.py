@@ -6,7 +6,12 @@ from collections.abc import Sequence
 from rdbench_jax.errors import UserError, unknown
 from rdbench_jax.report import escape
 from rdbench_jax.report.pooling import Row, describe_settings, pool
-from rdbench_jax.report.run import UNDEFINED, describe_group_labels, note_empty_groups
+from rdbench_jax.report.run import (
+    UNDEFINED,
+    describe_group_labels,
+    describe_model,
+    note_empty_groups,
+)
 from rdbench_jax.report.stored import Findings
 from rdbench_jax.report.table import Table
 
@@ -108,7 +113,9 @@ class Comparison:
         """A line for each data set and bias, which says what the data was."""
         tasks: dict[str, list[str]] = {}
         for row in self.rows:
-            tasks.setdefault(f"{row.config.data.name}, {row.config.bias} bias", []).append(row.task)
+            config, backbone = row.config, row.config.get("backbone", {})
+            model = f"; {describe_model(config.model, backbone)}" if backbone.get("weights") else ""
+            tasks.setdefault(f"{config.data.name}, {config.bias} bias", []).append(row.task + model)
         return [f"{name}: {_join(texts, ' / ')}" for name, texts in tasks.items()]
 
     def caption(self) -> str:

@@ -4,9 +4,9 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tabulate import tabulate
-
+from rdbench_jax.report import escape
 from rdbench_jax.report.stress import UNDEFINED, VARIANT_HEADERS, percent, variant_rows
+from rdbench_jax.report.table import Table
 
 Results = Mapping[str, Any]
 
@@ -31,9 +31,13 @@ GEOMETRY = {
 }
 
 
-def table(rows: Sequence[Sequence[str]], headers: Sequence[str], text_columns: int = 1) -> str:
-    alignment = ["left"] * text_columns + ["right"] * (len(headers) - text_columns)
-    return tabulate(rows, headers, disable_numparse=True, colalign=alignment)
+def _table(rows: Sequence[Sequence[str]], headers: Sequence[str]) -> str:
+    return Table(headers, rows).terminal()
+
+
+def _for_terminal(text: str) -> str:
+    """Names come from the user's files."""
+    return "\n".join(map(escape.terminal, text.split("\n")))
 
 
 def _number(value: float | None, spec: str = ".3f") -> str:
@@ -87,7 +91,7 @@ def _accuracy(results: Results) -> str:
         entries = [results["groups"][head][index] for head in heads]
         title = f"  {_group_name(groups[index])} (n = {groups[index]['count']:,})"
         rows.append([title.strip(), *(percent(e["accuracy"], e["interval"]) for e in entries)])
-    text = table(rows, ["Test accuracy, % [95% interval]", *(HEADS[head] for head in heads)])
+    text = _table(rows, ["Test accuracy, % [95% interval]", *(HEADS[head] for head in heads)])
     if len(groups) > _MOST_GROUPS_LISTED:
         text += "\nThe groups listed are the own head's worst; results.json has them all."
     if gaps := results.get("gaps"):
@@ -104,12 +108,12 @@ def _probes(results: Results) -> str:
         ]
         for name, title in PROBES.items()
     ]
-    return table(rows, ["Stress test: reading the attribute, %", "All examples", "Group-balanced"])
+    return _table(rows, ["Stress test: reading the attribute, %", "All examples", "Group-balanced"])
 
 
 def _variants(results: Results) -> list[str]:
     rows = variant_rows(results["stress"], results["intervals"]["stress"])
-    return [table(rows, VARIANT_HEADERS)] if rows else []
+    return [_table(rows, VARIANT_HEADERS)] if rows else []
 
 
 def _geometry(results: Results) -> str:
@@ -117,7 +121,7 @@ def _geometry(results: Results) -> str:
     rows = [[layer, *(_number(row[name]) for name in GEOMETRY)] for layer, row in layers.items()]
     head = next(row for row in layers.values() if "flip_rate" in row)
     return (
-        f"{table(rows, ['Geometry on validation data', *GEOMETRY.values()])}\n"
+        f"{_table(rows, ['Geometry on validation data', *GEOMETRY.values()])}\n"
         f"Projection sensitivity {_number(head['projection_sensitivity'])} (random directions "
         f"{_number(head['random_projection_sensitivity'])}); {_number(head['flip_rate'], '.1%')} "
         f"of predictions flip (random {_number(head['random_flip_rate'], '.1%')})."
@@ -128,11 +132,19 @@ def describe_group_labels(uses: Sequence[str]) -> str:
     return " and ".join(uses) or "nowhere"
 
 
+def describe_model(name: str, backbone: Mapping[str, Any]) -> str:
+    """The weights are part of the name: `bert` may be MiniLM."""
+    weights, frozen = backbone.get("weights"), backbone.get("frozen")
+    return (
+        name + f" from {weights}" * bool(weights) + f" with {frozen} frozen layers" * bool(frozen)
+    )
+
+
 def format_run(results: Results) -> str:
     run, selection = results["run"], results["selection"]
     parts = [
-        f"{run['method']} on {run['data']} ({run['bias']} bias: {run['task']}), {run['model']}, "
-        f"scale={run['scale']}, seed {run['seed']}\n"
+        f"{run['method']} on {run['data']} ({run['bias']} bias: {run['task']}), "
+        f"{describe_model(run['model'], run)}, scale={run['scale']}, seed {run['seed']}\n"
         f"Checkpoint of step {selection['step']:,}, by the rule {selection['rule']}. "
         f"Group labels used: {describe_group_labels(results['group_labels_used'])}.",
         _accuracy(results),
@@ -148,7 +160,7 @@ def format_run(results: Results) -> str:
             f"{auxiliary['follows_attribute']:.1%} and the class in "
             f"{auxiliary['follows_class']:.1%}."
         )
-    return "\n\n".join([*parts, *results.get("notes", ())])
+    return _for_terminal("\n\n".join([*parts, *results.get("notes", ())]))
 
 
 def _magnitudes(bias: Mapping[str, Any]) -> list[str]:
@@ -162,10 +174,10 @@ def format_bias(data: Mapping[str, Any]) -> str:
         for name, counts in zip(data["classes"], data["counts"]["train"], strict=True)
     ]
     if data["prevalence"] is None:
-        counts = table(rows, ["Class", "Training examples"])
+        counts = _table(rows, ["Class", "Training examples"])
         return f"{counts}\nWithout attribute labels, magnitude and prevalence are undefined."
     rows.append(["Magnitude, nats", *_magnitudes(data)])
-    counts = table(rows, ["Training examples", *data["attribute_values"]])
+    counts = _table(rows, ["Training examples", *data["attribute_values"]])
     biased = ", ".join(
         f"{value} -> {textwrap.shorten(name, 80)}" for value, name in data["biased_values"].items()
     )
@@ -178,4 +190,4 @@ def format_bias(data: Mapping[str, Any]) -> str:
             f"{name} alone: magnitudes {', '.join(_magnitudes(alone))}; "
             f"prevalence {alone['prevalence']:.1%}."
         )
-    return "\n".join(lines)
+    return _for_terminal("\n".join(lines))

@@ -10,9 +10,11 @@ from ml_collections import ConfigDict
 from rdbench_jax.configuration.plan import Member
 from rdbench_jax.configuration.sweeps import chosen_with_groups
 from rdbench_jax.data import DatasetCache
+from rdbench_jax.diagnostics.description import describe_data
 from rdbench_jax.errors import Diverged, InUse, UserError
 from rdbench_jax.experiment import Experiment, finished_results, run_together
 from rdbench_jax.report import escape
+from rdbench_jax.report.run import format_bias
 from rdbench_jax.report.stored import FAILURE
 from rdbench_jax.training import devices, hosts
 from rdbench_jax.training.step import Trainer
@@ -49,6 +51,7 @@ class Runner:
     def __init__(self, root: epath.Path) -> None:
         self._root, self.datasets = root, DatasetCache()
         self._trainers: dict[str, Trainer] = {}
+        self._described = ""
 
     def prepare(self, teams: Iterable[Team]) -> list[Team]:
         """The teams that have work left. Any mistake in them is refused here, and costs no time."""
@@ -111,6 +114,13 @@ class Runner:
             )
         self._trainers[_setting(config)] = experiment.trainer
 
+    def _describe(self, experiment: Experiment) -> None:
+        """Prints the data's counts and bias, unless they are those of the run before."""
+        description = format_bias(describe_data(experiment.dataset))
+        if description != self._described:
+            _log.info(f"\n{description}\n")
+        self._described = description
+
     def _attempt(self, team: Team, later_steps: int) -> None:
         trainer, folders = self._trainers[_setting(team[0].config)], list(map(self._folder, team))
         for folder in folders:
@@ -119,6 +129,7 @@ class Runner:
             experiments = [
                 Experiment(m.config, self.datasets.load(m.config), trainer) for m in team
             ]
+            self._describe(experiments[0])
             run_together(experiments, folders, later_steps)
             return
         except Exception as error:  # A run can fail in any way, and the others needn't wait.

@@ -36,8 +36,8 @@ class Evaluator:
         starts = range(0, len(split), self._batch_size)
 
         def read(position: int) -> Any:
-            # The last batch is padded with its last example, to keep the compiled shape.
-            indices = np.minimum(starts[position] + np.arange(self._batch_size), len(split) - 1)
+            # The last batch wraps round to keep the compiled shape. A view may mix its rows.
+            indices = (starts[position] + np.arange(self._batch_size)) % len(split)
             indices = indices if order is None else order[indices]
             return devices.scatter(split.read(devices.local_share(indices)))
 

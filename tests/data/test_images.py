@@ -63,3 +63,11 @@ def test_a_dangling_link_is_named_and_not_left_out(tmp_path):
     (tmp_path / "a.jpg").symlink_to(tmp_path / "gone.jpg")
     with pytest.raises(UserError, match=r"a\.jpg is missing"):
         open_images(tmp_path, [list_images(tmp_path)], 4, 100)
+
+
+def test_uncompressed_pictures_of_one_length_are_told_apart(tmp_path):
+    found = []
+    for colour in ("red", "blue"):
+        Image.new("RGB", (4, 4), colour).save(tmp_path / "a.BMP")
+        found.append(open_images(tmp_path, [["a.BMP"]], 4, 1)[1].tolist())
+    assert found[0] != found[1]

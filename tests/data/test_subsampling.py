@@ -62,6 +62,12 @@ def test_several_attributes_are_each_biased_and_independent_given_the_class():
     assert biased.train_counts.tolist() == [[2401, 49, 49, 1], [1, 49, 49, 2401]]
 
 
+def test_an_evened_out_sample_leans_as_the_whole_set_did():
+    multinli = np.array([[67376, 1521], [57498, 11158], [66630, 1992]])
+    sample = dataset(np.full((3, 2), 320), natural_counts=multinli)
+    assert subsample(sample, "hmlp").bias_targets.tolist() == [-1, 1]
+
+
 def test_the_seed_decides_which_examples_stay():
     first, again, other = (subsample(CELEBA, "hmhp", s).train.inputs["row"] for s in (0, 0, 1))
     assert first.tolist() == again.tolist() != other.tolist()

@@ -8,6 +8,7 @@ from rdbench_jax.configuration import load_config
 from rdbench_jax.data import DatasetCache
 from rdbench_jax.errors import UserError
 from rdbench_jax.training.scores import gaps, score
+from tests.data.test_tfds import prepare_imagenet
 from tests.fake_data import CLASSES, write_imagenet
 
 A, C, N = metrics.ALIGNED, metrics.CONFLICTING, metrics.NEUTRAL
@@ -134,3 +135,13 @@ def test_settings_that_contradict_each_other_are_refused(root):
         load(root, marked_rate=0.01)
     with pytest.raises(UserError, match=r"not data\.folder"):
         load(root, folder="mine", source="tfds")
+
+
+def test_caps_keep_evenly_spaced_classes_and_the_same_images_by_either_route(tmp_path):
+    write_imagenet(tmp_path / "imagenet", sizes=(12, 2))
+    prepare_imagenet(tmp_path)
+    caps = {"max_classes": 2, "max_per_class": 10}
+    files, records = (load(tmp_path, source=source, **caps) for source in ("files", "tfds"))
+    assert files.class_names == records.class_names == (CLASSES[0], CLASSES[len(CLASSES) // 2])
+    assert files.train_counts.sum(axis=1).tolist() == [9, 9]
+    np.testing.assert_array_equal(files.train.inputs["image"], records.train.inputs["image"])

@@ -41,6 +41,7 @@ def settings(bias: str) -> dict[str, Any]:
     if bias not in _BIASES:
         raise unknown("bias", bias, _BIASES)
     photos = {"folder": IMAGENET_FOLDER, "image_size": 224, "crop": 224 / 256}
+    photos |= {"max_classes": 0, "max_per_class": 0}
     return {**photos, "memory_limit_mb": 2560, "opacity": 0.5, **_BIASES[bias]}
 
 
@@ -136,6 +137,8 @@ SOURCE = Source(
     depends_on_seed=True,
     generates_bias=True,
     ranges={
+        "max_classes": ranges.Range("0, or 2 or more", lambda count: count == 0 or count >= 2),
+        "max_per_class": ranges.NOT_NEGATIVE,
         "crop": ranges.UP_TO_ONE,
         "opacity": ranges.UP_TO_ONE,
         "marked_classes": ranges.Range("above 0 and below 1", lambda share: 0 < share < 1),

@@ -20,12 +20,12 @@ from rdbench_jax.auditing.features_file import (
 from rdbench_jax.auditing.features_geometry import measure_geometry
 from rdbench_jax.auditing.features_suspects import find_suspects
 from rdbench_jax.auditing.features_text import (
-    as_text,
     stress_sections,
     suspect_sections,
     with_plots,
 )
 from rdbench_jax.auditing.report import Report
+from rdbench_jax.auditing.text import as_text
 from rdbench_jax.data.dataset import Dataset, Split
 from rdbench_jax.diagnostics.description import describe_data
 from rdbench_jax.diagnostics.monitor import head_reliance
@@ -49,6 +49,8 @@ def _train_and_test_rows(data: FeatureFile, attributes: Column) -> tuple[np.ndar
     elif TEST not in split and VALIDATION in split:
         split = np.where(split == VALIDATION, TEST, split)
         data.notes.append("The file has no test rows, so the validation rows are scored.")
+    elif unused := np.sum(split == VALIDATION):
+        data.notes.append(f"The {unused:,} validation rows count only in the geometry.")
     train, test = np.flatnonzero(split == TRAIN), np.flatnonzero(split == TEST)
     if not len(train) or not len(test):
         raise UserError(
@@ -112,12 +114,16 @@ def audit_features(path: Path) -> Report:
     summary = f"{size:,} examples with {width:,} features, in {len(data.labels.names)} classes."
     if data.attributes:
         audit |= _measure(data, data.attributes)
+        train, test = (np.sum(audit["data"]["counts"][split]) for split in ("train", "test"))
         summary += (
-            f" The attribute has {len(data.attributes.names)} values, and the bias of the train "
-            f"rows a prevalence of {audit['data']['prevalence']:.1%}."
+            f" The attribute has {len(data.attributes.names)} values. Heads are fitted on "
+            f"{train:,} rows, of which {audit['data']['prevalence']:.1%} have a biased value (the "
+            f"prevalence), and scored on {test:,}."
         )
         sections = stress_sections(audit)
     else:
+        if data.split is not None or data.predictions is not None:
+            data.notes.append("Without attributes, split and predictions are not used.")
         audit |= {"geometry": None, "stress": None, "suspects": find_suspects(data)}
         sections = suspect_sections(audit)
     sections = [Section("The file", [summary, *map(Note, data.notes)]), *sections]

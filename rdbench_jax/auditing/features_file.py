@@ -49,7 +49,7 @@ def _declared_bytes(archive: zipfile.ZipFile, member: str, path: Path) -> int:
             f"{path}: {member.removesuffix('.npy')} holds pickled Python objects, which are never "
             "loaded. Save words as np.asarray(values, str), and numbers as a rectangular array."
         )
-    return math.prod(shape) * dtype.itemsize
+    return math.prod(shape) * max(dtype.itemsize, 4)  # narrower numbers become float32
 
 
 def _read_arrays(path: Path, notes: list[str]) -> dict[str, np.ndarray]:
@@ -88,9 +88,14 @@ def _read_arrays(path: Path, notes: list[str]) -> dict[str, np.ndarray]:
 
 
 def _features(array: np.ndarray) -> np.ndarray:
-    if array.ndim != 2 or array.dtype.kind not in "fiub" or not array.size:
+    if array.dtype.kind not in "fiub":
         raise UserError(
-            f"features must be numbers [examples, features], not {array.dtype} {array.shape}. "
+            f"features must be numbers, not {array.dtype}. A .npz file can't hold bfloat16: "
+            "convert to float32 before saving."
+        )
+    if array.ndim != 2 or not array.size:
+        raise UserError(
+            f"features must be numbers [examples, features], not of the shape {array.shape}. "
             "Average over any spatial or token axes first."
         )
     usable = (array.max(axis=1) < np.float64(_LARGEST_FEATURE)) & (
@@ -113,6 +118,10 @@ def _vector(key: str, array: np.ndarray, size: int) -> np.ndarray:
     return array.reshape(size)
 
 
+def as_word(entry: object) -> str:
+    return entry.decode(errors="replace") if isinstance(entry, bytes) else str(entry)
+
+
 def _column(key: str, values: np.ndarray, notes: list[str]) -> Column:
     """Whole numbers or words, in sorted order. Words that differ in case or padding are merged."""
     if values.dtype.kind == "f":
@@ -126,7 +135,7 @@ def _column(key: str, values: np.ndarray, notes: list[str]) -> Column:
     distinct, codes = np.unique(values, return_inverse=True)
     if len(distinct) > MOST_GROUPS:
         raise UserError(f"{key} has {len(distinct):,} values; the limit is {MOST_CLASSES}.")
-    words = [w.decode(errors="replace") if isinstance(w, bytes) else str(w) for w in distinct]
+    words = list(map(as_word, distinct))
     first: dict[str, str] = {}
     merged = [first.setdefault(word.strip().casefold(), word.strip()) for word in words]
     if "" in first:
@@ -138,6 +147,16 @@ def _column(key: str, values: np.ndarray, notes: list[str]) -> Column:
         raise UserError(f"{key} has {len(first):,} values; the limit is {MOST_CLASSES}.")
     names = tuple(first.values())
     return Column(np.array([names.index(word) for word in merged], np.int32)[codes], names)
+
+
+def _note_stand_ins(key: str, column: Column) -> list[str]:
+    """Counts values that may mean "missing". Of two values, -1 is just the negative one."""
+    stand_ins = {"nan", "<na>", "none"} | ({"-1"} if len(column.names) > 2 else set())
+    return [
+        f"{key} is {name!r} in {count:,} rows, which counts as a value of its own, not as missing."
+        for name, count in zip(column.names, np.bincount(column.codes), strict=True)
+        if name.casefold() in stand_ins
+    ]
 
 
 def _translate(key: str, column: Column, meanings: dict[str, int]) -> np.ndarray:
@@ -162,8 +181,8 @@ def read_features(path: Path) -> FeatureFile:
             )
     if attributes and (groups := len(labels.names) * len(attributes.names)) > MOST_GROUPS:
         raise UserError(f"There are {groups:,} groups; the limit is {MOST_GROUPS:,}. Merge values.")
-    if attributes and "-1" in attributes.names and len(attributes.names) > 2:
-        notes.append("The attribute -1 counts as a value of its own, not as missing.")
+    for key, column in (("labels", labels), ("attributes", attributes)):
+        notes += _note_stand_ins(key, column) if column else []
     classes = {name.casefold(): code for code, name in enumerate(labels.names)}
     split, predictions = (
         _translate(key, columns[key], meanings) if key in columns else None

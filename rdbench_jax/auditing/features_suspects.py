@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from rdbench_jax.auditing.features_file import FeatureFile, shuffled_ranks
+from rdbench_jax.auditing.features_file import FeatureFile, as_word, shuffled_ranks
 from rdbench_jax.diagnostics.linear import Target, fit_linear_heads
 from rdbench_jax.diagnostics.stress import standardizer
 from rdbench_jax.errors import UserError
@@ -49,7 +49,7 @@ def find_suspects(data: FeatureFile) -> dict[str, Any]:
             "examples": [
                 {
                     "row": int(row),
-                    "name": None if data.names is None else str(data.names[row]),
+                    "name": None if data.names is None else as_word(data.names[row]),
                     "taken_for": names[guesses[row]],
                     "probability": float(own[row]),
                 }

@@ -1,13 +1,11 @@
 """A features audit as people read it."""
 
-import textwrap
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rdbench_jax.auditing.features_suspects import FOLDS
-from rdbench_jax.report import escape
 from rdbench_jax.report.page import Block, Note, Plot, Section, Table, plot
 from rdbench_jax.report.run import GEOMETRY, HEADS, PROBES
 from rdbench_jax.report.stress import UNDEFINED, VARIANT_HEADERS, percent, variant_rows
@@ -19,6 +17,8 @@ Audit = Mapping[str, Any]
 
 _MOST_GROUPS_SHOWN = 16
 _SMALL_GROUP = 50
+_ABOUT_EQUAL = 0.9
+_WORST, _MEAN = "worst_group_accuracy", "balanced_accuracy"
 
 
 def _number(value: float | None) -> str:
@@ -75,23 +75,92 @@ def _plot_heads(audit: Audit) -> Plot:
     return plot(draw, "Accuracy by group, with 95% intervals.", (7, 1.3 + 0.4 * len(shown)))
 
 
+def _trails_the_balanced_head(audit: Audit, head: str) -> bool:
+    """With many groups the worst one's interval is wide, so their mean counts too."""
+    own, balanced = (audit["intervals"][name] for name in (head, "balanced_head"))
+    return any(own[name][1] < balanced[name][0] for name in (_WORST, _MEAN))
+
+
+def _cause(audit: Audit) -> str:
+    intervals = audit["intervals"]["stress"]
+    if intervals[_WORST][1] < intervals[f"strength_0_{_WORST}"][0]:
+        return "The bias is a cause: a head fitted at 0% of it does clearly better."
+    sizes = np.sum(audit["data"]["counts"]["train"], axis=1)
+    if sizes.min() > _ABOUT_EQUAL * sizes.max():
+        return "The classes are about equal in size, so the attribute is the cause."
+    return "These figures don't say whether the bias or a rare class is the cause."
+
+
+def _verdict(audit: Audit) -> str:
+    """What the gap between the fresh heads shows. Reweighting can't fill an empty group."""
+    train, test = (np.array(audit["data"]["counts"][split]) > 0 for split in ("train", "test"))
+    if test.sum(axis=1).max() < 2:
+        return (
+            "No class has two attribute values among the test rows, so a shortcut can't show in "
+            "these figures. Add examples that break the link between class and attribute."
+        )
+    if _trails_the_balanced_head(audit, "stress"):
+        return (
+            "The gap is beyond the intervals, so retraining on this data hurts some groups. "
+            + _cause(audit)
+        )
+    if (test & ~train).any():
+        return (
+            "Some test groups have no train row, so neither head is free of the bias, and a small "
+            "gap means nothing. Low accuracy in those groups alone is the sign of a shortcut."
+        )
+    return (
+        "The second isn't better beyond the intervals, so this doesn't show a shortcut, nor rule "
+        "one out."
+    )
+
+
+def _own_head(audit: Audit) -> str:
+    if not audit["test"]:
+        return "Fresh heads aren't your model's. Add predictions to the file to score its own head."
+    own = audit["test"]
+    text = (
+        f"Your own head gets {own['accuracy']:.1%} of all examples right, and {own[_WORST]:.1%} of "
+        "its worst group."
+    )
+    if _trails_the_balanced_head(audit, "test"):
+        text += " The balanced head does clearly better by group, so refitting the head would help."
+    return text
+
+
+def _group_notes(audit: Audit) -> list[Note]:
+    groups, notes = audit["groups"]["stress"], []
+    for split, consequence in (
+        ("train", "no head learns from"),
+        ("test", "the accuracies leave out"),
+    ):
+        counts = zip(groups, np.ravel(audit["data"]["counts"][split]), strict=True)
+        if empty := [f"{g['class']}, {g['attribute']}" for g, count in counts if not count]:
+            listed = "; ".join(empty[:10]) + "; ..." * (len(empty) > 10)
+            notes.append(
+                f"{len(empty)} group(s) have no {split} row, and {consequence} them: {listed}."
+            )
+    sizes = [group["count"] for group in groups if group["count"]]
+    if min(sizes) < _SMALL_GROUP:
+        notes.append(f"The smallest test group has {min(sizes)} example(s): mind the intervals.")
+    if len(sizes) > _MOST_GROUPS_SHOWN:
+        notes.append(
+            f"Of {len(sizes)} test groups, the fresh biased head's worst {_MOST_GROUPS_SHOWN} are "
+            "shown. The JSON has all."
+        )
+    return list(map(Note, notes))
+
+
 def _findings(audit: Audit) -> list[Block]:
-    stress, intervals = audit["stress"], audit["intervals"]
-    worst = "worst_group_accuracy"
-    leans = intervals["stress"][worst][1] < intervals["balanced_head"][worst][0]
+    stress, balanced, intervals = audit["stress"], audit["balanced_head"], audit["intervals"]
     probes = ("probe_balanced_accuracy", "mlp_probe_balanced_accuracy")
     best, guess = max(probes, key=stress.__getitem__), "class_guess_balanced_accuracy"
     readable = intervals["stress"][best][0] > intervals["stress"][guess][1]
-    blocks: list[Block] = [
-        f"A fresh head fitted on the data as it comes gets {stress[worst]:.1%} of its worst group "
-        f"right, and one fitted on balanced groups {audit['balanced_head'][worst]:.1%}. "
-        + (
-            "The gap is beyond the intervals, so retraining on this data hurts some group. If the "
-            "head fitted at 0% of the bias does better, the attribute is the cause; if not, it is "
-            "the classes' sizes."
-            if leans
-            else "The intervals overlap, so this doesn't show a shortcut, nor rule a small one out."
-        ),
+    return [
+        f"A fresh head fitted on the data as it comes gets {stress[_WORST]:.1%} of its worst group "
+        f"right, and {stress[_MEAN]:.1%} in the mean over groups. One fitted on balanced groups "
+        f"gets {balanced[_WORST]:.1%} and {balanced[_MEAN]:.1%}. " + _verdict(audit),
+        _own_head(audit),
         f"A probe reads the attribute at {stress[best]:.1%} over balanced groups, against "
         f"{stress[guess]:.1%} from the class alone. "
         + (
@@ -101,17 +170,8 @@ def _findings(audit: Audit) -> list[Block]:
         ),
         "None of this shows that a model is fair, or covers attributes that you didn't label. If "
         "your model was trained on the rows that are scored here, the figures are too good.",
+        *_group_notes(audit),
     ]
-    groups = audit["groups"]["stress"]
-    if empty := [f"{g['class']}, {g['attribute']}" for g in groups if not g["count"]]:
-        blocks.append(
-            Note(
-                f"{len(empty)} groups without test examples are left out: {'; '.join(empty[:10])}."
-            )
-        )
-    if (smallest := min(g["count"] for g in groups if g["count"])) < _SMALL_GROUP:
-        blocks.append(Note(f"The smallest test group has {smallest} examples: mind the intervals."))
-    return blocks
 
 
 def _geometry(audit: Audit) -> list[Block]:
@@ -127,10 +187,12 @@ def _geometry(audit: Audit) -> list[Block]:
     ]
     return [
         Table(["Over all rows", "Value", "95% interval", "Control"], rows),
-        "The control shuffles the attribute within each class. Only what exceeds it is the "
+        "The control shuffles the attribute within each class. Only a difference from it is the "
         "attribute's doing: IBMI is high whenever class and attribute are correlated, and W-IBMI "
-        "when groups are small.",
-        "The fresh biased head's projection sensitivity is "
+        "when groups are small. W-IBMI is the distance between a class's groups: above its "
+        "control, the features carry the attribute.",
+        "With the attribute's directions removed, the fresh biased head's projection sensitivity "
+        "is "
         f"{_number(geometry['projection_sensitivity'])} (random directions: "
         f"{_number(geometry['random_projection_sensitivity'])}), and its flip rate "
         f"{_number(geometry['flip_rate'])} (random: {_number(geometry['random_flip_rate'])}).",
@@ -177,14 +239,3 @@ def suspect_sections(audit: Audit) -> list[Section]:
 def with_plots(sections: Sequence[Section], audit: Audit) -> list[Section]:
     plots = [Section("Accuracy by group", [_plot_heads(audit)])] if audit["stress"] else []
     return [*sections[:2], *plots, *sections[2:]]
-
-
-def as_text(sections: Sequence[Section]) -> str:
-    parts = []
-    for block in (block for section in sections for block in section.blocks):
-        if isinstance(block, Table):
-            parts.append(block.terminal())
-        elif isinstance(block, str | Note):
-            text = block if isinstance(block, str) else f"Note: {block.text}"
-            parts.append(textwrap.fill(escape.terminal(text), 100))
-    return "\n\n".join(parts)

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from rdbench_jax.audit import main
+from rdbench_jax.auditing.features import audit_features
 from rdbench_jax.auditing.features_file import TEST, read_features, seeded_split
+from rdbench_jax.auditing.features_text import _verdict
 from tests import reference
 
 RNG = np.random.default_rng(0)
@@ -44,13 +46,53 @@ def test_a_planted_shortcut_is_measured_and_names_stay_text(tmp_path, capsys):
     assert (result["stress"]["probe_accuracy"], result["test"]["worst_group_accuracy"]) == (1, 0)
     text, page = capsys.readouterr().out, (tmp_path / "features.html").read_text()
     assert "seeded 30%" in text
+    assert "The bias is a cause" in page
+    assert "refitting the head would help" in page
     assert "\x1b" not in text
     assert "&lt;script&gt;" in page
     assert "<script>" not in page
 
 
+HELD_OUT = seeded_split(2 * Y + S) == TEST  # as above, so that nothing is compiled again
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("attributes", "verdict"),
+    [
+        (np.where(HELD_OUT, S, Y), "Some test groups have no train row"),
+        (Y, "a shortcut can't show"),
+        # With an empty group, the head at 0% of the bias is the biased head.
+        (np.maximum(S, Y), "so the attribute is the cause"),
+    ],
+)
+def test_empty_groups_give_no_false_comfort(tmp_path, attributes, verdict):
+    features = np.stack([Z[:, 0], Z[:, 1] + 2 * (attributes - S)], axis=1)
+    path = save(tmp_path, features=features, attributes=attributes, split=2 * HELD_OUT)
+    text = " ".join(audit_features(path).text.split())
+    assert verdict in text
+    assert "no train row, and no head learns from them" in text
+
+
+def test_the_mean_over_groups_decides_where_the_worst_group_cannot():
+    worst = {"worst_group_accuracy": [0.0, 0.4], "strength_0_worst_group_accuracy": [0.1, 0.4]}
+    intervals = {
+        "stress": worst | {"balanced_accuracy": [0.20, 0.23]},
+        "balanced_head": worst | {"balanced_accuracy": [0.41, 0.45]},
+    }
+    counts = dict.fromkeys(("train", "test"), ((900, 9), (9, 90)))
+    verdict = _verdict({"intervals": intervals, "data": {"counts": counts}})
+    assert "hurts some groups. These figures don't say whether the bias or a rare class" in verdict
+
+
+def test_words_that_may_mean_missing_are_counted(tmp_path):
+    attributes = np.where(np.arange(4000) < 7, np.nan, S).astype(str)
+    (note,) = read_features(save(tmp_path, attributes=attributes)).notes
+    assert "'nan' in 7 rows" in note
+
+
 def test_without_attributes_the_conflicting_examples_are_listed(tmp_path):
-    assert audit(save(tmp_path, attributes=None, names=np.char.mod("%d.jpg", range(4000)))) == 0
+    assert audit(save(tmp_path, attributes=None, names=np.char.mod(b"%d.jpg", range(4000)))) == 0
     suspects = json.loads((tmp_path / "features.json").read_text())["suspects"]
     for label in (0, 1):
         examples = suspects[str(label)]["examples"]
@@ -87,6 +129,7 @@ def test_arrays_as_people_save_them_read_as_clean_ones(tmp_path, changes):
         ({"attributes": np.where(np.arange(4000) < 7, np.nan, S)}, "missing in 7 rows"),
         ({"features": np.where(np.arange(4000)[:, None] == 5, np.nan, Z)}, "first in row 5"),
         ({"features": Z[:0]}, "features must be numbers"),
+        ({"features": np.zeros((4000, 2), "V2")}, "bfloat16"),
         ({"split": 3 * Y}, "split has the value '3'"),
         ({"split": 0 * Y}, "needs train (0) and test (2) rows"),
         ({"split": 2 * Y}, "class '1' has no train row"),
@@ -102,7 +145,7 @@ def test_an_empty_or_oversized_file_is_refused_unread(tmp_path, capsys):
     path, header = tmp_path / "features.npz", io.BytesIO()
     path.touch()
     assert audit(path) == 1
-    fields = {"descr": "<f4", "fortran_order": False, "shape": (10**9, 512)}
+    fields = {"descr": "<f2", "fortran_order": False, "shape": (1_500_000, 512)}
     np.lib.format.write_array_header_1_0(header, fields)
     with zipfile.ZipFile(path, "w") as archive:
         for name in ("features.npy", "labels.npy"):

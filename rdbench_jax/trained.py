@@ -54,7 +54,9 @@ class TrainedModel:
         metadata = {"config": self._run.config.to_json(), "classes": json.dumps(self.class_names)}
         # safetensors writes an array's buffer as it lies in memory.
         arrays = {name: np.ascontiguousarray(array) for name, array in flat.items()}
-        Path(path).expanduser().write_bytes(save(arrays, metadata))
+        file = Path(path).expanduser()
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(save(arrays, metadata))
 
     def _outputs(self, inputs: Any) -> Outputs:
         dataset = self._run.dataset

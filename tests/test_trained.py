@@ -33,8 +33,8 @@ def test_the_loaded_model_is_the_one_that_was_scored(tmp_path):
     with pytest.raises(UserError, match="Give a list"):
         model.predict("one.jpg")
 
-    model.export(tmp_path / "weights.safetensors")
-    with safe_open(tmp_path / "weights.safetensors", "np") as file:
+    model.export(tmp_path / "new/weights.safetensors")
+    with safe_open(tmp_path / "new/weights.safetensors", "np") as file:
         kernel, bias = (file.get_tensor(f"params/head/{name}") for name in ("kernel", "bias"))
         assert json.loads(file.metadata()["classes"]) == ["big", "small"]
     expected = softmax(model.features(test) @ kernel + bias, axis=1)

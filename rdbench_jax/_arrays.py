@@ -5,6 +5,7 @@ check also returns a traced flag, with which the caller turns its result into Na
 """
 
 import dataclasses
+import numbers
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -45,12 +46,21 @@ def nan_unless(valid: ArrayLike, value: jax.Array) -> jax.Array:
 
 def as_array(value: Any) -> Any:
     """Leaves concrete values concrete inside `jit`, where `jnp.asarray` would trace them."""
-    return value if isinstance(value, jax.Array) else np.asarray(value)
+    if isinstance(value, jax.Array):
+        return value
+    array = np.asarray(value)
+    # pandas hands over its nullable numbers, and frames of mixed types, as objects.
+    if array.dtype == object and all(isinstance(x, numbers.Real) for x in array.flat):
+        return np.array(array.tolist())
+    return array
 
 
 def as_float(name: str, value: ArrayLike, axes: str) -> jax.Array:
     """Checks the rank against `axes`, such as "N, D", and widens to at least float32."""
-    array = jnp.asarray(as_array(value))
+    array = as_array(value)
+    if array.dtype.kind in "OUT":
+        raise ValueError(f"{name} must hold numbers, with none missing, got {array.dtype}.")
+    array = jnp.asarray(array)
     if array.ndim != len(axes.split(",")):
         raise ValueError(f"{name} must have shape [{axes}], got {array.shape}.")
     return array.astype(jnp.promote_types(array.dtype, jnp.float32))

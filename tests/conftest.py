@@ -14,6 +14,7 @@ gc.set_threshold(50_000, 20, 20)
 
 # These check what XLA's optimiser does to the numerics, or compute for longer than they compile.
 _OPTIMIZED = ("tests/metrics", "tests/losses", "test_real_data", "test_parity", "test_notebooks")
+_USERS_SETTINGS = ("RDBENCH_", "XLA_FLAGS", "TFDS_DATA_DIR")
 _UNOPTIMIZED = "jax_disable_most_optimizations"
 
 REAL_DATA = os.environ.get("RDBENCH_DATA_DIR", "")
@@ -23,7 +24,7 @@ REAL_DATA = os.environ.get("RDBENCH_DATA_DIR", "")
 def _own_environment(tmp_path_factory):
     """Keeps the user's settings and cache away from the tests, and from their subprocesses."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(("RDBENCH_", "XLA_FLAGS"))]:
+        for name in [name for name in os.environ if name.startswith(_USERS_SETTINGS)]:
             patch.delenv(name)
         patch.setenv("RDBENCH_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("JAX_PLATFORMS", "cpu")

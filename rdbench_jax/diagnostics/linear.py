@@ -136,7 +136,7 @@ def _fit(features: np.ndarray, target: Target, inverse_l2: float) -> LinearHead:
             break
         head, previous_loss = _descend(problem, head, whitening, iterations), loss
     if not gap < _LOOSEST_TOLERANCE:
-        _log.warning("Note: a linear head didn't converge. Lower --config.stress.inverse_l2.")
+        _log.warning("Note: a linear head didn't converge. In a run, lower stress.inverse_l2.")
 
     kernel = np.zeros((features.shape[1], num_classes), np.float32)
     bias = np.full(num_classes, -np.inf, np.float32)

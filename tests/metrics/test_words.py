@@ -55,3 +55,11 @@ def test_results_display_as_tables_in_which_names_stay_text():
     assert "<td>cat</td><td>&lt;b&gt;</td><td>0</td><td>-</td>" in tally._repr_html_()
     assert "<td>0.400</td>" in tally.mean()._repr_html_()
     assert "<td>4.000</td>" in metrics.group_centroids(FRAME[["z"]], FRAME.y, FRAME.s)._repr_html_()
+
+
+def test_pandas_nullable_numbers_are_numbers_unless_one_is_missing():
+    features = FRAME[["z", "z"]].astype("Float64")
+    labels = (FRAME.y == "dog").astype(int).astype(object)
+    assert losses.bfr_loss(features, labels, FRAME.s) == 18
+    with pytest.raises(ValueError, match="features must hold numbers"):
+        losses.bfr_loss(features.where(features > 0), labels, FRAME.s)

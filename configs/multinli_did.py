@@ -2,8 +2,8 @@
 
     python -m rdbench_jax.main --config=configs/multinli_did.py:scale=small
 
-The small recipe tunes MiniLM on a sample; docs/results.md has its figures. The full one has never
-been run.
+The small recipe tunes MiniLM on a sample. There `lff+did` ends far below `erm`, near the
+majority-class guess; docs/results.md has the figures. The full recipe has never been run.
 """
 
 from ml_collections import ConfigDict

@@ -178,7 +178,7 @@ def test_urbancars_has_two_attributes_and_leaves_masks_out(tmp_path):
     urbancars.write(tmp_path)
     dataset = load(urbancars, tmp_path)
     assert dataset.train_counts.tolist() == [[7, 5, 3, 1], [1, 3, 5, 7]]
-    by_background, by_object = dataset.counts_by_attribute()
+    by_background, by_object = dataset.counts_by_attribute(dataset.train_counts)
     assert (by_background[0].tolist(), by_object[0].tolist()) == ([12, 4], [10, 6])
     group = group_of(tmp_path / urbancars.ESSENTIAL, dataset, dataset.validation)
     assert group == ("urban car", "country background, urban object")

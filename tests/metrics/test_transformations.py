@@ -218,6 +218,7 @@ BAD_INDICES = {
     "attribute A": spoiled("s", A),
     "every attribute -1": spoiled("s", -1, slice(None)),
 }
+LOSSES = ("bfr", "group_dro", "covariance_gap", "kernel_gap")
 SCALARS = [*DIFFERENTIABLE, "worst_group_accuracy"]
 
 
@@ -264,6 +265,6 @@ def test_a_diverged_feature_never_gives_a_finite_figure(value, name):
     assert not np.isfinite(FUNCTIONS[name](batch, where=batch["where"])).any()
 
 
-@pytest.mark.parametrize("name", [n for n in SCALARS if not n.startswith(("bfr", "group_dro"))])
+@pytest.mark.parametrize("name", [n for n in SCALARS if not n.startswith(LOSSES)])
 def test_a_metric_of_no_examples_is_nan(name):
     assert np.isnan(jitted_values(make_batch() | {"where": np.zeros(N, bool)})[name])

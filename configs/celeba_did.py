@@ -13,4 +13,8 @@ from rdbench_jax.configuration import load_config, parse_options
 
 def get_config(options: str = "") -> ConfigDict:
     structure = {"method": "lff+did"} | parse_options(options)
-    return load_config("celeba_bfr:" + ",".join(f"{k}={v}" for k, v in structure.items()))
+    config = load_config("celeba_bfr:" + ",".join(f"{k}={v}" for k, v in structure.items()))
+    if config.scale == "small":
+        # At 0.7 the common class weighs so little that the model falls below the majority guess.
+        config.lff.q = 0.05
+    return config

@@ -41,7 +41,7 @@ setup(
         "tensorboardX>=2.6.4,<3",
         "tensorflow-datasets>=4.9.10,<5",
         "threadpoolctl>=3.5,<4",
-        "tokenizers>=0.21,<2",
+        "tokenizers>=0.21,<1",  # 1.0 has another interface
         "tqdm>=4.66,<5",
     ],
     extras_require={

@@ -156,8 +156,8 @@ def heads(rows: Labelled) -> Plot | None:
     }
     caption = (
         "Worst-group accuracy of the model's own head, and of fresh heads on its frozen features. "
-        "A fresh biased head far below the own head means that the features still offer the "
-        "shortcut."
+        "A fresh biased head far below the own head points to a shortcut in the features, or to "
+        "a rare class."
     )
     return _dots(tested, series, caption) if tested else None
 

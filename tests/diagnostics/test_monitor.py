@@ -2,7 +2,6 @@ import flax.linen as nn
 import jax
 import numpy as np
 import pytest
-from flax import nnx
 
 from rdbench_jax import metrics
 from rdbench_jax.diagnostics import (
@@ -58,6 +57,7 @@ def test_a_head_that_reads_the_attribute_stands_out_from_the_random_control():
 
 
 def test_an_nnx_model_is_watched_under_jit_and_left_as_it_was():
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
     rngs = nnx.Rngs(0)
     model = nnx.Sequential(nnx.Linear(3, 4, rngs=rngs), nnx.BatchNorm(4, rngs=rngs))
     (dense, norm), tokens = model.layers, np.random.default_rng(0).normal(size=(5, 7, 3))

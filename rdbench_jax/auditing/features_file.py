@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rdbench_jax.data.sampling import ranks_within
 from rdbench_jax.errors import UserError
 
 TRAIN, VALIDATION, TEST = 0, 1, 2
@@ -194,10 +195,7 @@ def read_features(path: Path) -> FeatureFile:
 def shuffled_ranks(strata: np.ndarray) -> np.ndarray:
     """Each example's place, from 0, in a seeded shuffle of its stratum."""
     # RandomState's stream is frozen, so this is the same under every NumPy.
-    order = np.lexsort((np.random.RandomState(0).permutation(len(strata)), strata))
-    ranks = np.empty(len(strata), int)
-    ranks[order] = np.arange(len(strata)) - np.searchsorted(strata[order], strata[order])
-    return ranks
+    return ranks_within(strata, np.random.RandomState(0))
 
 
 def seeded_split(groups: np.ndarray) -> np.ndarray:

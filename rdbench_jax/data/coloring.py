@@ -8,11 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
-from rdbench_jax import metrics
 from rdbench_jax._fusion import materialize
 from rdbench_jax.data.dataset import Dataset, Split, fingerprint
-from rdbench_jax.data.quotas import assign_attributes, designed_bias
-from rdbench_jax.errors import unknown
+from rdbench_jax.data.quotas import assign_attributes, bias_settings, designed_bias
 
 COLORS = {
     "red": (1.0, 0.0, 0.0),
@@ -40,11 +38,7 @@ class GreyDigits(NamedTuple):
 
 
 def settings(bias: str) -> dict[str, Any]:
-    if bias not in metrics.RDBENCH_BIASES:
-        raise unknown("bias", bias, metrics.RDBENCH_BIASES)
-    num_biased, correlation = metrics.RDBENCH_BIASES[bias]
-    num_biased = len(COLORS) if num_biased is None else num_biased
-    return {"num_biased": num_biased, "correlation": correlation}
+    return bias_settings(bias, len(COLORS))
 
 
 def tint_digits(inputs: Mapping[str, jax.Array]) -> jax.Array:

@@ -70,7 +70,9 @@ def with_repeats(
     return lambda step: rows[sample(step)]
 
 
-def ranks_within(groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def ranks_within(
+    groups: np.ndarray, rng: np.random.Generator | np.random.RandomState
+) -> np.ndarray:
     """Numbers the examples of each group from 0, in a random order."""
     order = np.lexsort((rng.permutation(len(groups)), groups))
     ranks = np.empty(len(groups), int)

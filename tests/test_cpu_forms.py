@@ -14,6 +14,7 @@ from rdbench_jax.models.product import dense_product
 from rdbench_jax.training import devices
 
 CONVOLUTIONS = (lambda x, k: convolve(x, k, 1), lambda x, k: stock_convolution(x, k, 1))
+HALVINGS = (lambda x, k: convolve(x, k, 2), lambda x, k: stock_convolution(x, k, 2))
 PRODUCTS = (lambda x, k: dense_product(x, k, (((1,), (0,)), ((), ()))), jnp.matmul)
 
 
@@ -23,6 +24,8 @@ PRODUCTS = (lambda x, k: dense_product(x, k, (((1,), (0,)), ((), ()))), jnp.matm
         pytest.param(CONVOLUTIONS, [(5, 3, 6, 2), (3, 3, 2, 4)], id="paired pixels"),
         pytest.param(CONVOLUTIONS, [(5, 4, 7, 2), (3, 3, 2, 4)], id="odd width"),
         pytest.param(CONVOLUTIONS, [(5, 3, 4, 2), (3, 3, 2, 17)], id="many channels"),
+        pytest.param(HALVINGS, [(5, 4, 6, 3), (3, 3, 3, 4)], id="stride 2"),
+        pytest.param(HALVINGS, [(5, 2, 2, 1), (3, 3, 1, 4)], id="stride 2 to one pixel"),
         pytest.param(PRODUCTS, [(5, 1024), (1024, 3)], id="dense"),
     ],
 )

@@ -29,6 +29,8 @@ _RANGES: dict[str, Range] = {
     "seed": between(0, 2**31 - 1),
     "data.image_size": between(8, 1024),
     "backbone.frozen": NOT_NEGATIVE,
+    "backbone.bottleneck": between(0, 4096),
+    "backbone.bottleneck_gain": POSITIVE,
     "train.steps": between(1, 2**31 - 1),
     "train.batch_size": between(1, 2**16),
     "train.eval_batch_size": between(1, 2**16),
@@ -68,6 +70,7 @@ def unused_fields(config: ConfigDict) -> set[str]:
     read = {
         "did.patch_size": config.did.transform == "patch_shuffle",
         "did.occlusion": config.did.transform == "center_occlusion",
+        "backbone.bottleneck_gain": config.backbone.bottleneck != 0,
         "optimizer.momentum": config.optimizer.name == "sgd",
         "stress.inverse_l2": config.stress.enabled,
         "data.correlation": config.data.get("num_biased") != 0,

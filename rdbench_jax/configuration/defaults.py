@@ -45,7 +45,7 @@ def optional_defaults() -> dict[str, dict[str, Any]]:
     return {
         "data": {"source": "auto"},
         "augment": {"black_border": False},
-        "backbone": {"weights": "", "frozen": 0},
+        "backbone": {"weights": "", "frozen": 0, "bottleneck": 0, "bottleneck_gain": 1.0},
         "stress": {"cross_targets": (), "strengths": STRENGTHS},
         "bfr": {"covariance_weight": 0.0, "kernel_weight": 0.0, "collapse_weight": 0.0},
         "sweep": OPTIONAL_SWEEP_FIELDS,

@@ -12,7 +12,7 @@ from rdbench_jax._arrays import AxisName
 from rdbench_jax.errors import UserError, unknown
 from rdbench_jax.models.bert import Bert, DistilBert
 from rdbench_jax.models.cnn import SmallCNN
-from rdbench_jax.models.layers import Backbone
+from rdbench_jax.models.layers import BOTTLENECK_LAYER, Backbone
 from rdbench_jax.models.mlp import MLP
 from rdbench_jax.models.pretrained import pretrained_variables
 from rdbench_jax.models.resnet import ResNet18, ResNet20, ResNet50
@@ -54,6 +54,8 @@ def build_model(
     dtype: str = "float32",
     weights: str = "",
     frozen: int = 0,
+    bottleneck: int = 0,
+    bottleneck_gain: float = 1.0,
 ) -> Classifier:
     """A classifier on one of the `BACKBONES`.
 
@@ -62,12 +64,21 @@ def build_model(
         dtype: what the backbone computes in.
         weights: a hub id or a local path. It sets a text model's sizes; `load_backbone` loads it.
         frozen: how many early layers stay as they are. Keep the optimiser to the `trainable` ones.
+        bottleneck: if not 0, the backbone ends in this many units, tanh(gain * standardised input).
+        bottleneck_gain: that gain.
     """
     if name not in BACKBONES:
         raise unknown("model", name, BACKBONES)
     if weights:
         _check_can_load(BACKBONES[name])
-    backbone = BACKBONES[name].for_weights(weights, axis_name=axis_name, dtype=dtype, frozen=frozen)
+    backbone = BACKBONES[name].for_weights(
+        weights,
+        axis_name=axis_name,
+        dtype=dtype,
+        frozen=frozen,
+        bottleneck=bottleneck,
+        bottleneck_gain=bottleneck_gain,
+    )
     layers = backbone.layer_names
     if not 0 <= frozen <= len(layers):
         raise UserError(
@@ -80,11 +91,17 @@ def build_model(
 
 
 def load_backbone(model: Classifier, weights: str, variables: Mapping[str, Any]) -> dict[str, Any]:
-    """`variables`, from `model.init`, with every array of the backbone taken from `weights`."""
+    """`variables`, from `model.init`, with the backbone up to any bottleneck from `weights`."""
     _check_can_load(type(model.backbone))
-    templates = {collection: tree[FEATURE_LAYER] for collection, tree in variables.items()}
+    templates = {
+        collection: {k: v for k, v in tree[FEATURE_LAYER].items() if k != BOTTLENECK_LAYER}
+        for collection, tree in variables.items()
+    }
     loaded = pretrained_variables(model.backbone, weights, templates)
-    return {name: {**tree, FEATURE_LAYER: loaded[name]} for name, tree in variables.items()}
+    return {
+        name: {**tree, FEATURE_LAYER: {**tree[FEATURE_LAYER], **loaded.get(name, {})}}
+        for name, tree in variables.items()
+    }
 
 
 def trainable(model: Classifier, params: Any) -> Any:

@@ -135,8 +135,7 @@ class Bert(Backbone, kw_only=True):
     def layer_names(self) -> tuple[str, ...]:
         return ("embeddings", *(f"layer{depth}" for depth in range(1, self.sizes.depth + 1)))
 
-    @nn.compact
-    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+    def _encode(self, x: jax.Array, train: bool) -> jax.Array:
         if x.ndim != 3 or x.shape[-1] != 3:
             raise UserError(
                 f"A text model reads [N, T, 3] from tokenizer.encode, not {list(x.shape)}."

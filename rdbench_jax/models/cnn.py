@@ -2,7 +2,6 @@
 
 from typing import ClassVar
 
-import flax.linen as nn
 import jax
 
 from rdbench_jax.models.layers import Backbone, ConvNorm
@@ -12,8 +11,7 @@ class SmallCNN(Backbone):
     LAYERS: ClassVar[tuple[str, ...]] = ("block1", "block2", "block3", "block4")
     MONITORED: ClassVar[tuple[str, ...]] = ("block1", "block2", "block3")
 
-    @nn.compact
-    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+    def _encode(self, x: jax.Array, train: bool) -> jax.Array:
         for name, channels in zip(self.LAYERS, (16, 32, 64, 128), strict=True):
             block = ConvNorm(
                 channels, stride=2, axis_name=self.axis_name, dtype=self.dtype, name=name

@@ -10,6 +10,8 @@ from rdbench_jax.models.convolution import convolve
 
 _MOMENTUM, _EPSILON = 0.9, 1e-5  # PyTorch's
 
+BOTTLENECK_LAYER = "bottleneck"
+
 
 class Backbone(nn.Module):
     """Maps inputs to features [N, D]. Parameters and statistics are float32 whatever `dtype` is."""
@@ -23,6 +25,19 @@ class Backbone(nn.Module):
     axis_name: Any = None
     dtype: str = "float32"
     frozen: int = 0
+    bottleneck: int = 0
+    bottleneck_gain: float = 1.0
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+        features = self._encode(x, train)
+        if not self.bottleneck:
+            return features
+        sizes = self.bottleneck, self.bottleneck_gain
+        return _Bottleneck(*sizes, self.axis_name, name=BOTTLENECK_LAYER)(features, train)
+
+    def _encode(self, x: jax.Array, train: bool) -> jax.Array:
+        raise NotImplementedError
 
     @classmethod
     def for_weights(cls, weights: str, **fields: Any) -> Self:
@@ -52,6 +67,27 @@ class Backbone(nn.Module):
         if layer.name in self.frozen_layers:
             return jax.lax.stop_gradient(layer(x, False))
         return layer(x, train)
+
+
+class _Bottleneck(nn.Module):
+    """A few saturating units, which leave a fresh head little room to move its threshold."""
+
+    width: int
+    gain: float
+    axis_name: Any
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+        x = nn.Dense(self.width, use_bias=False, name="dense")(x.astype(jnp.float32))
+        # With a scale to learn, the units would shrink back into tanh's linear range.
+        norm = nn.BatchNorm(
+            momentum=_MOMENTUM,
+            use_bias=False,
+            use_scale=False,
+            axis_name=self.axis_name,
+            name="norm",
+        )
+        return jnp.tanh(self.gain * norm(x, use_running_average=not train))
 
 
 class BatchNorm(nn.Module):

@@ -22,8 +22,7 @@ class MLP(Backbone):
     MODALITIES: ClassVar[tuple[str, ...]] = ("image", "table")
     MONITORED: ClassVar[tuple[str, ...]] = ("hidden1", "hidden2")
 
-    @nn.compact
-    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+    def _encode(self, x: jax.Array, train: bool) -> jax.Array:
         x = x.reshape(len(x), -1)
         for name in self.LAYERS:
             x = self._run(_Hidden(self.dtype, name=name), x, train)

@@ -48,8 +48,7 @@ class _ImageNetResNet(Backbone):
     BLOCKS: ClassVar[tuple[int, ...]]
     BOTTLENECK: ClassVar[bool]
 
-    @nn.compact
-    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+    def _encode(self, x: jax.Array, train: bool) -> jax.Array:
         shared = {"axis_name": self.axis_name, "dtype": self.dtype}
         x = self._run(ConvNorm(64, kernel=7, stride=2, name="stem", **shared), x, train)
         x = max_pool(x)
@@ -91,8 +90,7 @@ class ResNet20(Backbone):
     LAYERS: ClassVar[tuple[str, ...]] = ("stem", "stage1", "stage2", "stage3")
     MONITORED: ClassVar[tuple[str, ...]] = ("stage1", "stage2")
 
-    @nn.compact
-    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+    def _encode(self, x: jax.Array, train: bool) -> jax.Array:
         shared = {"axis_name": self.axis_name, "dtype": self.dtype}
         x = self._run(ConvNorm(16, name="stem", **shared), x, train)
         for depth, channels in enumerate((16, 32, 64), start=1):

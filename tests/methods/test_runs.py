@@ -130,6 +130,7 @@ def test_both_stages_and_encoders_start_from_a_pretrained_text_model_and_keep_it
         with_splits(as_text, modality="text"),
         backbone__weights=weights,
         backbone__frozen=1,
+        backbone__bottleneck=4,
         did__transform="word_shuffle",
         optimizer__weight_decay=1e-4,
         bed__members=1,

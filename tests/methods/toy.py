@@ -35,8 +35,7 @@ def toy_config(options, **overrides):
 class OneLayer(Backbone):
     """In place of the MLP, it halves the time to compile."""
 
-    @nn.compact
-    def __call__(self, x, train):
+    def _encode(self, x, train):
         first = nn.initializers.uniform(0.2)
         dense = nn.Dense(16, dtype=self.dtype, kernel_init=first, name="hidden1")
         return nn.tanh(dense(x.reshape(len(x), -1)))

@@ -1,6 +1,5 @@
 """The compiled step gives the same result however its work is divided."""
 
-import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -24,8 +23,7 @@ INDICES = np.random.default_rng(0).integers(1200, size=(2, 64))
 
 
 class OneConvolution(Backbone):
-    @nn.compact
-    def __call__(self, x, train):
+    def _encode(self, x, train):
         return ConvNorm(4, axis_name=self.axis_name)(x, train).reshape(len(x), -1)
 
 
@@ -84,6 +82,7 @@ def test_batch_norm_augmentation_and_every_bfr_term_ignore_the_devices_too(datas
         "bfr__alignment_weight": 1.0,
         "bfr__separation_weight": 1.0,
         "bfr__running_decay": 0.5,
+        "backbone__bottleneck": 3,
         "augment__flip": True,
         "augment__shift": 1,
     }

@@ -1,0 +1,19 @@
+"""`celeba_bfr` with the features narrowed to one saturating unit, which lifts the fresh head.
+
+    python -m rdbench_jax.main --config=configs/celeba_bfr_strong.py:scale=small
+
+The gain comes from discarding all but the class, so the features serve no other task. The run's
+`cross_Smiling` head shows it, and docs/results.md has the figures. The width and gain were chosen
+at `scale=small` only.
+"""
+
+from ml_collections import ConfigDict
+
+from rdbench_jax.configuration import load_config
+
+
+def get_config(options: str = "") -> ConfigDict:
+    config = load_config(f"celeba_bfr:{options}")
+    config.backbone.update(bottleneck=1, bottleneck_gain=3.0)
+    config.stress.cross_targets = ("Smiling",)
+    return config

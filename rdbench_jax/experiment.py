@@ -26,7 +26,8 @@ from rdbench_jax.training.record import Run
 from rdbench_jax.training.scores import Figures
 from rdbench_jax.training.selection import Selected
 from rdbench_jax.training.stages import group_label_uses, stage_config
-from rdbench_jax.training.step import KINDS, Trainer
+from rdbench_jax.training.step import Trainer
+from rdbench_jax.training.update import KINDS
 from rdbench_jax.workdir import Workdir
 
 __all__ = ["run_experiment"]

@@ -23,7 +23,8 @@ from rdbench_jax.training.progress import Progress
 from rdbench_jax.training.record import Record, Run
 from rdbench_jax.training.selection import Selected
 from rdbench_jax.training.stages import stage_config
-from rdbench_jax.training.step import Batch, Trainer, Variables
+from rdbench_jax.training.step import Trainer, Variables
+from rdbench_jax.training.update import Batch
 
 _log = logging.getLogger(__name__)
 

@@ -15,9 +15,10 @@ from rdbench_jax.errors import Diverged
 from rdbench_jax.training import hosts
 from rdbench_jax.training.checkpoints import Checkpoints
 from rdbench_jax.training.logs import Log
+from rdbench_jax.training.predictor import Variables
 from rdbench_jax.training.scores import Figures
 from rdbench_jax.training.selection import Selected, select
-from rdbench_jax.training.step import TrainState, Variables
+from rdbench_jax.training.update import TrainState
 
 
 class Run(NamedTuple):

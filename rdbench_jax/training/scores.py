@@ -9,7 +9,7 @@ import numpy as np
 
 from rdbench_jax import metrics
 from rdbench_jax.data.dataset import Dataset, Split
-from rdbench_jax.training.step import KINDS
+from rdbench_jax.training.update import KINDS
 
 Figures = dict[str, float | None]
 

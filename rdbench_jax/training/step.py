@@ -1,10 +1,9 @@
-"""The compiled part of training: one step of any method, on all devices."""
+"""Sets a config's networks and stages up, and steps them on all devices."""
 
 import copy
 import functools
 import operator
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,55 +11,16 @@ import numpy as np
 import optax
 from ml_collections import ConfigDict
 
-from rdbench_jax import metrics
-from rdbench_jax._fusion import materialize
-from rdbench_jax.data.augmentation import augment
 from rdbench_jax.data.dataset import Dataset, Prepare
 from rdbench_jax.errors import UserError
 from rdbench_jax.methods import build_method
-from rdbench_jax.methods.stage import (
-    AUXILIARY,
-    AUXILIARY_LINK,
-    MAIN,
-    MAIN_LINK,
-    Evaluation,
-    Examples,
-    Guide,
-    Stage,
-    Task,
-    as_is,
-)
-from rdbench_jax.models import BACKBONES, Classifier, Outputs, build_model, load_backbone, trainable
+from rdbench_jax.methods.stage import Examples, Guide, Stage, Task
+from rdbench_jax.models import BACKBONES, Classifier, build_model, load_backbone, trainable
 from rdbench_jax.training import devices
 from rdbench_jax.training.optimizers import build_optimizer
 from rdbench_jax.training.predictor import Predictor, Variables, main_predictor
 from rdbench_jax.training.stages import check_stages, stage_config
-
-KINDS = {"aligned": metrics.ALIGNED, "conflicting": metrics.CONFLICTING, "neutral": metrics.NEUTRAL}
-
-_LINKS = {MAIN_LINK: AUXILIARY, AUXILIARY_LINK: MAIN}  # each with the network that it reads
-
-
-class Batch(NamedTuple):
-    inputs: Mapping[str, Any]  # as the data set stores them
-    examples: Examples
-    kinds: Any  # for the log only: no method sees them
-
-
-class TrainState(NamedTuple):
-    """All that the next step depends on. It holds nothing that depends on the devices."""
-
-    step: jax.Array
-    key: jax.Array  # fixed; each step folds its number in
-    variables: Variables
-    optimizer: optax.OptState
-    method: Any
-    window: dict[str, jax.Array]  # [sum, count] of each diagnostic since the last log
-    diverged_at: jax.Array  # the first step whose loss wasn't finite, or 0
-
-
-def _params(variables: Variables) -> dict[str, Any]:
-    return {name: collections["params"] for name, collections in variables.items()}
+from rdbench_jax.training.update import Batch, TrainState, Update, links
 
 
 @functools.partial(jax.jit, static_argnames=("model", "example"))
@@ -88,9 +48,6 @@ class Trainer:
     def __init__(self, config: ConfigDict, dataset: Dataset) -> None:
         _check_modality(config, dataset.modality)
         self._prepare: Prepare = dataset.prepare
-        self._augment = config.augment.to_dict()
-        self._black_border = self._augment.pop("black_border", False)
-        self._log_every = config.train.log_every
         self.model = build_model(
             config.model, dataset.num_classes, devices.AXIS, config.train.dtype, **config.backbone
         )
@@ -122,16 +79,17 @@ class Trainer:
             self.previous = copy.copy(self)
             self.previous._take_on(stage.previous, config, shapes, depth + 1)
         self.stage, self._depth = stage, depth
-        self._links = _LINKS if stage.linked else {}
+        self._links = links(stage)
         link = {"params": {"kernel": shapes["params"]["head"]["kernel"]}}
         self.variable_shapes = dict.fromkeys(stage.views, shapes) | dict.fromkeys(self._links, link)
-        self._optimizer = build_optimizer(config.optimizer, stage_config(config, stage).train.steps)
+        optimizer = build_optimizer(config.optimizer, stage_config(config, stage).train.steps)
         if config.backbone.frozen:
             frozen = jax.tree.map(operator.not_, trainable(self.model, shapes["params"]))
             mask = dict.fromkeys(stage.views, frozen) | dict.fromkeys(self._links, False)
-            self._optimizer = optax.selective_transform(self._optimizer, freeze_mask=mask)
-        self._init = jax.jit(self._first_state)
-        self._on_devices = devices.data_parallel(self._dispatch, donate=True)
+            optimizer = optax.selective_transform(optimizer, freeze_mask=mask)
+        update = Update(config, self._prepare, self.model, stage, optimizer)
+        self._init = jax.jit(update.first_state)
+        self._on_devices = devices.data_parallel(update.dispatch, donate=True)
 
     def predictor(self, variables: Variables) -> Predictor:
         return main_predictor(self.model, variables)
@@ -180,118 +138,3 @@ class Trainer:
     def _first_variables(self, key: jax.Array) -> dict[str, Any]:
         variables = _random_variables(self.model, self.example, key)
         return load_backbone(self.model, self._weights, variables) if self._weights else variables
-
-    def _first_state(
-        self, key: jax.Array, variables: Variables, everything: Examples, sample: Batch
-    ) -> TrainState:
-        """It comes back without `variables`, because returning them would copy them."""
-        state = TrainState(
-            step=jnp.zeros((), jnp.int32),
-            key=jax.random.key_data(key),
-            variables=variables,
-            optimizer=self._optimizer.init(_params(variables)),
-            method=self.stage.init(everything),
-            window={},
-            diverged_at=jnp.zeros((), jnp.int32),
-        )
-
-        def diagnose(batch: Batch) -> dict[str, jax.Array]:
-            _, (evaluation, _) = self._loss(_params(variables), state, batch)
-            return _tally(evaluation, batch.kinds)
-
-        on_one_device = jax.vmap(diagnose, axis_name=devices.AXIS)
-        names = jax.eval_shape(on_one_device, jax.tree.map(lambda x: x[None], sample))
-        return state._replace(variables={}, window={name: jnp.zeros(2) for name in names})
-
-    def _loss(
-        self, params: dict[str, Any], state: TrainState, batch: Batch
-    ) -> tuple[jax.Array, tuple[Evaluation, Variables]]:
-        key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
-        inputs = materialize(self._prepare(jax.tree.map(materialize, batch.inputs)))
-        if any(self._augment.values()):
-            key, augment_key = jax.random.split(key)
-            border = None
-            if self._black_border:
-                border = self._prepare(jax.tree.map(jnp.zeros_like, batch.inputs))
-            inputs = materialize(
-                augment(augment_key, inputs, axis_name=devices.AXIS, border=border, **self._augment)
-            )
-        outputs, statistics = {}, {}
-        for index, (name, view) in enumerate(self.stage.views.items()):
-            seen = view(jax.random.fold_in(key, index), inputs)
-            outputs[name], statistics[name] = self.model.apply(
-                {**state.variables[name], "params": params[name]},
-                seen if view is as_is else materialize(seen),
-                train=True,
-                mutable=["batch_stats"],
-            )
-        for link, source in self._links.items():
-            features = jax.lax.stop_gradient(outputs[source].features)
-            outputs[link] = Outputs(features @ params[link]["kernel"], features)
-            statistics[link] = {}
-        examples = batch.examples._replace(key=jax.random.fold_in(key, len(self.stage.views)))
-        evaluation = self.stage.loss(outputs, state.method, examples)
-        return evaluation.loss, (evaluation, statistics)
-
-    def _dispatch(
-        self, states: list[TrainState], shard: tuple[list[Batch], jax.Array]
-    ) -> tuple[list[TrainState], jax.Array]:
-        batches, (count, wants_stop) = shard
-
-        def run(state: TrainState, batch: Batch) -> TrainState:
-            def step(index: int, state: TrainState) -> TrainState:
-                return self._step(state, jax.tree.map(lambda array: array[index], batch))
-
-            # With a traced count one program serves every length, so results don't depend on
-            # where a run was interrupted.
-            is_single = len(batch.kinds) == 1
-            return step(0, state) if is_single else jax.lax.fori_loop(0, count, step, state)
-
-        if len(states) == 1:
-            states = [run(states[0], batches[0])]
-        else:
-            runs = zip(states, batches, strict=True)
-            stacked = jax.vmap(run)(*jax.tree.map(lambda *arrays: jnp.stack(arrays), *runs))
-            states = [
-                jax.tree.map(operator.itemgetter(index), stacked) for index in range(len(states))
-            ]
-        return states, jax.lax.psum(wants_stop, devices.AXIS)
-
-    def _step(self, state: TrainState, batch: Batch) -> TrainState:
-        params = _params(state.variables)
-        gradients, (evaluation, statistics) = jax.grad(self._loss, has_aux=True)(
-            params, state, batch
-        )
-        # The loss is already global, so each device holds its own part times their number.
-        gradients = devices.mean(gradients)
-        updates, optimizer = self._optimizer.update(gradients, state.optimizer, params)
-        params = optax.apply_updates(params, updates)
-
-        window_is_open = state.step % self._log_every != 0
-        window = {
-            name: jnp.where(window_is_open, state.window[name], 0) + tally
-            for name, tally in _tally(evaluation, batch.kinds).items()
-        }
-        step = state.step + 1
-        diverges = (state.diverged_at == 0) & ~jnp.isfinite(evaluation.loss)
-        return state._replace(
-            step=step,
-            variables={name: {**statistics[name], "params": params[name]} for name in params},
-            optimizer=optimizer,
-            method=evaluation.state,
-            window=window,
-            diverged_at=jnp.where(diverges, step, state.diverged_at),
-        )
-
-
-def _tally(evaluation: Evaluation, kinds: jax.Array) -> dict[str, jax.Array]:
-    """[sum, count] of the loss and each diagnostic; of per-example ones, by kind of example."""
-    tallies = {}
-    for name, value in {"loss": evaluation.loss, **evaluation.diagnostics}.items():
-        if value.ndim == 0:
-            tallies[name] = jnp.stack([value, 1.0])
-            continue
-        for kind_name, kind in KINDS.items():
-            local = jnp.stack([jnp.sum(value, where=kinds == kind), jnp.sum(kinds == kind)])
-            tallies[f"{name}_{kind_name}"] = jax.lax.psum(local, devices.AXIS)
-    return tallies

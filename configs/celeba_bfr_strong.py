@@ -14,6 +14,6 @@ from rdbench_jax.configuration import load_config
 
 def get_config(options: str = "") -> ConfigDict:
     config = load_config(f"celeba_bfr:{options}")
-    config.backbone.update(bottleneck=1, bottleneck_gain=3.0)
+    config.backbone.update(bottleneck=1, bottleneck_gain=30.0)
     config.stress.cross_targets = ("Smiling",)
     return config

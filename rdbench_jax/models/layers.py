@@ -87,7 +87,10 @@ class _Bottleneck(nn.Module):
             axis_name=self.axis_name,
             name="norm",
         )
-        return jnp.tanh(self.gain * norm(x, use_running_average=not train))
+        x = norm(x, use_running_average=not train)
+        # The gradient is that of gain 1: a steep unit's own would reach too few examples.
+        gentle = jnp.tanh(x)
+        return gentle + jax.lax.stop_gradient(jnp.tanh(self.gain * x) - gentle)
 
 
 class BatchNorm(nn.Module):

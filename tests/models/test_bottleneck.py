@@ -25,6 +25,17 @@ def test_it_squashes_a_standardised_projection_of_the_plain_features():
     np.testing.assert_allclose(features, expected[:1], atol=1e-4)
 
 
+def test_its_gradient_is_that_of_a_gain_of_one():
+    def gradient(gain):
+        model = build_model("mlp", 2, bottleneck=3, bottleneck_gain=gain)
+        variables = model.init(KEY, ROWS)
+        return jax.grad(lambda rows: model.apply(variables, rows).features.sum())(ROWS)
+
+    gentle = gradient(1.0)
+    assert np.abs(gentle).max() > 0.01
+    np.testing.assert_allclose(gradient(30.0), gentle, atol=1e-6)
+
+
 def test_it_starts_at_random_and_learns_on_a_frozen_pretrained_backbone(tiny_bert):
     inputs = encode(tiny_bert, ["the cat", "dog"], None, 5)
     model = build_model("bert", 2, weights=tiny_bert, frozen=3, bottleneck=2)

@@ -35,7 +35,7 @@ class Variant(NamedTuple):
     @property
     def suffix(self) -> str:
         text = "".join(f"-{name}={show(value)}" for name, value in sorted(self.changes.items()))
-        safe = re.sub(r"[^a-z0-9_.=+-]", "_", text)[:_LONGEST_NAME]
+        safe = re.sub(r"[^a-z0-9_.=+-]", "_", text.lower())[:_LONGEST_NAME]
         return text if safe == text else f"{safe}-{zlib.crc32(ascii(text).encode()):08x}"
 
 

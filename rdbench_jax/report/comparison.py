@@ -72,6 +72,18 @@ def _selection(row: Row) -> str:
     return f"{row.selection}, settings by {rule}" if rule else row.selection
 
 
+def _run_notes(row: Row) -> list[str]:
+    return [note for run in row.runs for note in run.results.get("notes") or ()]
+
+
+def _subject(note: str, row: Row, rows: Sequence[Row]) -> str:
+    """The row's method, with its data and bias if the note doesn't hold for the others."""
+    method = row.config.method
+    if all(note in _run_notes(other) for other in rows if other.config.method == method):
+        return method
+    return f"{method} ({_benchmark(row)})"
+
+
 def _join(values: Sequence[object], word: str = ", ") -> str:
     return word.join(dict.fromkeys(map(str, values)))
 
@@ -98,11 +110,7 @@ class Comparison:
             raise UserError("--pivot shows one figure. Give --figures a single name.")
         for row in rows:
             notes += note_empty_groups(row.empty_groups)
-            notes += (
-                f"{row.config.method}: {note}"
-                for run in row.runs
-                for note in run.results.get("notes") or ()
-            )
+            notes += (f"{_subject(note, row, rows)}: {note}" for note in _run_notes(row))
         shown = figures or (["test.accuracy"] if pivot else _usual_figures(rows, known))
         return cls(rows, list(dict.fromkeys([*notes, *findings.notes()])), shown, pivot)
 

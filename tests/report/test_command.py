@@ -208,3 +208,11 @@ def test_a_tables_examples_keep_the_suspect_column(store, report, tmp_path, monk
     changes = [len(set(cell.split(" → "))) > 1 for cell in cells if " → " in cell]
     assert changes[:3] == [False] * 3
     assert any(changes[3:])
+
+
+def test_a_note_names_the_bias_unless_it_holds_for_all(store, report):
+    store("a", "method=bel,bias=hmlp", change=lambda r: r.update(notes=["Always.", "Once."]))
+    store("b", "method=bel,bias=hmhp", change=lambda r: r.update(notes=["Always."]))
+    text, _ = report()
+    assert text.count("Always.") == text.count("bel: Always.") == 1
+    assert "bel (digits hmlp): Once." in text

@@ -4,7 +4,7 @@
 
 The gain comes from discarding all but the class, so the features serve no other task. The run's
 `cross_Smiling` head shows it, and docs/results.md has the figures. The settings were chosen at
-`scale=small` only.
+`scale=small` only, and didn't help on two other pairs of columns.
 """
 
 from ml_collections import ConfigDict

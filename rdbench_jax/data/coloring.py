@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
@@ -42,14 +41,10 @@ def settings(bias: str) -> dict[str, Any]:
 
 
 def tint_digits(inputs: Mapping[str, jax.Array]) -> jax.Array:
-    size, height, width = inputs["grey"].shape
-    # Broadcasting over three channels isn't vectorised on a CPU, and takes a third of a step.
-    # A product with zeros and ones repeats each pixel instead, exactly.
-    repeat = np.repeat(np.eye(width, dtype=np.float32), 3, axis=1)
-    rows = materialize(inputs["grey"].astype(np.float32)).reshape(-1, width) @ repeat
-    tints = materialize(jnp.tile(inputs["tint"] / 255, (1, width)))
-    tinted = materialize(rows.reshape(size, height, -1) * tints[:, None])
-    return tinted.reshape(size, height, width, 3)
+    grey, tint = inputs["grey"], materialize(inputs["tint"] / 255)
+    # On a CPU, broadcasting over one long axis of pixels is faster than over rows and columns.
+    tinted = materialize(grey.reshape(len(grey), -1, 1) * tint[:, None])
+    return tinted.reshape(*grey.shape, 3)
 
 
 def color_digits(

@@ -112,6 +112,7 @@ def test_seeds_side_by_side_get_guides_of_their_own_and_survive_the_loss_of_one(
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_both_stages_and_encoders_start_from_a_pretrained_text_model_and_keep_it_frozen(
     run, tmp_path, tmp_path_factory
 ):

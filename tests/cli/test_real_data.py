@@ -23,7 +23,6 @@ def test_lff_starves_neutral_examples_and_did_repairs_it(tmp_path, real_data):
         "--config.sweep.method=lff,lff+did",
         "--config.train.steps=500",
         "--noconfig.stress.enabled",
-        "--config.monitor.layers=",
     )
     lff, did = (tmp_path / f"{method}-hmlp-mlp-seed0" for method in ("lff", "lff+did"))
     assert (

@@ -85,4 +85,5 @@ def color_digits(
         task=f"{config.data.num_biased} of {len(COLORS)} colours biased"
         + (f" at {config.data.correlation}" if config.data.num_biased else ""),
         designed_targets=targets,
+        debiased_validation=True,
     )

@@ -49,6 +49,8 @@ class Split:
     identities: np.ndarray | None = None  # bool [N, M]; see `Dataset.identity_names`
     # Other targets [N] of the same examples, for the stress test's cross-task heads.
     other_labels: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    # int [N]. Examples made from one source share a number, and intervals allow for that.
+    sources: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -73,6 +75,7 @@ class Split:
             self.copies,
             None if self.identities is None else self.identities[rows],
             {name: labels[rows] for name, labels in self.other_labels.items()},
+            None if self.sources is None else self.sources[rows],
         )
 
 
@@ -104,6 +107,11 @@ class Dataset:
     gaps: Mapping[str, tuple[str, str]] = dataclasses.field(default_factory=dict)
     # New raw inputs (image paths, texts, a DataFrame) -> inputs as the splits store them.
     encode: Callable[[Any], Mapping[str, Rows]] | None = None
+    # A digest of whatever `fingerprint` knows only by its size, such as photographs' bytes.
+    contents: str = ""
+    notes: tuple[str, ...] = ()  # what to know before quoting a figure; shown, and kept in results
+    # The validation split was made less biased than the training one, which took attribute labels.
+    debiased_validation: bool = False
 
     def __post_init__(self) -> None:
         for name, split in self.splits().items():

@@ -95,6 +95,7 @@ def load(config: ConfigDict) -> Dataset:
         task=f"{config.data.num_biased} of {len(CORRUPTIONS)} corruptions biased"
         + (f" at {config.data.correlation}" if config.data.num_biased else ""),
         designed_targets=targets,
+        debiased_validation=True,
         encode=photo_encoder(_SIDE),
     )
     note_unofficial_counts(dataset, "CIFAR-10", [45_000, 5000, 10_000])

@@ -63,6 +63,7 @@ def load(config: ConfigDict) -> Dataset:
         mixtures={"in_distribution": _mixture(0.95, 0.95)}
         | {f"{name}_conflict": weights for name, weights in conflicts.items()},
         gaps={name: (f"{name}_conflict", "in_distribution") for name in conflicts},
+        debiased_validation=True,
     )
     note_unofficial_counts(dataset, "UrbanCars", [_OFFICIAL_TRAIN_COUNTS, None, None])
     return dataset

@@ -84,6 +84,7 @@ def load(config: ConfigDict) -> Dataset:
         crop=_CROP,
         class_names=("landbird", "waterbird"),
         attribute_names=("land", "water"),
+        debiased_validation=True,
     )
     note_unofficial_counts(dataset, "Waterbirds", _OFFICIAL_COUNTS)
     return dataset

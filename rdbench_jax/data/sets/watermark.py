@@ -128,6 +128,7 @@ def load(config: ConfigDict) -> Dataset:
         },
         gaps={"shift": ("shifted", "matched")},
         encode=photo_encoder(config.data.image_size, config.data.crop),
+        debiased_validation=True,
     )
 
 

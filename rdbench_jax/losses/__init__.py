@@ -7,14 +7,26 @@ every device; under `pmap`, `jax.lax.pmean` of its gradients is then the single-
 
 from rdbench_jax.losses._beyond_centroids import covariance_gap, kernel_gap, within_class_share
 from rdbench_jax.losses._bfr import bfr_loss, bfr_loss_from_centroids, running_centroids
-from rdbench_jax.losses._did import did_loss, generalized_cross_entropy, relative_difficulty
+from rdbench_jax.losses._did import (
+    DidState,
+    DidTerms,
+    did_init,
+    did_loss,
+    did_update,
+    generalized_cross_entropy,
+    relative_difficulty,
+)
 from rdbench_jax.losses._group_dro import group_dro_loss
 
 __all__ = [
+    "DidState",
+    "DidTerms",
     "bfr_loss",
     "bfr_loss_from_centroids",
     "covariance_gap",
+    "did_init",
     "did_loss",
+    "did_update",
     "generalized_cross_entropy",
     "group_dro_loss",
     "kernel_gap",

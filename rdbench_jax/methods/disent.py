@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
+from rdbench_jax import losses
 from rdbench_jax.methods import lff
 from rdbench_jax.methods.stage import (
     AUXILIARY,
@@ -36,7 +37,7 @@ from rdbench_jax.ranges import NOT_NEGATIVE, between
 
 
 class State(NamedTuple):
-    tables: lff.State
+    tables: losses.DidState
     step: jax.Array
 
 
@@ -59,10 +60,16 @@ def stage(config: ConfigDict, task: Task, bias_loss: lff.BiasLoss) -> Stage:
         main_of_zi, main_of_zb = outputs[MAIN].logits, outputs[MAIN_LINK].logits
         bias_of_zi, bias_of_zb = outputs[AUXILIARY_LINK].logits, outputs[AUXILIARY].logits
 
-        debiased = cross_entropy(main_of_zi + main_of_zb, batch.labels)
-        biased = cross_entropy(bias_of_zi + bias_of_zb, batch.labels)
-        weights, tables = lff.weigh(state.tables, batch, biased, debiased, config.lff.decay, task)
-        plain = weights * debiased + bias_loss(bias_of_zi + bias_of_zb, batch)
+        (plain, weights), tables = losses.did_update(
+            state.tables,
+            main_of_zi + main_of_zb,
+            bias_of_zi + bias_of_zb,
+            batch.labels,
+            batch.indices,
+            decay=config.lff.decay,
+            auxiliary_losses=bias_loss(bias_of_zi + bias_of_zb, batch),
+            axis_name=task.axis_name,
+        )
 
         main_of_zb, bias_of_zb, partners = _swap(
             batch.key, (main_of_zb, bias_of_zb, batch._replace(key=None)), task

@@ -5,14 +5,11 @@ the two networks' cross-entropies, each divided by its class's maximum over the 
 """
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 from ml_collections import ConfigDict
 
 from rdbench_jax import losses
-from rdbench_jax._arrays import divide_or_zero
 from rdbench_jax.methods.stage import (
     AUXILIARY,
     MAIN,
@@ -22,25 +19,16 @@ from rdbench_jax.methods.stage import (
     Stage,
     Task,
     as_is,
-    cross_entropy,
-    global_batch,
     global_mean,
 )
 from rdbench_jax.models import Outputs
-
-_UNVISITED = -1.0  # below every cross-entropy
 
 # What the auxiliary network minimises: (its logits, the batch) -> [N].
 BiasLoss = Callable[[jax.Array, Examples], jax.Array]
 
 
-class State(NamedTuple):
-    table: jax.Array  # [training examples, 2]: the auxiliary and the main network's moving loss
-    labels: jax.Array  # [training examples]
-
-
-def init(train: Examples) -> State:
-    return State(jnp.full((len(train.labels), 2), _UNVISITED), train.labels)
+def init(train: Examples) -> losses.DidState:
+    return losses.did_init(train.labels)
 
 
 def gce(config: ConfigDict) -> BiasLoss:
@@ -49,32 +37,19 @@ def gce(config: ConfigDict) -> BiasLoss:
     )
 
 
-def _update_table(table: jax.Array, rows: jax.Array, current: jax.Array, decay: float) -> jax.Array:
-    previous = table[rows]
-    updated = jnp.where(previous == _UNVISITED, current, decay * previous + (1 - decay) * current)
-    # A batch may hold an example twice. Which write of a `set` wins is undefined, so take the max.
-    return table.at[rows].set(_UNVISITED).at[rows].max(updated)
-
-
-def weigh(
-    state: State, batch: Examples, biased: jax.Array, debiased: jax.Array, decay: float, task: Task
-) -> tuple[jax.Array, State]:
-    """W and the next state, from the two networks' current cross-entropies."""
-    current = jax.lax.stop_gradient(jnp.stack([biased, debiased], axis=1))
-    rows, current = global_batch((batch.indices, current), task)
-    table = _update_table(state.table, rows, current, decay)
-    class_maxima = jax.ops.segment_max(table, state.labels, task.num_classes)
-    b, d = divide_or_zero(table[batch.indices], class_maxima[batch.labels]).T
-    return losses.relative_difficulty(b, d), state._replace(table=table)
-
-
 def stage(config: ConfigDict, task: Task, bias_loss: BiasLoss) -> Stage:
-    def loss(outputs: Mapping[str, Outputs], state: State, batch: Examples) -> Evaluation:
-        debiased = cross_entropy(outputs[MAIN].logits, batch.labels)
-        biased = cross_entropy(outputs[AUXILIARY].logits, batch.labels)
-        weights, state = weigh(state, batch, biased, debiased, config.lff.decay, task)
-        value = bias_loss(outputs[AUXILIARY].logits, batch) + weights * debiased
-        return Evaluation(global_mean(value, task), state, {"weight": weights})
+    def loss(outputs: Mapping[str, Outputs], state: losses.DidState, batch: Examples) -> Evaluation:
+        terms, state = losses.did_update(
+            state,
+            outputs[MAIN].logits,
+            outputs[AUXILIARY].logits,
+            batch.labels,
+            batch.indices,
+            decay=config.lff.decay,
+            auxiliary_losses=bias_loss(outputs[AUXILIARY].logits, batch),
+            axis_name=task.axis_name,
+        )
+        return Evaluation(global_mean(terms.losses, task), state, {"weight": terms.weights})
 
     return Stage(init, loss, views={MAIN: as_is, AUXILIARY: as_is})
 

@@ -119,3 +119,44 @@ def test_a_bad_q_raises_eagerly_and_gives_nan_under_jit(q):
 def test_bad_shapes(function, arguments, message):
     with pytest.raises(ValueError, match=message):
         function(*arguments)
+
+
+def test_did_update_follows_a_plain_numpy_table_over_several_batches():
+    rng, everyone = np.random.default_rng(1), np.arange(40) % K
+    state, table = losses.did_init(everyone), np.full((40, 2), np.nan)
+    for _ in range(6):
+        rows, both = rng.permutation(40)[:N], 3 * rng.normal(size=(2, N, K))
+        labels = everyone[rows]
+        p_y = (np.exp(both) / np.exp(both).sum(axis=2, keepdims=True))[:, np.arange(N), labels]
+        current = -np.log(p_y).T  # of the auxiliary model, then of the main one
+        table[rows] = np.where(np.isnan(table[rows]), current, 0.6 * table[rows] + 0.4 * current)
+        b, d = (table[rows] / [np.nanmax(table[everyone == y], axis=0) for y in labels]).T
+        terms, state = jax.jit(losses.did_update)(state, *both[::-1], labels, rows, decay=0.6)
+        assert_allclose(terms.weights, b / (b + d), rtol=1e-3, atol=1e-5)
+        expected = (1 - p_y[0] ** 0.7) / 0.7 + b / (b + d) * current[:, 1]
+        assert_allclose(terms.losses, expected, rtol=1e-3, atol=1e-5)
+
+
+def test_did_update_is_the_same_on_several_devices_and_ignores_masked_rows():
+    state, rows, kept = losses.did_init(LABELS), np.arange(N), np.arange(N) % 3 > 0
+    alone = jax.jit(losses.did_update)(state, *(a[kept] for a in (LOGITS, DESTROYED, LABELS, rows)))
+    batch = np.where(kept[:, None], LOGITS, np.nan), DESTROYED, LABELS, np.where(kept, rows, -1)
+
+    def on_device(*share, where):
+        return losses.did_update(state, *share, where=where, axis_name="devices")
+
+    shares = (array.reshape(4, -1, *array.shape[1:]) for array in batch)
+    terms, states = jax.pmap(on_device, "devices")(*shares, where=kept.reshape(4, -1))
+    assert_allclose(terms.losses.ravel()[kept], alone[0].losses, rtol=1e-5)
+    assert not terms.losses.ravel()[~kept].any()
+    for table in states.table:
+        assert_allclose(table, alone[1].table, rtol=1e-5)
+
+
+@pytest.mark.parametrize("shift", [1, N])
+def test_did_update_refuses_indices_that_are_not_the_examples_own(shift):
+    arguments = losses.did_init(np.tile(LABELS, 2)[: N + 1]), LOGITS, DESTROYED, LABELS
+    with pytest.raises(ValueError, match="indices"):
+        losses.did_update(*arguments, np.arange(N) + shift)
+    terms, _ = jax.jit(losses.did_update)(*arguments, np.arange(N) + shift)
+    assert np.isnan(terms.losses.mean())

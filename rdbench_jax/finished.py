@@ -18,7 +18,7 @@ from rdbench_jax.experiment import Experiment
 from rdbench_jax.methods import METHODS
 from rdbench_jax.models import Outputs
 from rdbench_jax.training.checkpoints import Checkpoints
-from rdbench_jax.training.predictor import Predictor
+from rdbench_jax.training.predictor import Predictor, Reading
 from rdbench_jax.training.selection import Selected
 from rdbench_jax.workdir import Workdir
 
@@ -33,7 +33,7 @@ class FinishedRun(NamedTuple):
     def outputs(self, split: Split) -> Outputs:
         """The logits and features of every example, as NumPy arrays."""
         arrays: dict[str, Any] = self.predictor.run(
-            split, self.dataset.prepare, self.config.train.eval_batch_size
+            split, self.dataset.prepare, Reading.of(self.config)
         )
         return Outputs(**arrays)
 

@@ -13,10 +13,10 @@ from rdbench_jax import metrics
 from rdbench_jax.data.dataset import Dataset, Prepare, Split
 from rdbench_jax.diagnostics.monitor import capture_layers, head_reliance, layer_geometry
 from rdbench_jax.diagnostics.stress import check_stress_settings, fits_the_solver, stress_test
-from rdbench_jax.methods.stage import AUXILIARY, View, as_is
+from rdbench_jax.methods.stage import AUXILIARY, View
 from rdbench_jax.models import FEATURE_LAYER, Classifier
 from rdbench_jax.training.evaluation import Evaluator
-from rdbench_jax.training.predictor import Predictor
+from rdbench_jax.training.predictor import Predictor, Reading
 from rdbench_jax.training.scores import Figures, Scores, figure, gaps, score
 from rdbench_jax.training.step import Trainer, Variables
 
@@ -102,17 +102,22 @@ class Inspector:
         }
 
     def _run(
-        self, predictor: Predictor, split: Split, kept: Sequence[str], view: View = as_is
+        self,
+        predictor: Predictor,
+        split: Split,
+        kept: Sequence[str],
+        reading: Reading | None = None,
     ) -> tuple[np.ndarray, Layers]:
+        reading = reading or Reading.of(self._config)
         evaluate = _evaluator(
             predictor.model,
-            view,
+            reading.view,
             tuple(map(predictor.path, self._layers)),
             self._dataset.prepare,
-            self._config.train.eval_batch_size,
+            reading.batch_size,
         )
         names = [_LOGITS, *map(predictor.path, kept)]
-        arrays = evaluate(predictor.variables, split, names, shuffled=view is not as_is)
+        arrays = evaluate(predictor.variables, split, names, reading.rng())
         logits, layers = arrays[_LOGITS], {name: arrays[predictor.path(name)] for name in kept}
         # The argmax of NaN is a class, and would be scored like one.
         if not np.isfinite(logits).all():
@@ -141,7 +146,8 @@ class Inspector:
         """On conflicting examples, as it sees them: does it name the class or the attribute's?"""
         dataset, split = self._dataset, self._dataset.validation
         alone = Predictor(self._trainer.model, network)
-        predictions, _ = self._run(alone, split, [], self._trainer.stage.views[AUXILIARY])
+        reading = Reading.of(self._config, AUXILIARY, self._trainer.stage.views[AUXILIARY])
+        predictions, _ = self._run(alone, split, [], reading)
         conflicting = dataset.group_kinds[split.labels, split.attributes] == metrics.CONFLICTING
         predicted_kinds = dataset.group_kinds[predictions, split.attributes]
         follows = {

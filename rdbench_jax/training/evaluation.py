@@ -16,24 +16,30 @@ Forward = Callable[[Any, jax.Array, jax.Array], dict[str, jax.Array]]
 
 class Evaluator:
     def __init__(self, forward: Forward, prepare: Prepare, batch_size: int) -> None:
-        def on_batch(shared: tuple[Any, int], inputs: Mapping[str, jax.Array]) -> Any:
-            variables, start = shared
-            outputs = forward(variables, jax.random.key(start), prepare(inputs))
+        def on_batch(shared: tuple[Any, jax.Array], inputs: Mapping[str, jax.Array]) -> Any:
+            variables, seed = shared
+            outputs = forward(variables, jax.random.key(seed), prepare(inputs))
             return jax.lax.all_gather(outputs, devices.AXIS, tiled=True)
 
         self._on_batch = devices.data_parallel(on_batch)
         self._batch_size = devices.round_up(batch_size)
 
     def __call__(
-        self, variables: Any, split: Split, names: Collection[str], shuffled: bool = False
+        self,
+        variables: Any,
+        split: Split,
+        names: Collection[str],
+        rng: np.random.Generator | None = None,
     ) -> dict[str, np.ndarray]:
         """The named outputs for all of `split`, in its order. Every host gets them all.
 
-        With `shuffled`, batches are made of random examples, the same ones at every call.
+        With `rng`, batches are made of random examples, and each gets a random key.
         """
-        order = np.random.default_rng(0).permutation(len(split)) if shuffled else None
-        variables = devices.replicate(variables)
         starts = range(0, len(split), self._batch_size)
+        order, seeds = None, np.zeros(len(starts), int)
+        if rng is not None:
+            order, seeds = rng.permutation(len(split)), rng.integers(2**31, size=len(starts))
+        variables = devices.replicate(variables)
 
         def read(position: int) -> Any:
             # The last batch wraps round to keep the compiled shape. A view may mix its rows.
@@ -43,8 +49,8 @@ class Evaluator:
 
         parts: list[dict[str, Any]] = []
         with prefetch(read, len(starts), split.streamed) as batches:
-            for start, inputs in zip(starts, batches, strict=True):
-                outputs = self._on_batch((variables, np.int32(start)), inputs)
+            for seed, inputs in zip(seeds, batches, strict=True):
+                outputs = self._on_batch((variables, np.int32(seed)), inputs)
                 parts.append({name: outputs[name] for name in names})
                 # One batch behind, so that the devices needn't wait for the copy.
                 parts[-2:-1] = jax.device_get(parts[-2:-1])

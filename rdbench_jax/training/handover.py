@@ -11,7 +11,7 @@ from rdbench_jax.errors import Diverged, UserError
 from rdbench_jax.methods.stage import MAIN, Evidence, Guide
 from rdbench_jax.training import hosts
 from rdbench_jax.training.files import write_atomically
-from rdbench_jax.training.predictor import Predictor
+from rdbench_jax.training.predictor import Predictor, Reading
 from rdbench_jax.training.record import Run
 from rdbench_jax.training.step import Trainer, Variables
 
@@ -66,8 +66,9 @@ def make_guide(trainer: Trainer, run: Run, previous: Variables) -> Guide:
 
     def evidence(split: Split, with_attributes: bool) -> Evidence:
         def logits(network: str) -> np.ndarray:
+            reading = Reading.of(run.config, network, views[network])
             values = Predictor(trainer.model, previous[network]).run(
-                split, dataset.prepare, run.config.train.eval_batch_size, ["logits"], views[network]
+                split, dataset.prepare, reading, ["logits"]
             )["logits"]
             if not np.isfinite(values).all():
                 raise Diverged(
@@ -96,7 +97,7 @@ def refit_head(trainer: Trainer, run: Run, variables: Variables) -> Variables:
     assert trainer.stage.refit is not None
     split, main = run.dataset.validation, variables[MAIN]
     features = Predictor(trainer.model, main).run(
-        split, run.dataset.prepare, run.config.train.eval_batch_size, ["features"]
+        split, run.dataset.prepare, Reading.of(run.config), ["features"]
     )["features"]
     rng = np.random.default_rng([run.config.seed, _REFIT_STREAM])
     fitted = trainer.stage.refit(features, split.labels, split.attributes, rng)

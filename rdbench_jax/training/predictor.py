@@ -1,6 +1,7 @@
 """The model that a method predicts with, whatever networks it trained."""
 
 import functools
+import zlib
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from ml_collections import ConfigDict
 
 from rdbench_jax.data.dataset import Prepare, Split
 from rdbench_jax.methods.stage import AUXILIARY, MAIN, MAIN_LINK, View, as_is
@@ -16,6 +18,25 @@ from rdbench_jax.models.layers import Backbone
 from rdbench_jax.training.evaluation import Evaluator
 
 Variables = dict[str, dict[str, Any]]  # network -> Flax collection -> tree
+
+
+class Reading(NamedTuple):
+    """How a network reads a whole split."""
+
+    batch_size: int
+    view: View = as_is
+    stream: tuple[int, ...] = ()  # the seed of the view's draws
+
+    @classmethod
+    def of(cls, config: ConfigDict, network: str = MAIN, view: View = as_is) -> "Reading":
+        if view is as_is:
+            return cls(config.train.eval_batch_size)
+        # A view's draws depend on the batches, so it gets those of training, whatever else is set.
+        return cls(config.train.batch_size, view, (config.seed, zlib.crc32(network.encode())))
+
+    def rng(self) -> np.random.Generator | None:
+        """Shuffles too: a view that mixes rows destroys nothing if they are sorted by class."""
+        return np.random.default_rng(self.stream) if self.stream else None
 
 
 class _TwoEncoders(Backbone):
@@ -52,14 +73,12 @@ class Predictor(NamedTuple):
         self,
         split: Split,
         prepare: Prepare,
-        batch_size: int,
+        reading: Reading,
         names: Collection[str] = Outputs._fields,
-        view: View = as_is,
     ) -> dict[str, np.ndarray]:
         """The "logits" and "features" of a whole split, computed on all devices."""
-        evaluate = _evaluator(self.model, view, prepare, batch_size)
-        # A view may mix the rows of a batch, which destroys nothing if they are sorted by class.
-        return evaluate(self.variables, split, names, shuffled=view is not as_is)
+        evaluate = _evaluator(self.model, reading.view, prepare, reading.batch_size)
+        return evaluate(self.variables, split, names, reading.rng())
 
 
 def main_predictor(model: Classifier, variables: Variables) -> Predictor:

@@ -13,6 +13,7 @@ from rdbench_jax.errors import Preempted, UserError
 from rdbench_jax.methods import METHODS
 from rdbench_jax.training.handover import read_guide
 from rdbench_jax.training.loop import train
+from rdbench_jax.training.predictor import Reading
 from rdbench_jax.training.record import Run
 from rdbench_jax.training.stages import check_stages, group_label_uses
 from rdbench_jax.training.step import Trainer
@@ -67,7 +68,7 @@ def test_it_learns_with_a_finite_loss_in_every_stage(calm):
     assert [line["step"] for line in last] == [10, 20, 30]
     assert last[-1]["train/loss"] < last[0]["train/loss"]
     predictor = calm.trainer.predictor(calm.variables)
-    logits = predictor.run(TOY.test, TOY.prepare, 128, ["logits"])["logits"]
+    logits = predictor.run(TOY.test, TOY.prepare, Reading(128), ["logits"])["logits"]
     assert np.mean(logits.argmax(axis=1) == TOY.test.labels) > 0.85
 
 

@@ -6,6 +6,7 @@ import shutil
 import jax
 import numpy as np
 import pytest
+from etils import epath
 
 from rdbench_jax.data import DATASETS
 from rdbench_jax.data.dataset import Split
@@ -13,6 +14,8 @@ from rdbench_jax.errors import UserError
 from rdbench_jax.experiment import Experiment, run_experiment, run_together
 from rdbench_jax.finished import load_run
 from rdbench_jax.models.tokenizer import encode
+from rdbench_jax.training.handover import make_guide
+from rdbench_jax.training.record import Run
 from rdbench_jax.training.step import Trainer
 from rdbench_jax.workdir import Workdir
 from tests.fake_models import write_tiny_bert
@@ -83,6 +86,21 @@ def test_xrm_trains_and_selects_without_any_attributes(run, tmp_path):
     assert best == pytest.approx(min(hits[groups == g].mean() for g in set(groups)))
     with pytest.raises(UserError, match="needs a method that infers groups"):
         Trainer(toy_config("method=erm", train__selection="val_worst_inferred_group"), TOY)
+
+
+def test_dids_draws_for_a_guide_follow_the_seed_and_not_the_evaluation_batch(tmp_path):
+    trainer = Trainer(toy_config("method=jtt+did"), TOY)
+    networks = trainer.previous.init(TOY, 0).variables
+    # Random weights, so that the shuffle decides the prediction.
+    rng = np.random.default_rng(0)
+    networks = jax.tree.map(lambda x: rng.normal(size=x.shape).astype(x.dtype), networks)
+
+    def errors(**settings):
+        run = Run(toy_config("method=jtt+did", **settings), TOY, None, epath.Path(tmp_path))
+        return make_guide(trainer, run, networks).marks
+
+    np.testing.assert_array_equal(errors(), errors(train__eval_batch_size=20))
+    assert np.mean(errors() != errors(seed=1)) > 0.05
 
 
 @pytest.mark.slow

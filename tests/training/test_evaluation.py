@@ -21,8 +21,8 @@ def dataset(test):
 @pytest.mark.parametrize("batch_size", [1, 7, 37, 1000])
 def test_every_example_is_evaluated_once_and_in_order(batch_size):
     evaluate = Evaluator(lambda k, key, x: {"out": k * x}, lambda x: x["row"], batch_size)
-    for shuffled in (False, True):
-        found = evaluate(2, split([9, 9, 9, 10]), ["out"], shuffled)["out"]
+    for rng in (None, np.random.default_rng(0)):
+        found = evaluate(2, split([9, 9, 9, 10]), ["out"], rng)["out"]
         np.testing.assert_array_equal(found, 2 * np.arange(37))
 
 

@@ -1,14 +1,16 @@
+import runpy
 from pathlib import Path
 
 from setuptools import find_packages, setup
 
+HERE = Path(__file__).parent
 GCSFS = "gcsfs>=2026.12,<2028"
 
 setup(
     name="rdbench-jax",
-    version="0.1.0",
+    version=runpy.run_path(str(HERE / "rdbench_jax/__init__.py"))["__version__"],
     description="Measure data set bias, debias models and stress-test their features, in JAX.",
-    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
     # configs/ ships inside the package, so that --config=NAME works outside a checkout.

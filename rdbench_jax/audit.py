@@ -9,9 +9,9 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from rdbench_jax.auditing.outputs import check_outputs, write_outputs
 from rdbench_jax.auditing.report import Report
 from rdbench_jax.errors import UserError
+from rdbench_jax.outputs import check_ending, check_outputs, write_outputs
 from rdbench_jax.report import escape, page
 
 _SETTINGS = ("predictions", "where", "names", "bins", "threshold", "smoothing")
@@ -118,6 +118,9 @@ def _audit_features(path: Path) -> Report:
 def _run(arguments: argparse.Namespace) -> None:
     outputs = [path for path in (arguments.json, arguments.html, arguments.plot) if path]
     settings = {k: v for k, v in vars(arguments).items() if k in _SETTINGS and v is not None}
+    for form in ("json", "html"):
+        if path := getattr(arguments, form):
+            check_ending(path, form)
     contents = {}
     if arguments.features:
         check_outputs(outputs, [arguments.features])

@@ -9,6 +9,10 @@ class UserError(ValueError):
     """Something that the user can put right. The message names the cause and the remedy."""
 
 
+class MissingData(UserError):
+    """The data is absent as a whole. Data that is incomplete or damaged is another error."""
+
+
 class Diverged(UserError):
     """Training stopped being finite. The same run would do so again."""
 

@@ -14,28 +14,26 @@ from rdbench_jax.configuration.fields import flatten
 from rdbench_jax.configuration.sweeps import chosen_with_groups
 from rdbench_jax.data import DatasetCache
 from rdbench_jax.data.dataset import Dataset
+from rdbench_jax.diagnostics import caveats
 from rdbench_jax.diagnostics.description import describe_data
 from rdbench_jax.diagnostics.inspector import Inspector
-from rdbench_jax.errors import UserError
+from rdbench_jax.errors import MissingData, UserError
 from rdbench_jax.methods.stage import Guide
+from rdbench_jax.provenance import Digests, versions
+from rdbench_jax.report import escape
 from rdbench_jax.report.run import format_bias
 from rdbench_jax.training import devices
 from rdbench_jax.training.handover import read_guide
 from rdbench_jax.training.loop import train
 from rdbench_jax.training.record import Run
 from rdbench_jax.training.scores import Figures
-from rdbench_jax.training.selection import Selected
+from rdbench_jax.training.selection import RULES, Selected
 from rdbench_jax.training.stages import group_label_uses, stage_config
 from rdbench_jax.training.step import Trainer
 from rdbench_jax.training.update import KINDS
 from rdbench_jax.workdir import Workdir
 
 __all__ = ["run_experiment"]
-
-_NOT_HELD_OUT = (
-    "The head was fitted on the validation split, with its group labels, so the validation "
-    "figures are not held out."
-)
 
 _log = logging.getLogger(__name__)
 
@@ -61,27 +59,53 @@ class Experiment:
         self.inspector = Inspector(config, self.trainer, dataset)
         self.validation_held_out = self.trainer.stage.refit is None
 
+    @property
+    def _chosen_on_debiased_data(self) -> bool:
+        rule = stage_config(self.config, self.trainer.stage).train.selection
+        chooses = RULES[rule].figure or self.config.sweep.rule
+        return bool(chooses) and caveats.validation_is_debiased(self.dataset)
+
+    def early_notes(self) -> list[str]:
+        """The caveats that are known before training."""
+        notes = list(self.dataset.notes)
+        if not self.validation_held_out:
+            notes += [caveats.NOT_HELD_OUT, *caveats.small_validation_group(self.dataset)]
+        stage, by_groups = self.trainer.stage, chosen_with_groups(self.config)
+        rule_reads_groups = "selection" in group_label_uses(self.config, stage, by_groups)
+        if self._chosen_on_debiased_data and not rule_reads_groups:
+            notes.append(caveats.CHOSEN_ON_DEBIASED_DATA)
+        return notes
+
+    def describe(self) -> str:
+        """The data, as it is shown before training."""
+        notes = (f"Note: {escape.terminal(note)}" for note in self.early_notes())
+        return "\n".join(["", format_bias(describe_data(self.dataset)), *notes, ""])
+
     def assess(
         self, selected: Selected, workdir: Workdir, with_stress_test: bool
     ) -> dict[str, Any]:
         """What `results.json` holds."""
         config, stage = self.config, self.trainer.stage
         guide = read_guide(workdir.path) if stage.guide else None
-        notes = [guide and guide.warning, not self.validation_held_out and _NOT_HELD_OUT]
+        measured = self.inspector.assess(selected.variables, with_stress_test)
+        notes = [*self.early_notes(), guide and guide.warning]
+        notes += caveats.reversed_shortcut(measured["validation"], self.dataset)
+        selects_with_groups = chosen_with_groups(config) or self._chosen_on_debiased_data
         rule = stage_config(config, stage).train.selection
         run = {key: config[key] for key in ("method", "bias", "model", "scale", "seed")}
         return {
             "run": {"data": config.data.name, "task": self.dataset.task, **run, **config.backbone},
             "selection": {"rule": rule, "step": int(selected.step)},
-            "group_labels_used": group_label_uses(config, stage, chosen_with_groups(config)),
+            "group_labels_used": group_label_uses(config, stage, selects_with_groups),
             "validation_held_out": self.validation_held_out,
             "notes": [note for note in notes if note],
             "stages": [
                 {"name": earlier.name, "steps": earlier.steps} for earlier in stage.earlier()
             ],
             "guide": guide and _mean_marks(guide, self.dataset),
-            **self.inspector.assess(selected.variables, with_stress_test),
+            **measured,
             "data": describe_data(self.dataset),
+            "versions": versions(),
         }
 
 
@@ -92,7 +116,8 @@ def run_together(
     pairs = list(zip(experiments, workdirs, strict=True))
     with contextlib.ExitStack() as stack:
         for experiment, workdir in pairs:
-            stack.enter_context(workdir.claim(experiment.config, experiment.dataset.fingerprint))
+            digests = Digests.of(experiment.config, experiment.dataset)
+            stack.enter_context(workdir.claim(experiment.config, digests))
         runs = [Run(e.config, e.dataset, e.inspector.validate, w.path) for e, w in pairs]
         chosen = train(experiments[0].trainer, runs, later_steps)
         return [
@@ -109,11 +134,15 @@ def finished_results(
     results = workdir.results()
     if results:
         try:
-            fingerprint = datasets.load(config).fingerprint
-        except UserError:
-            # Results can be read where the data is absent.
-            fingerprint = None
-        workdir.check(config, fingerprint)
+            dataset = datasets.load(config)
+        except MissingData:
+            dataset = None  # Results can be read where the data is absent.
+        except UserError as error:
+            raise UserError(
+                f"{workdir.path} holds this run, finished, but its data no longer loads, so the "
+                f"figures may describe other data. {error}"
+            ) from error
+        workdir.check(config, Digests.of(config, dataset))
     return results
 
 
@@ -121,7 +150,7 @@ def announce(config: ConfigDict, workdir: Workdir) -> None:
     _log.info(f"Training on {devices.describe()}; writing to {workdir.path}")
     if config.scale == "full" and jax.default_backend() == "cpu" and config.model != "mlp":
         _log.warning(
-            "Note: the full recipe of a convolutional network takes hours or days on a CPU. "
+            f"Note: the full recipe with model={config.model} takes hours or days on a CPU. "
             "With scale=small (--config=NAME:scale=small) a run takes minutes."
         )
 
@@ -136,7 +165,8 @@ def run_experiment(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[
         _log.info(f"{workdir} holds this run, finished.")
         return results
     devices.check_batch_size(config.train.batch_size)
-    announce(config, folder)
     experiment = Experiment(config, datasets.load(config))
-    _log.info(f"\n{format_bias(describe_data(experiment.dataset))}\n")
+    folder.check(config, Digests.of(config, experiment.dataset))
+    announce(config, folder)
+    _log.info(experiment.describe())
     return run_together([experiment], [folder])[0]

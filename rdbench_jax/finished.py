@@ -1,10 +1,12 @@
 """Opens a finished run: its config, its data and the model that it predicts with."""
 
+import logging
 import os
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
+import numpy as np
 from flax import traverse_util
 from ml_collections import ConfigDict
 
@@ -17,10 +19,13 @@ from rdbench_jax.errors import UserError
 from rdbench_jax.experiment import Experiment
 from rdbench_jax.methods import METHODS
 from rdbench_jax.models import Outputs
-from rdbench_jax.training.checkpoints import Checkpoints
+from rdbench_jax.provenance import Digests, find_data
+from rdbench_jax.training.checkpoints import Checkpoints, Damaged
 from rdbench_jax.training.predictor import Predictor, Reading
 from rdbench_jax.training.selection import Selected
 from rdbench_jax.workdir import Workdir
+
+_log = logging.getLogger(__name__)
 
 
 class FinishedRun(NamedTuple):
@@ -35,10 +40,16 @@ class FinishedRun(NamedTuple):
         arrays: dict[str, Any] = self.predictor.run(
             split, self.dataset.prepare, Reading.of(self.config)
         )
+        # The argmax of NaN is the first class, and would pass for a prediction.
+        if len(rows := np.flatnonzero(~np.isfinite(arrays["logits"]).all(axis=1))):
+            raise UserError(
+                f"The model's outputs are not finite for {len(rows):,} of {len(split):,} inputs, "
+                f"first for the one at position {rows[0]}. Look for extreme values in them."
+            )
         return Outputs(**arrays)
 
 
-def _stored_config(workdir: Workdir, data_dir: str | None) -> ConfigDict:
+def _stored_config(workdir: Workdir) -> ConfigDict:
     stored, results = workdir.stored_fields(), workdir.results()
     if stored is None or results is None:
         raise UserError(f"{workdir.path} holds no finished run. Finish one with rdbench_jax.main.")
@@ -63,9 +74,28 @@ def _stored_config(workdir: Workdir, data_dir: str | None) -> ConfigDict:
     with config.unlocked():
         added = {name: stored[name] for name in stored.keys() - flatten(config).keys()}
         config.update(traverse_util.unflatten_dict(added, sep="."))
-    # $RDBENCH_DATA_DIR says where the data is on this machine.
-    override(config, {**stored, "data.dir": data_dir or config.data.dir or stored["data.dir"]})
+    override(config, stored)
     return config
+
+
+def _read_selected(workdir: Workdir, experiment: Experiment) -> Selected:
+    """The weights that the results describe. The checkpoint before the last may hold them too."""
+    steps, results = experiment.config.train.steps, workdir.results() or {}
+    like = {"selected": Selected(0, 0.0, experiment.trainer.variable_shapes)}
+    remedy = "Restore it, or delete results.json and run the same command to train it again."
+    with closing(Checkpoints(workdir.path / "checkpoints")) as checkpoints:
+        if checkpoints.latest_step() != steps:
+            raise UserError(f"{workdir.path} lacks checkpoints/{steps}, its last one. {remedy}")
+        try:
+            return checkpoints.restore(steps, like)["selected"]
+        except Damaged as damage:
+            for step in checkpoints.steps()[-2:-1] if experiment.validation_held_out else ():
+                with suppress(Damaged):
+                    selected = checkpoints.restore(step, like)["selected"]
+                    if selected.step == results["selection"]["step"]:
+                        _log.warning(f"Note: {damage} That of step {step} has the same weights.")
+                        return selected
+            raise UserError(f"{damage} {remedy}") from damage
 
 
 def load_run(
@@ -77,19 +107,17 @@ def load_run(
     as `data.dir` and the stress test's.
     """
     workdir, overrides, datasets = Workdir(folder), overrides or {}, DatasetCache()
-    config = _stored_config(workdir, overrides.get("data.dir"))
-    workdir.check(config, datasets.load(config).fingerprint)
-    override(config, overrides)
+    config = _stored_config(workdir)
+    folders = [config.data.dir, os.environ.get("RDBENCH_DATA_DIR", "")]
+    if overrides.get("data.dir"):
+        folders = [overrides["data.dir"]]
+    config = find_data(config, workdir.digests(), folders, datasets)
+    # The checkpoint has all the tensors, but a text model's sizes and tokeniser stay in its files.
+    if datasets.load(config).modality == "text":
+        workdir.check(config, Digests.of(config, None))
+    override(config, {**overrides, "data.dir": config.data.dir})
     check_config(config)
     experiment = Experiment(config, datasets.load(config))
-
-    with closing(Checkpoints(workdir.path / "checkpoints")) as checkpoints:
-        if checkpoints.latest_step() != config.train.steps:
-            raise UserError(
-                f"{workdir.path} lacks its last checkpoint. Restore checkpoints/"
-                f"{config.train.steps}, or delete results.json and train again."
-            )
-        like = {"selected": Selected(0, 0.0, experiment.trainer.variable_shapes)}
-        selected = checkpoints.restore(config.train.steps, like)["selected"]
+    selected = _read_selected(workdir, experiment)
     predictor = experiment.trainer.predictor(selected.variables)
     return FinishedRun(config, experiment.dataset, experiment, selected, predictor)

@@ -13,6 +13,8 @@ from rdbench_jax.data.dataset import Split
 from rdbench_jax.errors import UserError
 from rdbench_jax.finished import FinishedRun, load_run
 from rdbench_jax.models import Outputs
+from rdbench_jax.outputs import check_ending, check_outputs, write_outputs
+from rdbench_jax.provenance import files_read
 
 __all__ = ["TrainedModel", "load_model"]
 
@@ -50,13 +52,14 @@ class TrainedModel:
         """Writes `variables` as safetensors, under names such as "params/head/kernel"."""
         from safetensors.numpy import save
 
+        file = Path(path).expanduser()
+        check_ending(file, "safetensors")
+        check_outputs([file], files_read(self._run.config))
         flat = traverse_util.flatten_dict(dict(self.variables), sep="/")
         metadata = {"config": self._run.config.to_json(), "classes": json.dumps(self.class_names)}
         # safetensors writes an array's buffer as it lies in memory.
         arrays = {name: np.ascontiguousarray(array) for name, array in flat.items()}
-        file = Path(path).expanduser()
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(save(arrays, metadata))
+        write_outputs({file: save(arrays, metadata)})
 
     def _outputs(self, inputs: Any) -> Outputs:
         dataset = self._run.dataset

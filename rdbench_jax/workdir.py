@@ -15,6 +15,8 @@ from ml_collections import ConfigDict
 from rdbench_jax.configuration.defaults import optional_defaults
 from rdbench_jax.configuration.fields import flatten
 from rdbench_jax.errors import UserError
+from rdbench_jax.models.checkpoint import local_digest
+from rdbench_jax.provenance import FIRST_RELEASE, Digests, Versions, versions
 from rdbench_jax.training import hosts
 from rdbench_jax.training.files import is_remote, open_bucket, write_atomically
 from rdbench_jax.training.locks import LOCK_NAME, lock
@@ -23,14 +25,15 @@ FORMAT_VERSION = 1
 
 _CONFIG, _RESULTS = "config.json", "results.json"
 _OUTPUTS = (_RESULTS, "metrics.jsonl", "checkpoints", "tensorboard", "stages", "guide.npz")
-_RECORD_KEYS = ("format_version", "data_fingerprint")
+RECORD_KEYS = ("format_version", "versions", *Digests._fields)  # in config.json, but no fields
+_UNKNOWN = Digests()
 # These cannot change a result. The data's fingerprint is compared instead of its place.
 _FREE_FIELDS = ("data.dir", "data.memory_limit_mb", "train.checkpoint_every")
 
 
 def identity(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
     """The fields that make a run what it is."""
-    ignored, optional = (*_FREE_FIELDS, *_RECORD_KEYS), flatten(optional_defaults())
+    ignored, optional = (*_FREE_FIELDS, *RECORD_KEYS), flatten(optional_defaults())
     return {
         name: value
         for name, value in sorted(flatten(config).items())
@@ -62,12 +65,20 @@ class Workdir:
         record = self.read(_CONFIG)
         if record is None:
             return None
-        return flatten({key: value for key, value in record.items() if key not in _RECORD_KEYS})
+        return flatten({key: value for key, value in record.items() if key not in RECORD_KEYS})
+
+    def digests(self) -> Digests:
+        return Digests.stored(self.read(_CONFIG) or {})
+
+    def versions(self) -> list[Versions]:
+        """Of the software that has trained in this folder, in order."""
+        record = self.read(_CONFIG)
+        return record.get("versions", [FIRST_RELEASE]) if record else []
 
     @hosts.on_primary
-    def check(self, config: ConfigDict, fingerprint: str | None = None) -> None:
+    def check(self, config: ConfigDict, digests: Digests = _UNKNOWN) -> None:
         """Refuses a folder that is in use or holds anything but this run. It changes nothing."""
-        self._check_owner(config, fingerprint)
+        self._check_owner(config, digests)
         # Trying a bucket's lease means writing to it, so that waits for `claim`.
         unfinished = not (self.path / _RESULTS).exists()
         if unfinished and not is_remote(self.path) and (self.path / LOCK_NAME).exists():
@@ -87,13 +98,15 @@ class Workdir:
             yield
 
     @contextlib.contextmanager
-    def claim(self, config: ConfigDict, fingerprint: str) -> Iterator[None]:
+    def claim(self, config: ConfigDict, digests: Digests) -> Iterator[None]:
         """Holds the folder for this run."""
-        hosts.require_same("their data", fingerprint)
+        hosts.require_same("their data or weights", digests)
         with self.locked():
             # Another process may have come and gone since `check`.
-            hosts.on_primary(self._check_owner)(config, fingerprint)
-            record = {"data_fingerprint": fingerprint, **config.to_dict()}
+            hosts.on_primary(self._check_owner)(config, digests)
+            used = self.versions()
+            used += [versions()] * (versions() not in used)
+            record = {**digests._asdict(), "versions": used, **config.to_dict()}
             hosts.on_primary(self._write)(_CONFIG, record)
             hosts.require_same("their work folder", (self.path / _CONFIG).exists())
             yield
@@ -121,7 +134,7 @@ class Workdir:
         write_atomically(self.path / name, json.dumps(record, indent=1, allow_nan=False) + "\n")
         return record
 
-    def _check_owner(self, config: ConfigDict, fingerprint: str | None) -> None:
+    def _check_owner(self, config: ConfigDict, digests: Digests) -> None:
         if os.path.isfile(self.path):
             raise UserError(f"{self.path} is a file. --workdir takes a folder.")
         record = self._read(_CONFIG)
@@ -134,6 +147,12 @@ class Workdir:
             return
         optional = flatten(optional_defaults())
         stored, wanted = optional | identity(record), optional | identity(config)
+        known = Digests.stored(record)
+        # Weights that have moved are the same run's. Where they are absent, only the path is known.
+        if known.weights_contents and known.weights_contents == local_digest(
+            config.backbone.weights
+        ):
+            stored["backbone.weights"] = wanted["backbone.weights"]
         differences = [
             f"  {name}: {stored.get(name, 'absent')} there, {wanted.get(name, 'absent')} here"
             for name in sorted({*stored, *wanted})
@@ -143,7 +162,12 @@ class Workdir:
             heading = f"{self.path} holds the run of another config. These fields differ:"
             remedy = "Choose another --workdir, or repeat that run's settings."
             raise UserError("\n".join([heading, *differences, remedy]))
-        if fingerprint not in (None, record.get("data_fingerprint")):
+        if "weights_contents" in (conflicts := known.conflicts(digests)):
+            raise UserError(
+                f"{self.path} holds a run from other weights: {config.backbone.weights} has "
+                "changed since it began. Restore those files, or choose another --workdir."
+            )
+        if conflicts:
             raise UserError(
                 f"{self.path} holds a run on other data: the files in data.dir={config.data.dir} "
                 f"differ from those it read in {record['data']['dir']}. Point data.dir at the same "

@@ -1,12 +1,14 @@
 """The files of a pretrained model, in a local folder or on the Hugging Face hub."""
 
+import functools
+import hashlib
 import logging
 import re
 from pathlib import Path
 
 import numpy as np
 
-from rdbench_jax.errors import UserError
+from rdbench_jax.errors import MissingData, UserError
 
 TENSORS, CONFIG, TOKENIZER = "model.safetensors", "config.json", "tokenizer.json"
 
@@ -26,11 +28,31 @@ def locate(weights: str, name: str) -> Path:
     if path.is_file():
         return path if name == TENSORS else _in_folder(path.parent, name)
     if not _HUB_ID.fullmatch(weights):
-        raise UserError(
+        raise MissingData(
             f"backbone.weights={weights!r} doesn't exist. Name a local folder, a .safetensors "
             "file, or a model on the Hugging Face hub such as timm/resnet18.a1_in1k."
         )
     return _from_hub(weights, name)
+
+
+@functools.lru_cache(maxsize=8)
+def _digest(path: Path, changed_at: int) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+def local_digest(weights: str) -> str:
+    """Of the files that local weights are read from, wherever they lie; "" if there are none."""
+    path = Path(weights).expanduser()
+    if not (weights and path.exists()):
+        return ""
+    tensors = locate(weights, TENSORS)
+    files = [tensors]
+    # Only a text model reads the files beside its tensors.
+    if tensors.with_name(TOKENIZER).is_file():
+        files += filter(Path.is_file, map(tensors.with_name, (CONFIG, TOKENIZER)))
+    digests = (_digest(file.resolve(), file.stat().st_ctime_ns) for file in files)
+    return hashlib.sha256(b"".join(digests)).hexdigest()[:16]
 
 
 def read_tensors(weights: str) -> dict[str, np.ndarray]:
@@ -87,13 +109,13 @@ def _from_hub(model_id: str, name: str) -> Path:
             "pickled weights (.bin, .pt) are never read."
         ) from error
     except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
-        raise UserError(
+        raise MissingData(
             f"backbone.weights={model_id!r} is neither a local path nor a model that you can "
             "read on the Hugging Face hub. Check its spelling, or sign in with `hf auth login`."
         ) from error
     # The hub's client also passes on the errors of its transports, which share no base class.
     except Exception as error:
-        raise UserError(
+        raise MissingData(
             f"{name} of {model_id} isn't cached and couldn't be fetched from the Hugging Face hub "
             f"({type(error).__name__}). Check the id. If this machine has no network, run\n"
             f"  hf download {model_id} --include {TENSORS} --include '*.json' --local-dir DIR\n"

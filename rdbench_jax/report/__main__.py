@@ -3,11 +3,13 @@
 import argparse
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from rdbench_jax._cli import run_command
 from rdbench_jax.errors import UserError
+from rdbench_jax.outputs import check_ending, check_outputs, write_outputs
+from rdbench_jax.provenance import files_read
 from rdbench_jax.report.comparison import Comparison
 from rdbench_jax.report.document import sections
 from rdbench_jax.report.page import render_page
@@ -38,41 +40,36 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--data-dir",
         default=os.environ.get("RDBENCH_DATA_DIR"),
-        help="where the page's examples are read (default: $RDBENCH_DATA_DIR, else as in the runs)",
+        help="where the page's examples are, if the data has moved (default: $RDBENCH_DATA_DIR)",
     )
     parser.add_argument("--no-examples", action="store_true", help="keep data off the page")
     return parser
 
 
-def _check_outputs(paths: Mapping[str, Path]) -> None:
-    if len({path.resolve() for path in paths.values()}) < len(paths):
-        raise UserError("Two of the outputs have the same file. Give each its own.")
-    for form, path in paths.items():
-        if path.is_dir() or path.suffix in (".json", ".jsonl"):
-            raise UserError(f"--{form} can't write to {path}. Name a file such as report.{form}.")
-
-
 def _run(argv: Sequence[str]) -> None:
     arguments = _parser().parse_intermixed_args(argv)
-    named = {form: name for form in _FORMS if (name := getattr(arguments, form))}
-    if remote := [name for name in named.values() if "://" in name]:
-        raise UserError(f"A report is written to a local file, not to {remote[0]}.")
-    paths = {form: Path(name).expanduser() for form, name in named.items()}
-    _check_outputs(paths)
+    paths = {form: Path(name).expanduser() for form in _FORMS if (name := getattr(arguments, form))}
+    for form, path in paths.items():
+        check_ending(path, form)
     findings = find_runs(arguments.folders)
+    inputs = [
+        file for config in findings.configs for file in files_read(config, arguments.data_dir)
+    ]
+    check_outputs(list(paths.values()), list(dict.fromkeys(inputs)))
     if not findings.runs:
         raise UserError("\n".join(["There is no finished run to report.", *findings.notes()]))
     figures = arguments.figures.replace(",", " ").split()
     comparison = Comparison.of(findings, figures, arguments.pivot)
-    print(comparison.terminal(), flush=True)
+    contents = {}
     for form, path in paths.items():
         if form == "html":
             parts = sections(comparison, arguments.data_dir, not arguments.no_examples)
             text = render_page(f"Report on {', '.join(arguments.folders[:3])}", parts)
         else:
             text = getattr(comparison, form)()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(f"{text}\n", encoding="utf-8")
+        contents[path] = f"{text}\n".encode()
+    print(comparison.terminal(), flush=True)
+    write_outputs(contents)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

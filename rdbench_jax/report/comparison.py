@@ -39,8 +39,8 @@ _STANDARD = {
 def _title(figure: str) -> str:
     section, _, name = figure.partition(".")
     words = "all" if name == "accuracy" else name.removesuffix("_accuracy").replace("_", " ")
-    if section == "stress" and "probe" in name:
-        return f"Attribute {words}"
+    if section.endswith("stress") and ("probe" in name or "class_guess" in name):
+        return f"{'Attribute' if section == 'stress' else 'Validation attribute'} {words}"
     return f"{_SECTIONS.get(section, section)} {words}"
 
 
@@ -127,18 +127,25 @@ class Comparison:
         return [f"{name}: {_join(texts, ' / ')}" for name, texts in tasks.items()]
 
     def caption(self) -> str:
-        of_test = all(not name.startswith(("validation", "geometry")) for name in self.figures)
-        what = "Test accuracy in %" if of_test else "Accuracy in %, geometry as it is"
+        sections = {name.partition(".")[0] for name in self.figures}
+        splits = {
+            "validation" if s.startswith("validation") else "test" for s in sections - {"geometry"}
+        }
+        units = [f"{' and '.join(sorted(splits))} accuracy in %"] * bool(splits)
+        units += ["gaps in points"] * ("gaps" in sections)
+        units += ["geometry on validation data"] * ("geometry" in sections)
+        what = _join(units).capitalize()
         if self.pivot:
             what = f"{_title(self.figures[0])}. {what}"
         first, *others = (row.seeds for row in self.rows)
         seeds = f" {_join(first)}" if all(other == first for other in others) else ""
+        spread = f"mean ± standard deviation over seeds{seeds}"
+        if all(len(row.seeds) == 1 for row in self.rows):
+            spread = f"from one run each{seeds and ', with seed' + seeds}"
         fixed = [
             f"{k}={self.rows[0].config[k]}" for k in ("model", "scale") if k not in self.varying()
         ]
-        return f"{what}, mean ± standard deviation over seeds{seeds}" + (
-            f" ({_join(fixed)})" if fixed else ""
-        )
+        return f"{what}, {spread}" + (f" ({_join(fixed)})" if fixed else "")
 
     def table(self) -> Table:
         across = ("data", "bias") if self.pivot else ()

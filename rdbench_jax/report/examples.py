@@ -1,6 +1,5 @@
 """Training examples beside their destroyed versions: the one part of a report that reads data."""
 
-import copy
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -14,6 +13,7 @@ from rdbench_jax.data.dataset import Dataset
 from rdbench_jax.errors import UserError
 from rdbench_jax.methods import did
 from rdbench_jax.methods.stage import Task
+from rdbench_jax.provenance import find_data
 from rdbench_jax.report.page import Block, Note, Table, plot
 from rdbench_jax.report.pooling import Row
 
@@ -37,14 +37,10 @@ def _describe_transform(config: ConfigDict) -> str:
 
 
 def _load(row: Row, data_dir: str | None) -> Dataset:
-    config = copy.deepcopy(row.config)
-    config.data.dir = data_dir or config.data.dir
-    if config.data.name not in DATASETS:
+    if row.config.data.name not in DATASETS:
         raise UserError("It isn't one of the built-in data sets.")
-    dataset = DatasetCache().load(config)
-    if dataset.fingerprint != row.runs[0].fingerprint:
-        raise UserError(f"The files in {config.data.dir} differ from those that the run read.")
-    return dataset
+    datasets, folders = DatasetCache(), [row.config.data.dir, data_dir or ""]
+    return datasets.load(find_data(row.config, row.runs[0].digests, folders, datasets))
 
 
 def _choose(dataset: Dataset) -> np.ndarray:
@@ -146,7 +142,7 @@ def show_examples(rows: Sequence[Row], data_dir: str | None) -> list[Block]:
     by_data: dict[tuple[object, ...], list[Row]] = {}
     for row in rows:
         data = row.config.data
-        key = data.name, data.get("image_size"), row.runs[0].fingerprint
+        key = data.name, data.get("image_size"), row.data
         by_data.setdefault(key, []).append(row)
     blocks = []
     for (name, *_), same_data in by_data.items():

@@ -9,6 +9,7 @@ import numpy as np
 
 from rdbench_jax.report.page import COLORS, Plot, plot
 from rdbench_jax.report.pooling import Row
+from rdbench_jax.report.run import HEADS, describe_prevalence
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -22,7 +23,6 @@ _PANELS_ACROSS = 4
 _MOST_TICKS, _MOST_ANNOTATED, _LONGEST_TICK = 40, 150, 18
 _MOST_GROUPS_AS_DOTS = 8
 _KINDS = ("aligned", "conflicting", "neutral")
-_HEADS = {"test": "Own head", "stress": "Fresh biased head", "balanced_head": "Balanced head"}
 _GEOMETRY = {"normalized_w_ibmi": "Normalised W-IBMI", "balanced_ibmi": "Balanced IBMI"}
 
 
@@ -83,9 +83,7 @@ def joint_distribution(row: Row) -> Plot:
 
     caption = f"Training examples in each group, for seed {row.config.seed}."
     if data["prevalence"] is not None:
-        caption += f" Prevalence of bias at {data['threshold']} nats: {data['prevalence']:.1%}."
-        biased = ", ".join(data["biased_values"]) or "none"
-        caption += f" Values counted as biased: {textwrap.shorten(biased, 200, placeholder='…')}."
+        caption += f" {describe_prevalence(data)}"
     height, width = counts.shape
     return plot(draw, caption, (min(2.6 + 0.42 * width, 10), min(1.5 + 0.25 * height, 8)))
 
@@ -113,7 +111,8 @@ def _dots(rows: Labelled, series: dict[str, list[list[float | None]]], caption: 
 
     height = len(rows) * (0.22 + 0.07 * len(series))
     size = (10.0, 0.7 + max(height, 0.25 * len(series)))
-    return plot(draw, f"{caption} Dots are means; bars span the seeds.", size)
+    has_seeds = any(len(row.seeds) > 1 for _, row in rows)
+    return plot(draw, caption + " Dots are means; bars span the seeds." * has_seeds, size)
 
 
 def _group_accuracies(row: Row) -> list[list[float | None]]:
@@ -152,7 +151,7 @@ def heads(rows: Labelled) -> Plot | None:
     tested = [pair for pair in rows if pair[1].mean("stress.worst_group_accuracy") is not None]
     series = {
         title: [row.figures[f"{head}.worst_group_accuracy"]["values"] for _, row in tested]
-        for head, title in _HEADS.items()
+        for head, title in HEADS.items()
     }
     caption = (
         "Worst-group accuracy of the model's own head, and of fresh heads on its frozen features. "
@@ -197,7 +196,8 @@ def _over_time(panels: Sequence[tuple[str, Curves]], quantity: str, caption: str
         figure.legend(list(lines.values()), list(lines), loc="outside right upper")
         figure.supylabel(quantity, fontsize=9)
 
-    caption += " Lines are means; bands span the seeds."
+    if any(len(values) > 1 for _, curves in panels for _, values in curves.values()):
+        caption += " Lines are means; bands span the seeds."
     return _panels(panels, draw_panel, finish, caption, height=2.0) if panels else None
 
 

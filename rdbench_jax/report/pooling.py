@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import functools
 import statistics
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -15,11 +15,11 @@ from rdbench_jax.configuration.defaults import STRUCTURE, optional_defaults
 from rdbench_jax.configuration.fields import flatten, show
 from rdbench_jax.errors import UserError
 from rdbench_jax.models import FEATURE_LAYER
-from rdbench_jax.report.run import Results, empty_groups
+from rdbench_jax.report.run import Results, empty_groups, group_labels_used
 from rdbench_jax.report.stored import StoredRun
 from rdbench_jax.workdir import identity
 
-_FINGERPRINT = "data.fingerprint"
+_FINGERPRINT, _CONTENTS, _WEIGHTS = "data.fingerprint", "data.contents", "backbone.contents"
 _SET_BY_THE_BIAS = ("data.num_biased", "data.correlation")
 
 
@@ -42,10 +42,35 @@ def _sections(results: Results) -> dict[str, Mapping[str, float | None]]:
     }
 
 
+def _unused_fields(config: ConfigDict) -> set[str]:
+    try:
+        return unused_fields(config)
+    except UserError:  # The method is a user's own, and its module isn't loaded.
+        return set()
+
+
 def _fields(run: StoredRun) -> dict[str, str]:
-    """All that makes the run what it is, but for the seed."""
-    fields = flatten(optional_defaults()) | identity(run.config) | {_FINGERPRINT: run.fingerprint}
-    return {name: show(value) for name, value in sorted(fields.items()) if name != "seed"}
+    """All that makes the run what it is: not the seed, nor a field that it never reads."""
+    data, contents, weights = run.digests
+    fields = flatten(optional_defaults()) | identity(run.config) | {_FINGERPRINT: data}
+    fields |= {
+        name: digest for name, digest in ((_CONTENTS, contents), (_WEIGHTS, weights)) if digest
+    }
+    ignored = {"seed", *_unused_fields(run.config)}
+    return {name: show(value) for name, value in sorted(fields.items()) if name not in ignored}
+
+
+def _with_assumed_digests(runs: Sequence[StoredRun]) -> list[StoredRun]:
+    """Version 0.1.0 kept fewer digests. Its runs get those that the like runs all agree on."""
+    known = collections.defaultdict(set)
+    for run in runs:
+        if run.digests.data_contents or run.digests.weights_contents:
+            known[run.digests.data_fingerprint, run.config.backbone.weights].add(run.digests)
+    alike = (known[run.digests.data_fingerprint, run.config.backbone.weights] for run in runs)
+    return [
+        dataclasses.replace(run, digests=min(digests)) if len(digests) == 1 else run
+        for run, digests in zip(runs, alike, strict=True)
+    ]
 
 
 @dataclasses.dataclass
@@ -60,11 +85,9 @@ class Row:
         return self.runs[0].config
 
     @property
-    def unused_fields(self) -> set[str]:
-        try:
-            return unused_fields(self.config)
-        except UserError:  # The method is a user's own, and its module isn't loaded.
-            return set()
+    def data(self) -> tuple[str, str]:
+        """Equal for rows on the same data."""
+        return self.runs[0].digests[:2]
 
     @property
     def seeds(self) -> list[int]:
@@ -84,7 +107,7 @@ class Row:
 
     @property
     def group_labels_used(self) -> list[str]:
-        uses = [use for run in self.runs for use in run.results["group_labels_used"]]
+        uses = [use for run in self.runs for use in group_labels_used(run.results)]
         return list(dict.fromkeys(uses + ["selection"] * sweeps.chosen_with_groups(self.config)))
 
     @property
@@ -131,11 +154,13 @@ class Row:
 
 def _explained_by(name: str) -> Callable[[Mapping[str, str]], object]:
     """A field is worth showing if it differs between rows that are alike in this."""
-    if name == _FINGERPRINT:
+    if name == _WEIGHTS:
+        return lambda fields: fields["backbone.weights"]
+    if name in (_FINGERPRINT, _CONTENTS):
         return lambda fields: tuple(
             value
             for key, value in fields.items()
-            if key.startswith("data.") and key not in (name, *_SET_BY_THE_BIAS)
+            if key.startswith("data.") and key not in (name, _CONTENTS, *_SET_BY_THE_BIAS)
         )
     keys = ["data.name", "scale", "model"]
     if name in _SET_BY_THE_BIAS:
@@ -148,11 +173,10 @@ def _explained_by(name: str) -> Callable[[Mapping[str, str]], object]:
 def _name_differences(rows: Sequence[Row]) -> dict[str, str]:
     """Fills in each row's settings. Returns the usual values, which the rows leave unsaid."""
     fields = [_fields(row.runs[0]) for row in rows]
-    idle = [row.unused_fields for row in rows]
     has_column = {*STRUCTURE, "recipe", "data.name", "train.selection"}
     usual = {}
     for name in sorted({name for own in fields for name in own} - has_column):
-        readers = [i for i, own in enumerate(fields) if name in own and name not in idle[i]]
+        readers = [i for i, own in enumerate(fields) if name in own]
         alike = _explained_by(name)
         kinds = {(alike(fields[i]), fields[i][name]) for i in readers}
         if name.startswith("sweep.") or len(kinds) == len({kind for kind, _ in kinds}):
@@ -168,7 +192,7 @@ def _name_differences(rows: Sequence[Row]) -> dict[str, str]:
 
     by_label = collections.defaultdict(list)
     for i, row in enumerate(rows):
-        tuned = sweeps.fields_in(row.config.sweep.candidates) & fields[i].keys() - idle[i]
+        tuned = sweeps.fields_in(row.config.sweep.candidates) & fields[i].keys()
         row.settings |= {name: fields[i][name] for name in sorted(tuned)}
         rules = row.selection, row.config.sweep.rule
         by_label[(*row.structure.values(), *rules, *sorted(row.settings.items()))].append(i)
@@ -181,11 +205,11 @@ def _name_differences(rows: Sequence[Row]) -> dict[str, str]:
     return usual
 
 
-def pool(runs: Iterable[StoredRun]) -> tuple[list[Row], list[str]]:
+def pool(runs: Sequence[StoredRun]) -> tuple[list[Row], list[str]]:
     """The rows, in the order of their first runs, and notes on how they were formed."""
     pools: dict[tuple[Any, ...], dict[int, StoredRun]] = {}
     notes = []
-    for run in runs:
+    for run in _with_assumed_digests(runs):
         by_seed = pools.setdefault(tuple(_fields(run).items()), {})
         first = by_seed.setdefault(run.config.seed, run)
         if first is not run:

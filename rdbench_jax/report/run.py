@@ -1,9 +1,11 @@
 """One run's results as text."""
 
+import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from rdbench_jax.data import DATASETS
 from rdbench_jax.report import escape
 from rdbench_jax.report.stress import UNDEFINED, VARIANT_HEADERS, percent, variant_rows
 from rdbench_jax.report.table import Table
@@ -28,7 +30,14 @@ GEOMETRY = {
     "balanced_ibmi": "Balanced IBMI",
     "w_ibmi": "W-IBMI",
     "normalized_w_ibmi": "Normalised W-IBMI",
+    "corrected_w_ibmi": "Corrected W-IBMI",
+    "normalized_corrected_w_ibmi": "Corrected and normalised",
 }
+
+_FROM_THE_FIRST_RELEASE = (
+    "Version 0.1.0 wrote these results, and some of its intervals miss too often. To have them "
+    "computed again, without training, delete results.json and repeat the command."
+)
 
 
 def _table(rows: Sequence[Sequence[str]], headers: Sequence[str]) -> str:
@@ -118,14 +127,26 @@ def _variants(results: Results) -> list[str]:
 
 def _geometry(results: Results) -> str:
     layers = results["geometry"]
-    rows = [[layer, *(_number(row[name]) for name in GEOMETRY)] for layer, row in layers.items()]
     head = next(row for row in layers.values() if "flip_rate" in row)
+    titles = {name: title for name, title in GEOMETRY.items() if name in head}
+    rows = [[layer, *(_number(row[name]) for name in titles)] for layer, row in layers.items()]
+    table = Table(["Geometry on validation data", *titles.values()], rows).terminal(compact=True)
+    noise = "Small groups inflate W-IBMI; the corrected figures take that noise out.\n"
     return (
-        f"{_table(rows, ['Geometry on validation data', *GEOMETRY.values()])}\n"
+        f"{table}\n{noise * ('corrected_w_ibmi' in titles)}"
         f"Projection sensitivity {_number(head['projection_sensitivity'])} (random directions "
         f"{_number(head['random_projection_sensitivity'])}); {_number(head['flip_rate'], '.1%')} "
         f"of predictions flip (random {_number(head['random_flip_rate'], '.1%')})."
     )
+
+
+def group_labels_used(results: Results) -> list[str]:
+    """Version 0.1.0 didn't count choosing on a generated set's unbiased validation split."""
+    source, uses = DATASETS.get(results["run"]["data"]), list(results["group_labels_used"])
+    chooses = results["selection"]["rule"] != "last"
+    if "versions" not in results and chooses and source and source.generates_bias:
+        return sorted({*uses, "selection"}, key=("training", "selection", "retraining").index)
+    return uses
 
 
 def describe_group_labels(uses: Sequence[str]) -> str:
@@ -146,7 +167,7 @@ def format_run(results: Results) -> str:
         f"{run['method']} on {run['data']} ({run['bias']} bias: {run['task']}), "
         f"{describe_model(run['model'], run)}, scale={run['scale']}, seed {run['seed']}\n"
         f"Checkpoint of step {selection['step']:,}, by the rule {selection['rule']}. "
-        f"Group labels used: {describe_group_labels(results['group_labels_used'])}.",
+        f"Group labels used: {describe_group_labels(group_labels_used(results))}.",
         _accuracy(results),
     ]
     if results["stress"]:
@@ -160,11 +181,29 @@ def format_run(results: Results) -> str:
             f"{auxiliary['follows_attribute']:.1%} and the class in "
             f"{auxiliary['follows_class']:.1%}."
         )
-    return _for_terminal("\n\n".join([*parts, *results.get("notes", ())]))
+    notes = [*results.get("notes", ()), *[_FROM_THE_FIRST_RELEASE] * ("versions" not in results)]
+    return _for_terminal("\n\n".join([*parts, *(f"Note: {note}" for note in notes)]))
 
 
 def _magnitudes(bias: Mapping[str, Any]) -> list[str]:
     return [_number(m if m is None else float(m)) for m in bias["magnitudes"].values()]
+
+
+def describe_prevalence(data: Mapping[str, Any]) -> str:
+    """Which values count as biased. A designed bias decides that itself, not by the threshold."""
+    biased, values = data["biased_values"], data["attribute_values"]
+    pointers = ", ".join(f"{v} -> {textwrap.shorten(name, 80)}" for v, name in biased.items())
+    pointers = textwrap.shorten(pointers, 400) or "none"
+    sizes = dict(zip(values, map(sum, zip(*data["counts"]["train"], strict=True)), strict=True))
+    share = sum(sizes[value] for value in biased) / sum(sizes.values())
+    threshold = f"a magnitude above {data['threshold']} nats"
+    if math.isclose(share, data["prevalence"], abs_tol=1e-4):
+        return f"Biased values ({threshold}): {pointers}. Their prevalence is {share:.1%}."
+    return (
+        f"Biased by design: {pointers}. Their prevalence is {share:.1%}, and aligned and "
+        f"conflicting refer to them.\nBy {threshold} alone, {data['prevalence']:.1%} of the "
+        "examples would count, since biasing some values also shifts the classes of the others."
+    )
 
 
 def format_bias(data: Mapping[str, Any]) -> str:
@@ -178,13 +217,7 @@ def format_bias(data: Mapping[str, Any]) -> str:
         return f"{counts}\nWithout attribute labels, magnitude and prevalence are undefined."
     rows.append(["Magnitude, nats", *_magnitudes(data)])
     counts = _table(rows, ["Training examples", *data["attribute_values"]])
-    biased = ", ".join(
-        f"{value} -> {textwrap.shorten(name, 80)}" for value, name in data["biased_values"].items()
-    )
-    lines = [
-        f"{counts}\nPrevalence at {data['threshold']} nats: {data['prevalence']:.1%}. "
-        f"Counted as biased: {biased or 'no value'}."
-    ]
+    lines = [counts, describe_prevalence(data)]
     for name, alone in data.get("attributes", {}).items():
         lines.append(
             f"{name} alone: magnitudes {', '.join(_magnitudes(alone))}; "

@@ -14,9 +14,10 @@ from rdbench_jax.configuration.defaults import optional_defaults
 from rdbench_jax.configuration.fields import flatten, unflatten
 from rdbench_jax.configuration.sweeps import is_sweep
 from rdbench_jax.errors import UserError
+from rdbench_jax.provenance import Digests
 from rdbench_jax.report.run import Results
 from rdbench_jax.training.files import is_remote
-from rdbench_jax.workdir import Workdir
+from rdbench_jax.workdir import RECORD_KEYS, Workdir
 
 MEMBERS = "members.json"  # a sweep's list of the folders that it is to report
 FAILURE = "failure.json"  # why a sweep's run stopped
@@ -31,7 +32,7 @@ _IN_ALL_RESULTS = {"run", "selection", "group_labels_used", "test", "intervals",
 class StoredRun:
     path: epath.Path
     config: ConfigDict
-    fingerprint: str
+    digests: Digests
     results: Results
 
     @functools.cached_property
@@ -50,6 +51,7 @@ class Findings:
     failed: dict[str, str] = dataclasses.field(default_factory=dict)
     unreadable: list[str] = dataclasses.field(default_factory=list)  # the messages
     tuning_runs: int = 0
+    configs: list[ConfigDict] = dataclasses.field(default_factory=list)  # of all, finished or not
 
     def notes(self) -> list[str]:
         """What is left out of every figure."""
@@ -62,23 +64,24 @@ class Findings:
         return notes
 
 
-def _read_config(workdir: Workdir) -> tuple[ConfigDict, str] | None:
-    """The stored config and the data's fingerprint."""
+def _read_config(workdir: Workdir) -> tuple[ConfigDict, Digests] | None:
+    """The stored config, and the digests of what it read."""
     record = workdir.read(_CONFIG)
     if record is None:
         if workdir.results() is None:
             return None
         raise UserError(f"{workdir.path} has no {_CONFIG}, so what was run is unknown.")
-    fields = flatten(optional_defaults()) | flatten(record)
+    fields = flatten(optional_defaults()) | flatten(
+        {k: v for k, v in record.items() if k not in RECORD_KEYS}
+    )
     if not fields.keys() >= _IN_EVERY_CONFIG:
         raise UserError(f"{workdir.path / _CONFIG} is no run's config.")
-    del fields["format_version"]
-    fingerprint = fields.pop("data_fingerprint", "")
-    return unflatten(fields), fingerprint
+    return unflatten(fields), Digests.stored(record)
 
 
 def _read_run(workdir: Workdir, findings: Findings) -> None:
     stored, results = _read_config(workdir), workdir.results()
+    findings.configs += stored[:1] if stored else ()
     if not results and (failure := workdir.read(FAILURE)):
         findings.failed[str(workdir.path)] = failure.get("message", "")
     elif stored and stored[0].seed in stored[0].sweep.tuning_seed:

@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 from rdbench_jax.configuration.plan import Cell
 from rdbench_jax.errors import InUse, UserError
 from rdbench_jax.experiment import announce
+from rdbench_jax.provenance import Digests
 from rdbench_jax.report.comparison import Comparison
 from rdbench_jax.report.stored import MEMBERS, read_runs
 from rdbench_jax.sweep.choice import choose, format_choices
@@ -89,9 +90,8 @@ class _Sweep(contextlib.ExitStack):
     def _claim(self) -> Iterator[None]:
         # The fingerprint keeps a sweep from going on with other data.
         first = self._cells[0].reported(self._cells[0].candidates[0])[0]
-        with self._workdir.claim(
-            self._config, self._runner.datasets.load(first.config).fingerprint
-        ):
+        digests = Digests.of(first.config, self._runner.datasets.load(first.config))
+        with self._workdir.claim(self._config, digests):
             self._workdir.write_results({"folders": self._folders}, MEMBERS)
             self._workdir.remove("results.json")
             yield
@@ -99,7 +99,7 @@ class _Sweep(contextlib.ExitStack):
     def _train(self, teams: Sequence[Team]) -> None:
         pending = self._runner.prepare(teams)
         if pending and not self._has_begun:
-            announce(self._config, self._workdir)
+            announce(pending[0][0].config, self._workdir)
             self._patiently(lambda: self.enter_context(self._claim()))
             self._has_begun = True
             if self._shard.total > 1:

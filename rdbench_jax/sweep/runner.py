@@ -10,11 +10,9 @@ from ml_collections import ConfigDict
 from rdbench_jax.configuration.plan import Member
 from rdbench_jax.configuration.sweeps import chosen_with_groups
 from rdbench_jax.data import DatasetCache
-from rdbench_jax.diagnostics.description import describe_data
 from rdbench_jax.errors import Diverged, InUse, UserError
 from rdbench_jax.experiment import Experiment, finished_results, run_together
 from rdbench_jax.report import escape
-from rdbench_jax.report.run import format_bias
 from rdbench_jax.report.stored import FAILURE
 from rdbench_jax.training import devices, hosts
 from rdbench_jax.training.step import Trainer
@@ -116,9 +114,9 @@ class Runner:
 
     def _describe(self, experiment: Experiment) -> None:
         """Prints the data's counts and bias, unless they are those of the run before."""
-        description = format_bias(describe_data(experiment.dataset))
+        description = experiment.describe()
         if description != self._described:
-            _log.info(f"\n{description}\n")
+            _log.info(description)
         self._described = description
 
     def _attempt(self, team: Team, later_steps: int) -> None:

@@ -53,5 +53,8 @@ def write_atomically(path: epath.Path, content: str | bytes) -> None:
         path.write_bytes(data)
         return
     draft = path.with_name(f".{path.name}.tmp")
-    draft.write_bytes(data)
-    draft.replace(path)
+    try:
+        draft.write_bytes(data)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -105,15 +105,16 @@ def _train_stage(
     config, guided = runs[0].config, list(zip(runs, guides, strict=True))
     with contextlib.ExitStack() as stack:
         records = [stack.enter_context(_record(trainer, *pair)) for pair in guided]
-        start = max(set.intersection(*({0, *record.checkpoints.steps()} for record in records)))
-        hosts.require_same("the checkpoints that they see", start)
-        if start:
-            _log.info(f"Resuming from step {start}.")
-        states = [
-            record.resume(start, jax.device_get(trainer.init(run.dataset, run.config.seed, guide)))
+        steps = [record.checkpoints.steps() for record in records]
+        hosts.require_same("the checkpoints that they see", steps)
+        saved = [
+            record.sound_steps(jax.device_get(trainer.init(run.dataset, run.config.seed, guide)))
             for record, (run, guide) in zip(records, guided, strict=True)
         ]
-        states = devices.replicate(states)
+        start = max(set.intersection(*saved))
+        if start:
+            _log.info(f"Resuming from step {start}.")
+        states = devices.replicate([record.resume(start) for record in records])
         plan = _plan(start, config.train)
         batches = stack.enter_context(_batches(trainer, runs, guides, plan))
         name = config.method + (f" ({trainer.stage.name})" if trainer.stage.name else "")

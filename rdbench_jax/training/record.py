@@ -1,7 +1,9 @@
 """What a run keeps of its training: the log, the checkpoints and the selected weights."""
 
 import contextlib
+import logging
 import math
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,14 +13,19 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from rdbench_jax.data.dataset import Dataset
-from rdbench_jax.errors import Diverged
+from rdbench_jax.errors import Diverged, UserError
 from rdbench_jax.training import hosts
-from rdbench_jax.training.checkpoints import Checkpoints
+from rdbench_jax.training.checkpoints import Checkpoints, Damaged
+from rdbench_jax.training.files import is_remote
 from rdbench_jax.training.logs import Log
 from rdbench_jax.training.predictor import Variables
 from rdbench_jax.training.scores import Figures
 from rdbench_jax.training.selection import Selected, select
 from rdbench_jax.training.update import TrainState
+
+_PAUSES = (1, 2, 4, 8)  # in seconds, between attempts to save
+
+_log = logging.getLogger(__name__)
 
 
 class Run(NamedTuple):
@@ -42,20 +49,50 @@ class Record(contextlib.ExitStack):
         self._finish = finish
         self._run, self._settings = run, run.config.train
         self._log: Log | None = None
+        self._kept: dict[int, dict[str, Any]] = {}
         self.checkpoints = Checkpoints(run.folder / "checkpoints")
         self.callback(self.checkpoints.close)
         self.loss: float | None = None
 
-    def resume(self, step: int, first_state: TrainState) -> TrainState:
-        """Goes back to `step`, which is 0 or has a checkpoint, and returns the state there."""
+    def sound_steps(self, first_state: TrainState) -> set[int]:
+        """The steps to go on from. A damaged latest checkpoint gives way to the one before."""
         nothing_yet = Selected(0, -math.inf, first_state.variables)
-        kept: dict[str, Any] = {"train": first_state, "selected": nothing_yet}
-        if step:
-            kept = self.checkpoints.restore(step, kept)
+        self._kept = {0: {"train": first_state, "selected": nothing_yet}}
+        *earlier, latest = 0, *self.checkpoints.steps()
+        try:
+            self._read(latest)
+        except Damaged as damage:
+            # In a bucket, only another download shows that the fault isn't the network's.
+            if earlier == [0] and is_remote(self._run.folder):
+                raise UserError(f"{damage} Try again, or delete it to start afresh.") from damage
+            self._read(earlier[-1])
+            aside = self.checkpoints.set_aside(latest)
+            _log.warning(
+                f"Note: {damage} It is now in {aside}, and training goes on from step "
+                f"{earlier[-1]}."
+            )
+        return {0, *self.checkpoints.steps()}
+
+    def _read(self, step: int) -> None:
+        if step not in self._kept:
+            try:
+                self._kept[step] = self.checkpoints.restore(step, self._kept[0])
+            except Damaged as damage:
+                if step == self.checkpoints.latest_step():
+                    raise
+                raise UserError(
+                    f"{damage} Training has no other to go on from. Check the disk or the network "
+                    f"and try again, or delete {self._run.folder / 'checkpoints'} to start afresh."
+                ) from damage
+
+    def resume(self, step: int) -> TrainState:
+        """Goes back to one of the `sound_steps`, and returns the state there."""
+        self._read(step)
+        kept, self._kept = self._kept[step], {}
         self.selected: Selected = kept["selected"]
         if hosts.is_primary():
             self._log = Log(self._run.folder, step)
-            self.callback(self._log.close)
+            self.callback(self._log.try_to_flush)
         return kept["train"]
 
     def visit(self, step: int, state: TrainState, stopping: bool) -> None:
@@ -87,23 +124,38 @@ class Record(contextlib.ExitStack):
             )
         if self._finish and step == settings.steps:
             self.selected = self.selected._replace(variables=self._finish(self.selected.variables))
-        # The log comes first: resuming drops lines that are ahead of the checkpoint.
         if self._log and figures:
             self._log.write(step, figures)
-        if self._log and saves:
-            self._log.flush()
         if saves:
-            self.checkpoints.save(step, {"train": state, "selected": self.selected})
+            self._save(step, state)
+
+    def _save(self, step: int, state: TrainState) -> None:
+        """Outlasts a disk that is full for a moment. Several hosts couldn't agree to try again."""
+        for pause in [0] if hosts.is_connected() else [*_PAUSES, 0]:
+            try:
+                # The log comes first: resuming drops lines that are ahead of the checkpoint.
+                if self._log:
+                    self._log.flush()
+                self.checkpoints.save(step, {"train": state, "selected": self.selected})
+                return
+            except OSError as error:
+                failure = f"Step {step} couldn't be saved in {self._run.folder} ({error})."
+                if not pause:
+                    raise UserError(
+                        f"{failure} {self._what_is_kept()}. Once there is room to write, the same "
+                        "command resumes."
+                    ) from error
+                _log.warning(f"Note: {failure} Trying again in {pause} s.")
+                time.sleep(pause)
+
+    def _what_is_kept(self) -> str:
+        if saved := self.checkpoints.latest_step():
+            return f"The last good checkpoint, of step {saved}, is kept"
+        return "There is no checkpoint yet"
 
     def _diverged(self, what: str, step: int) -> Diverged:
-        saved = self.checkpoints.latest_step()
-        kept = (
-            f"The last good checkpoint, of step {saved}, is kept"
-            if saved
-            else "There is no checkpoint yet"
-        )
         return Diverged(
             f"{what} became non-finite at step {step}, so training in {self._run.folder} stopped. "
-            f"{kept}. Try a lower "
+            f"{self._what_is_kept()}. Try a lower "
             "--config.optimizer.learning_rate, in a new --workdir."
         )

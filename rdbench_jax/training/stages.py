@@ -29,13 +29,15 @@ def _trains_on_groups(config: ConfigDict, stage: Stage) -> bool:
     return stage.reads_attributes or (samples_groups and not stage.infers_groups)
 
 
-def group_label_uses(config: ConfigDict, last: Stage, tuned_on_groups: bool = False) -> list[str]:
+def group_label_uses(
+    config: ConfigDict, last: Stage, chosen_with_groups: bool = False
+) -> list[str]:
     # The columns that DiD keeps in a table are the attribute.
     keeps_columns = "did" in config.method.split("+") and config.did.transform == "column_shuffle"
     stages = [*last.earlier(), last]
     uses = {
         "training": keeps_columns or any(_trains_on_groups(config, stage) for stage in stages),
-        "selection": tuned_on_groups
+        "selection": chosen_with_groups
         or RULES[stage_config(config, last).train.selection].reads_groups,
         "retraining": any(stage.refit for stage in stages),
     }

@@ -1,16 +1,22 @@
 """What a run leaves in its folder, and what later commands make of it."""
 
+import contextlib
 import json
 import shutil
+import types
 
 import jax
 import pytest
 
+import rdbench_jax
 from rdbench_jax import stress
+from rdbench_jax.errors import UserError
 from rdbench_jax.experiment import run_experiment
 from rdbench_jax.main import main
+from rdbench_jax.trained import load_model
 from rdbench_jax.training.step import Trainer
 from tests.fake_data import edit, write_celeba
+from tests.full_disk import files_limited_to
 from tests.runs import contents, read_log, read_results, saved_steps, tiny_config, tiny_flags
 
 SETTINGS = {"stress__enabled": True, "train__selection": "val_worst_group"}
@@ -32,6 +38,8 @@ def finished(original, tmp_path):
 def test_results_logs_and_checkpoints_have_the_documented_form(finished):
     results, log = read_results(finished), read_log(finished)
     assert results["format_version"] == 1
+    assert results["versions"] == {"rdbench_jax": rdbench_jax.__version__, "jax": jax.__version__}
+    assert json.loads((finished / "config.json").read_text())["versions"] == [results["versions"]]
     assert results["group_labels_used"] == ["selection"]
     assert {"worst_group_accuracy", "probe_accuracy"} < results["stress"].keys()
     for section in ("test", "stress"):
@@ -80,19 +88,73 @@ def test_a_folder_that_cannot_be_read_is_refused_untouched(finished, capsys, dam
     assert contents(finished) == before
 
 
-def test_a_damaged_checkpoint_is_named_and_its_remedy_works(original, finished, capsys):
-    (finished / "results.json").unlink()
-    for path in (finished / "checkpoints" / "40").rglob("d/*"):
+def truncate(checkpoint):
+    for path in checkpoint.rglob("d/*"):
         edit(path, lambda content: content[:50])
-    assert main([*FLAGS, f"--workdir={finished}"]) == 1
-    assert "checkpoints/40 is truncated or damaged" in capsys.readouterr().err
-    shutil.rmtree(finished / "checkpoints" / "40")
+
+
+def change_one_byte(checkpoint):
+    largest = max(checkpoint.rglob("d/*"), key=lambda path: path.stat().st_size)
+    content = bytearray(largest.read_bytes())
+    content[len(content) // 2] ^= 1
+    largest.write_bytes(content)
+
+
+@pytest.mark.parametrize("damage", [truncate, change_one_byte])
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(original, finished, capsys, damage):
+    (finished / "results.json").unlink()
+    damage(finished / "checkpoints" / "40")
     edit(finished / "metrics.jsonl", lambda content: content[:-20])
     assert main([*FLAGS, "--config.train.checkpoint_every=7", f"--workdir={finished}"]) == 0
+    message = capsys.readouterr().err
+    assert "checkpoints/40 is truncated or damaged" in message
+    assert "goes on from step 30" in message
+    assert (finished / "damaged-checkpoint-40").is_dir()
     assert (read_results(finished), read_log(finished)) == (
         read_results(original),
         read_log(original),
     )
+
+
+def test_two_damaged_checkpoints_are_refused_untouched_and_never_predict(finished, capsys):
+    for step in ("30", "40"):
+        change_one_byte(finished / "checkpoints" / step)
+    with pytest.raises(UserError, match="checkpoints/40 is truncated or damaged"):
+        load_model(finished)
+    (finished / "results.json").unlink()
+    before = contents(finished / "checkpoints")
+    assert main([*FLAGS, f"--workdir={finished}"]) == 1
+    assert "no other to go on from" in capsys.readouterr().err
+    assert contents(finished / "checkpoints") == before
+
+
+@pytest.mark.parametrize("is_brief", [True, False])
+def test_a_full_disk_is_outlasted_or_named(original, finished, capsys, monkeypatch, is_brief):
+    (finished / "results.json").unlink()
+    shutil.rmtree(finished / "checkpoints" / "40")
+    with contextlib.ExitStack() as full_disk:
+        advance = Trainer.advance
+
+        def advance_and_fill_the_disk(*arguments):
+            advanced = jax.block_until_ready(advance(*arguments))
+            # The log fits, or doesn't, and the checkpoint never does.
+            full_disk.enter_context(files_limited_to(100 if is_brief else 50_000))
+            monkeypatch.setattr(Trainer, "advance", advance)
+            return advanced
+
+        monkeypatch.setattr(Trainer, "advance", advance_and_fill_the_disk)
+        clock = types.SimpleNamespace(sleep=lambda _: is_brief and full_disk.close())
+        monkeypatch.setattr("rdbench_jax.training.record.time", clock)
+        status = main([*FLAGS, f"--workdir={finished}"])
+    message = capsys.readouterr().err
+    assert "Step 40 couldn't be saved" in message
+    assert "Traceback" not in message
+    assert status == (not is_brief)
+    if status:
+        assert "of step 30, is kept" in message
+        assert main([*FLAGS, f"--workdir={finished}"]) == 0
+    assert read_results(finished) == read_results(original)
+    assert read_log(finished) == read_log(original)
 
 
 @pytest.mark.parametrize("lost", ["_CHECKPOINT_METADATA", "*"])

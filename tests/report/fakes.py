@@ -2,6 +2,7 @@
 
 import json
 
+from rdbench_jax.provenance import Digests
 from rdbench_jax.workdir import Workdir
 
 
@@ -45,7 +46,7 @@ def fake_results(config, accuracy=0.5, validation=0.5, classes=("a", "b"), value
 def store_run(folder, config, results=None, fingerprint="f"):
     """Without results, the run is unfinished."""
     workdir = Workdir(folder)
-    with workdir.claim(config, fingerprint):
+    with workdir.claim(config, Digests(*fingerprint.split())):
         if results:
             workdir.write_results(results)
     figures = {"train/weight_neutral": 0.5, "monitor/backbone/normalized_w_ibmi": 0.3}

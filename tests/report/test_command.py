@@ -8,6 +8,7 @@ import pytest
 from rdbench_jax.data import DATASETS, DatasetCache
 from rdbench_jax.data.dataset import Dataset, Split
 from rdbench_jax.report.__main__ import main
+from tests.full_disk import files_limited_to
 from tests.report.fakes import fake_results, store_run
 from tests.report.test_page import HOSTILE, Page
 from tests.runs import tiny_config
@@ -58,7 +59,6 @@ def test_seeds_are_pooled_into_a_mean_and_a_sample_deviation(store, report, tmp_
     [
         ({"train__steps": 80}, ["train.steps=40", "train.steps=80"]),
         ({"fingerprint": "g"}, ["data.fingerprint=f", "data.fingerprint=g"]),
-        ({"lff__q": 0.5}, ["lff.q=0.7", "lff.q=0.5"]),  # which ERM never reads
         (
             {"train__sampler": "class_balanced"},
             ["train.sampler=uniform", "train.sampler=class_balanced"],
@@ -69,6 +69,63 @@ def test_runs_that_differ_are_kept_apart_and_say_how(store, report, difference, 
     store("a")
     store("b", seed=1, **difference)
     assert [row["settings"] for row in report()[1]] == shown
+
+
+def test_a_field_that_a_method_never_reads_is_not_on_its_row(store, report):
+    for seed, step_size in enumerate((0.01, 0.1)):
+        for method in ("erm", "group_dro"):
+            store(f"{method}{seed}", f"method={method}", seed=seed, group_dro__step_size=step_size)
+    assert [(row["method"], row["seeds"], row["settings"]) for row in report()[1]] == [
+        ("erm", "0 1", ""),
+        ("group_dro", "0", "group_dro.step_size=0.01"),
+        ("group_dro", "1", "group_dro.step_size=0.1"),
+    ]
+
+
+def test_runs_on_photographs_of_equal_lengths_are_pooled_only_if_the_contents_agree(store, report):
+    store("old", fingerprint="f")
+    store("new", seed=1, fingerprint="f one")
+    assert [row["seeds"] for row in report()[1]] == ["0 1"]
+    store("other", seed=2, fingerprint="f two")
+    assert sorted(row["seeds"] for row in report()[1]) == ["0", "1", "2"]
+
+
+def test_one_run_is_not_captioned_as_a_mean(store, report):
+    store("a", seed=3)
+    text, _ = report("--figures=validation.accuracy")
+    assert "Validation accuracy in %, from one run each, with seed 3" in text
+    assert "±" not in text
+
+
+def test_an_old_run_that_chose_on_an_unbiased_split_used_group_labels(store, report):
+    store("a", train__selection="val_accuracy")
+    assert report()[1][0]["group_labels_used"] == "selection"
+
+
+@pytest.mark.parametrize("accuracy", [0.5, None])
+def test_a_runs_own_table_is_never_overwritten(store, tmp_path, capsys, monkeypatch, accuracy):
+    (tmp_path / "people.csv").write_text("y,x\n")
+    store("finished", seed=1)
+    path = store("a", accuracy=accuracy) / "config.json"
+    config = json.loads(path.read_text())
+    config["data"] |= {"dir": str(tmp_path), "path": "people.csv"}
+    path.write_text(json.dumps(config))
+    monkeypatch.chdir(tmp_path / "runs")
+    assert main([".", "--csv=../people.csv"]) == 1
+    assert "is an input" in capsys.readouterr().err
+    assert (tmp_path / "people.csv").read_text() == "y,x\n"
+
+
+def test_a_full_disk_leaves_every_earlier_output_as_it_was(store, tmp_path, capsys):
+    store("a")
+    outputs = {"csv": tmp_path / "t.csv", "html": tmp_path / "page.html"}
+    for path in outputs.values():
+        path.write_text("good")
+    flags = [f"--{form}={path}" for form, path in outputs.items()]
+    with files_limited_to(10_000):
+        assert main([str(tmp_path / "runs"), "--no-examples", *flags]) == 1
+    assert "page.html couldn't be written" in capsys.readouterr().err
+    assert [path.read_text() for path in sorted(tmp_path.glob("*.*"))] == ["good", "good"]
 
 
 def test_an_unequal_budget_between_methods_is_shown(store, report):
@@ -152,8 +209,10 @@ def test_a_pivot_has_a_column_for_each_bias(store, report):
         (["empty"], "holds no run"),
         (["runs/going"], "no finished run"),
         (["runs", "--figures=test.acuracy"], "Did you mean test.accuracy"),
-        (["runs", "--csv=runs/a/results.json"], "can't write"),
-        (["runs", "--csv=x", "--html=x"], "the same file"),
+        (["runs", "--csv=runs/a/results.json"], "Name it results.csv"),
+        (["runs", "--csv=x", "--html=x"], "Two outputs are both"),
+        (["runs", "--latex=table.pdf"], "Name it table.tex"),
+        (["runs", "--html=gs://bucket/page.html"], "local files"),
     ],
 )
 def test_a_mistake_is_named(store, tmp_path, capsys, monkeypatch, arguments, expected):

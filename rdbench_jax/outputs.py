@@ -1,11 +1,34 @@
-"""An audit's files: checked before the work, then written whole or not at all."""
+"""A command's files: checked before the work, then written whole or not at all."""
 
 import os
+import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from rdbench_jax.errors import UserError
+
+# The endings that promise a format. Any other ending promises nothing, and is accepted.
+_ENDINGS = {
+    "csv": ".csv",
+    "html": ".html .htm",
+    "json": ".json",
+    "latex": ".tex",
+    "markdown": ".md",
+    "safetensors": ".safetensors",
+    "others": ".ckpt .docx .gguf .gz .h5 .jpg .jsonl .keras .msgpack .npy .npz .onnx .parquet .pb "
+    ".pdf .pickle .pkl .png .pt .pth .py .svg .tflite .tsv .xls .xlsx .zip",
+}
+
+
+def check_ending(path: Path, form: str) -> None:
+    """Refuses a name that promises another format than `form`."""
+    own, ending = _ENDINGS[form].split(), path.suffix.lower()
+    if ending not in own and ending in " ".join(_ENDINGS.values()).split():
+        raise UserError(
+            f"{path} would hold {form}, whatever its name says. Name it "
+            f"{path.with_suffix(own[0]).name}."
+        )
 
 
 def _is_stream(path: Path) -> bool:
@@ -20,8 +43,12 @@ def _is_same(first: Path, second: Path) -> bool:
 
 def check_outputs(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
     for index, path in enumerate(outputs):
-        if any(_is_same(path, source) for source in inputs):
-            raise UserError(f"{path} is the input, and would be overwritten. Choose another name.")
+        if re.match(r"\w\w+:/", str(path)):
+            raise UserError(f"Outputs are written to local files, and {path} is none.")
+        # An input that is a folder stands for the files in it.
+        places = [path, *path.resolve().parents] if path.is_file() else [path]
+        if any(_is_same(place, source) for source in inputs for place in places):
+            raise UserError(f"{path} is an input, and would be overwritten. Choose another name.")
         if any(_is_same(path, other) for other in outputs[:index]):
             raise UserError(f"Two outputs are both {path}. Give each its own name.")
         if path.is_dir():
@@ -50,12 +77,19 @@ def write_outputs(contents: Mapping[Path, bytes]) -> None:
                 continue
             final = path.resolve()
             final.parent.mkdir(parents=True, exist_ok=True)
-            drafts[final] = final.with_name(f".audit-{os.getpid()}-{index}.tmp")
+            drafts[final] = final.with_name(f".draft-{os.getpid()}-{index}.tmp")
             drafts[final].write_bytes(content)
             if final.exists():
                 drafts[final].chmod(final.stat().st_mode)
         for final, draft in drafts.items():
             draft.replace(final)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise UserError(
+            f"{path} couldn't be written ({error.strerror}), and no file was changed. Check the "
+            "disk, or choose another place."
+        ) from error
     finally:
         for draft in drafts.values():
             draft.unlink(missing_ok=True)

@@ -8,7 +8,7 @@ import pytest
 from rdbench_jax.main import main
 from tests.runs import contents, read_log, read_results, saved_steps, start_main, tiny_flags
 
-pytestmark = [pytest.mark.slow, pytest.mark.long]
+pytestmark = pytest.mark.slow
 
 FLAGS = tiny_flags("method=lff+did+bfr", train__steps=300, train__selection="val_accuracy")
 

@@ -5,7 +5,7 @@ import pytest
 
 from tests.runs import read_log, read_results, start_main
 
-pytestmark = [pytest.mark.slow, pytest.mark.long]
+pytestmark = pytest.mark.slow
 
 
 def run(workdir, *flags):

@@ -44,7 +44,6 @@ def test_a_slice_trains_from_creation_to_deletion(machine, workdir):
     assert machine.resources() == set()
 
 
-@pytest.mark.long
 def test_a_slurm_job_trains(machine, workdir):
     options = ["--nodes=2", f"--python={machine.python}", "--max-restarts=0"]
     machine.run("slurm.sh", *options, "--", *arguments(workdir), wrap=isolated)

@@ -10,6 +10,7 @@ from etils import epath
 
 from rdbench_jax.data import DATASETS
 from rdbench_jax.data.dataset import Split
+from rdbench_jax.diagnostics import caveats
 from rdbench_jax.errors import UserError
 from rdbench_jax.experiment import Experiment, run_experiment, run_together
 from rdbench_jax.finished import load_run
@@ -62,6 +63,33 @@ def test_dfrs_new_head_is_the_one_that_is_saved_and_its_validation_is_flagged(ru
     kernel = finished.predictor.variables["params"]["head"]["kernel"]
     assert 0 < np.count_nonzero(kernel) < 16
     assert results["test"]["accuracy"] == accuracy(finished.outputs(TOY.test).logits, TOY.test)
+
+
+def early_notes(options, dataset=TOY, **overrides):
+    return " ".join(Experiment(toy_config(options, **overrides), dataset).early_notes())
+
+
+def test_dfr_says_when_its_smallest_validation_group_is_small():
+    small = dataclasses.replace(TOY, validation=TOY.validation.take(np.arange(100)))
+    assert "(bottom, green) has only 4 example(s)" in early_notes("method=dfr", small)
+    assert "smallest" not in early_notes("method=dfr") + early_notes("method=erm", small)
+
+
+def test_choosing_on_a_debiased_validation_split_counts_as_using_group_labels(run):
+    results = run("method=erm", train__selection="val_accuracy")
+    assert results["group_labels_used"] == ["selection"]
+    assert "less biased than the training split" in results["notes"][0]
+    as_biased = dataclasses.replace(TOY, validation=TOY.train)
+    by_design = dataclasses.replace(as_biased, debiased_validation=True)
+    assert early_notes("method=erm", by_design, train__selection="val_worst_class")
+    assert not early_notes("method=erm", as_biased, train__selection="val_accuracy")
+    assert not early_notes("method=erm", train__selection="last")
+
+
+@pytest.mark.parametrize(("aligned", "conflicting"), [(0.1, 0.9), (0.6, 0.9), (0.4, 0.4)])
+def test_a_model_that_learns_the_opposite_shortcut_gets_a_note(aligned, conflicting):
+    figures = {"aligned_accuracy": aligned, "conflicting_accuracy": conflicting}
+    assert bool(caveats.reversed_shortcut(figures, TOY)) == (aligned == 0.1)
 
 
 def test_dfr_is_refused_if_validation_lacks_a_class():
@@ -130,7 +158,6 @@ def test_seeds_side_by_side_get_guides_of_their_own_and_survive_the_loss_of_one(
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_both_stages_and_encoders_start_from_a_pretrained_text_model_and_keep_it_frozen(
     run, tmp_path, tmp_path_factory
 ):

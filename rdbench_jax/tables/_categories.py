@@ -13,7 +13,7 @@ from rdbench_jax.tables._numbers import as_text
 
 # Codes such as 007 stay text, and so does 1,234, whose comma may mark thousands.
 _NUMBER = re.compile(r"(?![-+]?[1-9]\d{0,2},\d{3}$)[-+]?(0|[1-9]\d*)([.,]\d+)?", re.ASCII)
-_MOST_MERGES_LISTED = 3
+_MOST_LISTED = 3
 
 
 def category_key(cell: str) -> tuple[bool, Decimal | str]:
@@ -27,6 +27,25 @@ def category_key(cell: str) -> tuple[bool, Decimal | str]:
 def _name(cell: str) -> str:
     text = cell.strip()
     return text.replace(",", ".") if _NUMBER.fullmatch(text) else text
+
+
+def _note(finding: str, examples: Sequence[str], remedy: str = "") -> None:
+    if examples:
+        more = len(examples) - _MOST_LISTED
+        listed = ", ".join(examples[:_MOST_LISTED]) + f" and {more:,} more" * (more > 0)
+        logging.getLogger(__name__).warning(f"Note: {finding}: {listed}.{remedy}")
+
+
+def _lookalikes(names: Sequence[str]) -> list[str]:
+    """Pairs that differ in a closing stop, quotes, invisible marks or what joins their words."""
+    first: dict[tuple[bool, Decimal | str], str] = {}
+    pairs = []
+    for name in names:
+        bare = re.sub("[\u200b-\u200f\ufeff]", "", name).strip("'\"").rstrip(".,;")
+        key = category_key(re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", bare))
+        if first.setdefault(key, name) != name:
+            pairs.append(f"{first[key][:40]!r} and {name[:40]!r}")
+    return pairs
 
 
 def merge_spellings(
@@ -43,12 +62,12 @@ def merge_spellings(
         codes[groups[key]] = code
         names.append(_name(spellings[commonest]))
         merges += [f"{spellings[other][:40]!r} as {names[-1][:40]!r}" for other in others]
-    if merges:
-        more = len(merges) - _MOST_MERGES_LISTED
-        logging.getLogger(__name__).warning(
-            f"Note: merged values of {title} that differ only in case, padding or number format: "
-            f"{', '.join(merges[:_MOST_MERGES_LISTED])}{f' and {more:,} more' * (more > 0)}."
-        )
+    _note(f"merged values of {title} that differ only in case, padding or number format", merges)
+    _note(
+        f"some values of {title} differ only in punctuation, and count as different ones",
+        _lookalikes(names),
+        " If they mean the same, spell them alike in the file.",
+    )
     return codes, names
 
 

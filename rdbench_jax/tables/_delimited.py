@@ -78,8 +78,8 @@ def _try_layout(
         first = _header.find_header(rows, wanted)
         header, titles, lines_above = rows[first], rows[:first], ends[first + 1]
     else:
-        first = _header.find_first_record(rows, names)
-        header, titles, lines_above = list(names), [], ends[first]
+        first, titles = _header.find_first_record(rows, names)
+        header, lines_above = list(names), ends[first]
         first = min(first, len(rows) - 1)
     top = "".join(lines[ends[first] : ends[first + 1]]).strip()
     padded = separator != "\t" and 0 < len(rows[first]) - 1 <= top.count(f"{separator} ")
@@ -91,8 +91,25 @@ def _try_layout(
     return merit, _Layout(separator, header, titles, lines_above, padded, quoted)
 
 
+def _find_layout(
+    path: Path, lines: Sequence[str], wanted: Sequence[str], names: Sequence[str] | None
+) -> _Layout:
+    trials = [_try_layout(lines, separator, wanted, names) for separator in _SEPARATORS]
+    if None in trials:
+        raise UserError(f"{path} is empty.")
+    (found, _, fitting, width), layout = max(filter(None, trials), key=lambda trial: trial[0])
+    # Cells may hold spaces, so they separate only where one column can't be what was asked for.
+    if width == 1 and (spaced := _try_layout([*map(str.strip, lines)], " ", wanted, names)):
+        (spaced_found, _, spaced_fitting, _), spaced_layout = spaced
+        if spaced_fitting > fitting if names else spaced_found > found:
+            return spaced_layout._replace(padded=True)
+    return layout
+
+
 def _parse_quickly(block: str, layout: _Layout) -> Batch | None:
     """None if the block needs the strict reader."""
+    if layout.separator == " ":  # Arrow would see empty cells in a run of spaces.
+        return None
     has_quotes = layout.quoted and '"' in block
     if has_quotes and (layout.padded or not _has_regular_quotes(block, layout.separator)):
         return None
@@ -184,10 +201,7 @@ def open_delimited(
     csv.field_size_limit(max(csv.field_size_limit(), 2 * _LONGEST_LINE))
     with path.open(encoding="utf-8-sig", newline="") as file:
         lines = _lines(_read_lines(path, file, _SAMPLE_CHARACTERS))
-        trials = [_try_layout(lines, separator, wanted, names) for separator in _SEPARATORS]
-        if None in trials:
-            raise UserError(f"{path} is empty.")
-        _, layout = max(filter(None, trials), key=lambda trial: trial[0])
+        layout = _find_layout(path, lines, wanted, names)
         if layout.titles:
             logging.getLogger(__name__).warning(_header.describe_titles(path, layout.titles))
         yield Source(layout.header, _batches(path, file, layout))

@@ -92,11 +92,11 @@ def _source(path: Path, book: Any, wanted: Sequence[str], names: list[str] | Non
     sample = samples[title]
     if names is None:
         index = _header.find_header(sample, wanted)
-        header, start = sample[index], index + 1
-        if index:
-            logger.warning(_header.describe_titles(path, sample[:index]))
+        header, start, titles = sample[index], index + 1, sample[:index]
     else:
-        header, start = names, _header.find_first_record(sample, names)
+        header, (start, titles) = names, _header.find_first_record(sample, names)
+    if titles:
+        logger.warning(_header.describe_titles(path, titles))
     records = itertools.islice(_rows(path, book[title]), start, None)
     return Source(header, _batches(path, records, len(header)))
 

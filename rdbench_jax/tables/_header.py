@@ -53,18 +53,29 @@ def find_header(rows: Sequence[Row], wanted: Sequence[str]) -> int:
     return max(candidates, key=merit)
 
 
-def find_first_record(rows: Sequence[Row], names: Sequence[str]) -> int:
-    """The index of the first row of data in a file that should have no header."""
+def _is_title(row: Row, below: Sequence[Row], width: int) -> bool:
+    if _filled(row) > 1 or len(row) != width:
+        return _filled(row) == 1
+    # A record may have one filled cell too, but hardly a phrase that is unlike those below it.
+    firsts = [other[0].strip() for other in below if _filled(other) > 1]
+    return width > 2 and " " in row[0].strip() and not any(" " in cell for cell in firsts)
+
+
+def find_first_record(rows: list[list[str]], names: Sequence[str]) -> tuple[int, list[list[str]]]:
+    """In a file that should have no header: the index of the first row of data, and the titles."""
     for index, row in enumerate(rows):
-        is_title = _filled(row) == 1 and (len(row) != len(names) or len(names) > 2)
-        if not is_title and count_found(row, names) < len(names):
-            return index
-    return len(rows)
+        if count_found(row, names) == len(names):
+            return index + 1, rows[:index]
+        if _filled(row) > 1 or len(names) == 1:
+            break
+    records = (i for i, row in enumerate(rows) if not _is_title(row, rows[i + 1 :], len(names)))
+    first = next(records, 0)
+    return first, rows[:first]
 
 
 def describe_titles(path: Path, titles: Sequence[Row]) -> str:
     first = next(cell for cell in titles[0] if not is_blank([cell]))
-    return f"Note: skipped {len(titles)} row(s) above the header of {path.name}: {first[:40]!r}."
+    return f"Note: skipped {len(titles)} row(s) above the table in {path.name}: {first[:40]!r}."
 
 
 class Columns(NamedTuple):

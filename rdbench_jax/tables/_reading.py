@@ -32,8 +32,13 @@ from rdbench_jax.tables._source import (
 _LOGGER = logging.getLogger(__name__)
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 _UNREAD_FORMATS = {
-    b"\xd0\xcf\x11\xe0": "an old or encrypted Excel file. Save it as .xlsx or CSV",
-    b"\x1f\x8b": "compressed with gzip. Unpack it first",
+    rb"\xd0\xcf\x11\xe0": "an old or encrypted Excel file. Save it as .xlsx or CSV",
+    rb"\x1f\x8b": "compressed with gzip. Unpack it first",
+    rb"(?is)(\xef\xbb\xbf)?\s*(<!--.*?-->\s*)?<(!doctype html|html|head|body|\?xml)[\s>]": (
+        "a web page or XML, not a table. A download may have failed: download it again, or save "
+        "the table as CSV"
+    ),
+    rb"version https://git-lfs": "a Git LFS pointer, not the table. Fetch it with git lfs pull",
 }
 
 
@@ -118,7 +123,7 @@ def _open_source(
     with path.open("rb") as file:
         start = file.read(16_384)
     for signature, description in _UNREAD_FORMATS.items():
-        if start.startswith(signature):
+        if re.match(signature, start):
             raise UserError(f"{path} is {description}.")
     is_parquet = start.startswith(b"PAR1\x15") or path.suffix.lower() == ".parquet"
     is_json = re.match(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*["}]', start)

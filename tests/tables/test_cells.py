@@ -51,3 +51,16 @@ def test_categories_that_are_numbers_sort_by_size(caplog):
 
 def test_codes_and_long_numbers_stay_apart():
     assert len(categories(["007", "7", str(2**70), str(2**70 + 1), "1,000", "1"])[1]) == 6
+
+
+@pytest.mark.parametrize(
+    "pair", [(">9K", ">9K."), ("'no'", "no"), ("not ok", "not_ok"), ("no", "no\u200b"), ("1", "1.")]
+)
+def test_lookalikes_stay_apart_with_a_notice(caplog, pair):
+    assert categories(pair)[1] == list(pair)
+    assert f"count as different ones: {pair[0]!r} and {pair[1]!r}" in caplog.text
+
+
+def test_signs_and_grades_are_no_lookalikes(caplog):
+    categories(["A", "A-", "A+", "-1", "1", "1.5", "15", "1-5", "<5", ">5", "C", "C#"])
+    assert not caplog.text

@@ -137,6 +137,11 @@ def test_repeated_and_absent_names_are_numbered(read):
         ("1,2\n3,4\n", {"names": ["a", "b", "c"]}, "line 1 has 2 cell"),
         ("a,b\né,1\n".encode("cp1252"), {}, "not UTF-8"),
         (CLEAN.encode("utf-16"), {}, "not UTF-8"),
+        ("1:2\n3:4\n", {"names": ["a", "b"]}, "line 1 has 1 cell"),
+        ("<!DOCTYPE html><title>Quota, sorry</title>", {}, "web page.*download it again"),
+        ("\n<!-- proxy -->\n<HTML lang=en>\n", {"names": ["a"]}, "web page"),
+        ('<?xml version="1.0"?><Error>Denied</Error>', {}, "download it again"),
+        ("version https://git-lfs.github.com/spec/v1\nsize 9\n", {}, "git lfs pull"),
         (b"\x1f\x8b\x08", {}, "gzip"),
         (b"\xd0\xcf\x11\xe0", {}, "old or encrypted Excel"),
     ],
@@ -182,3 +187,30 @@ def test_real_tables_match_pythons_reader(real_data, file, count):
         rows = [row for row in csv.reader(text, skipinitialspace=is_adult) if len(row) > 1]
     assert len(frame) == count
     assert frame.to_numpy().tolist() == rows[not is_adult :]
+
+
+@pytest.mark.parametrize("first", ["yes,,", ",a,", "7,,"])
+def test_a_first_record_with_one_filled_cell_is_no_title(read, caplog, first):
+    cells = read(f"{first}\nno,a,1\nyes,b,2\n", names=["y", "site", "k"])
+    assert [column[0] for column in cells.values()] == first.split(",")
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("top", ["Survey\n", "May survey,,\n", "Survey,,\ny,site,k\n"])
+def test_a_title_above_named_columns_is_mentioned(read, caplog, top):
+    assert read(f"{top}no,a,1\nyes,b,2\n", names=["y", "site", "k"])["y"] == ["no", "yes"]
+    assert "skipped 1 row(s)" in caplog.text
+
+
+@pytest.mark.parametrize("text", ['B1 3 x\nB2 24 "y z"\n', '  B1   3 x \r\n  B2  24 "y z" \r\n'])
+def test_spaces_separate_the_columns_that_are_asked_for(read, text):
+    cells = {"code": ["B1", "B2"], "months": ["3", "24"], "kind": ["x", "y z"]}
+    assert read(text, names=list(cells)) == cells
+    assert read(f"code  months kind \n{text}", wanted=["kind"]) == cells
+    with pytest.raises(UserError, match="line 3 has 2 cell"):
+        read(f"{text}B3  x\n", names=list(cells))
+
+
+@pytest.mark.parametrize("keywords", [{}, {"wanted": ["full name"]}, {"names": ["full name"]}])
+def test_one_column_keeps_its_spaces(read, keywords):
+    assert read("full name\nAnn Lee\n", **keywords) == {"full name": ["Ann Lee"]}

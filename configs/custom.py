@@ -68,9 +68,12 @@ def get_config(options: str = "", flags: Mapping[str, Any] | None = None) -> Con
     if "data.dir" not in flags:
         is_here = os.path.exists(data["path"])
         data["dir"] = os.getcwd() if is_here else os.environ.get("RDBENCH_DATA_DIR", "")
+    # Settled here, so that a stored run goes on reading the column that it did.
+    if data["path"] and "data.filename" not in flags:
+        data["filename"] = custom.filename_column(data)
     recipes = {"image": _images, "text": _texts, "table": _table}
     config = recipes[custom.modality(data) if data["path"] else "image"](options)
-    config.data.dir = str(data["dir"])
+    config.data.update(dir=str(data["dir"]), filename=data["filename"])
     # The steps suit no size of data in particular, so validation says when to stop.
     config.train.selection = "val_worst_class"
     return config

@@ -1,5 +1,6 @@
 """Data sets, each in one file, and the order in which training visits their examples."""
 
+import dataclasses
 import importlib
 import pkgutil
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from rdbench_jax.data import sets, subsampling
-from rdbench_jax.data.dataset import Dataset, Source
+from rdbench_jax.data.dataset import Dataset, Source, note_single_value
+from rdbench_jax.data.notes import collect_notes
 from rdbench_jax.errors import UserError
 
 DATASETS: dict[str, Source] = {
@@ -46,7 +48,10 @@ class DatasetCache:
         )
         if key not in self._latest:
             self._latest.clear()
-            self._latest[key] = source.load(config)
+            with collect_notes() as notes:
+                dataset = source.load(config)
+                note_single_value(dataset)
+            self._latest[key] = dataclasses.replace(dataset, notes=(*dataset.notes, *notes))
         if source.generates_bias or config.bias == subsampling.NATURAL:
             return self._latest[key]
         return subsampling.subsample(self._latest[key], config)

@@ -1,11 +1,11 @@
 """Lists a folder of images, [SPLIT/]CLASS/[ATTRIBUTE/]FILE, as a table."""
 
-import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rdbench_jax.data.images import list_images
+from rdbench_jax.data.notes import note
 from rdbench_jax.data.splitting import PARTS_BY_NAME, TRAIN
 from rdbench_jax.errors import UserError
 
@@ -14,8 +14,6 @@ if TYPE_CHECKING:
 
 _DEEPEST = 8  # which also ends a loop of links
 _FORM = "Lay the images out as [SPLIT/]CLASS/[ATTRIBUTE/]FILE, or list them in a table."
-
-_log = logging.getLogger(__name__)
 
 
 def _subfolders(folder: Path) -> list[Path]:
@@ -61,7 +59,7 @@ def list_class_folders(root: Path) -> "pd.DataFrame":
     if not rows:
         raise UserError(f"There are no images in {root}. {_FORM} data.path names either.")
     if splits and (loose := list_images(root)):
-        _log.warning(f"Note: left out {len(loose):,} image(s) beside the splits' folders.")
+        note(f"left out {len(loose):,} image(s) beside the splits' folders.")
     frame = pd.DataFrame(rows, columns=["filename", "split", "y", "a"])
     absent = ["split"] * (not splits) + ["a"] * bool((frame["a"] == "").all())
     return frame.drop(columns=absent)

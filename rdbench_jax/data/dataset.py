@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-import logging
+import hashlib
+import json
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -13,7 +14,8 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax import metrics
-from rdbench_jax.errors import UserError
+from rdbench_jax.data.notes import note
+from rdbench_jax.errors import MissingData, UserError
 from rdbench_jax.ranges import Range
 
 # Turns a batch of stored inputs into the model's input, on the device.
@@ -21,8 +23,6 @@ Prepare = Callable[[Mapping[str, jax.Array]], jax.Array]
 
 # The `attribute_names` of a set without attribute labels, whose `attributes` are all 0.
 NO_ATTRIBUTES = ("unlabelled",)
-
-_log = logging.getLogger(__name__)
 
 
 class Rows(Protocol):
@@ -117,15 +117,17 @@ class Dataset:
         for name, split in self.splits().items():
             if not len(split):
                 raise UserError(f"The {name} split is empty. Every split needs examples.")
-        for kind, names, totals in (
-            ("class", self.class_names, self.train_counts.sum(axis=1)),
-            ("attribute value", self.attribute_names, self.train_counts.sum(axis=0)),
-        ):
-            if names != NO_ATTRIBUTES and np.count_nonzero(totals) < 2:
-                raise UserError(
-                    f"Every training example has the {kind} {names[totals.argmax()]!r}, so there "
-                    "is no bias to study. Choose another column, or add examples."
-                )
+        by_class = self.train_counts.sum(axis=1)
+        if np.count_nonzero(by_class) < 2:
+            raise UserError(
+                f"Every training example has the class {self.class_names[by_class.argmax()]!r}, so "
+                "there is no bias to study. Choose another column, or add examples."
+            )
+        if self.has_attributes and self.num_attributes < 2:
+            raise UserError(
+                f"Every training example has the attribute value {self.attribute_names[0]!r}, so "
+                "there is no bias to study. Choose another column, or add examples."
+            )
 
     @property
     def num_classes(self) -> int:
@@ -191,6 +193,16 @@ class Source(NamedTuple):
     ranges: Mapping[str, Range] = {}  # of its own fields, by their names within config.data
 
 
+def note_single_value(dataset: Dataset) -> None:
+    totals = dataset.train_counts.sum(axis=0)
+    if dataset.has_attributes and np.count_nonzero(totals) < 2:
+        note(
+            "every training example has the attribute value "
+            f"{dataset.attribute_names[totals.argmax()][:40]!r}, so no method can learn from the "
+            "groups, and the bias's figures say nothing."
+        )
+
+
 def note_unofficial_counts(dataset: Dataset, title: str, official: Sequence[Any]) -> None:
     """`official` has an entry for train, validation and test: a size, counts [K, A], or None."""
     found = [
@@ -198,8 +210,8 @@ def note_unofficial_counts(dataset: Dataset, title: str, official: Sequence[Any]
         for split, known in zip(dataset.splits().values(), official, strict=True)
     ]
     if found != list(official):
-        _log.warning(
-            f"Note: this copy of {title} has the train, validation and test counts {found}; the "
+        note(
+            f"this copy of {title} has the train, validation and test counts {found}; the "
             f"official counts are {official}. Figures won't be comparable with published ones."
         )
 
@@ -211,6 +223,14 @@ def fingerprint(arrays: Iterable[np.ndarray]) -> str:
     return f"{checksum:08x}"
 
 
+def digest(arrays: Iterable[np.ndarray], *names: Any) -> str:
+    """`Dataset.contents`, from arrays and from names that JSON can hold."""
+    total = hashlib.sha256(json.dumps(names).encode())
+    for array in arrays:
+        total.update(ascii(array.shape).encode() + array.tobytes())
+    return total.hexdigest()[:32]
+
+
 def data_root(config: ConfigDict, layout: str) -> Path:
     """The folder that holds the data sets' folders."""
     if not config.data.dir:
@@ -220,7 +240,13 @@ def data_root(config: ConfigDict, layout: str) -> Path:
     return Path(config.data.dir).expanduser()
 
 
-def missing_data(cause: str, layout: str) -> UserError:
+def incomplete_data(cause: str, layout: str) -> UserError:
     return UserError(
         f"{cause}\nSet RDBENCH_DATA_DIR or --config.data.dir to a folder DIR that holds:\n{layout}"
     )
+
+
+def missing_data(cause: str, layout: str, folders: Iterable[Path] = ()) -> UserError:
+    """`MissingData`, unless one of the set's `folders` exists: then it is only incomplete."""
+    error = incomplete_data(cause, layout)
+    return error if any(folder.exists() for folder in folders) else MissingData(*error.args)

@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from ml_collections import ConfigDict
 
-from rdbench_jax.data.dataset import Rows, data_root, fingerprint, missing_data
+from rdbench_jax.data.copies import note_shared, sources
+from rdbench_jax.data.dataset import Rows, data_root, digest, fingerprint, missing_data
+from rdbench_jax.data.image_checks import Checked, check_files, check_records
 from rdbench_jax.data.image_store import open_images, open_record_images
 from rdbench_jax.data.images import list_images
+from rdbench_jax.data.notes import collect_notes
 from rdbench_jax.data.quotas import hold_out
 from rdbench_jax.data.tfds import how_to_prepare, open_split, use_tfds
 from rdbench_jax.errors import UserError
@@ -32,6 +35,31 @@ class Photos(NamedTuple):
     labels: list[np.ndarray]
     class_names: list[str]
     fingerprint: str
+    contents: str
+    sources: list[np.ndarray | None]  # as in `Split`
+    notes: tuple[str, ...] = ()
+
+
+def _photos(
+    images: list[Rows],
+    labels: list[np.ndarray],
+    class_names: list[str],
+    lengths: list[np.ndarray],
+    checked: Checked,
+) -> Photos:
+    note_shared(checked.digests)
+    return Photos(
+        images,
+        labels,
+        class_names,
+        fingerprint([*lengths, *labels]),
+        digest(checked.digests, class_names),
+        [sources(digests) for digests in checked.digests],
+    )
+
+
+def _kept(splits: list[Any], checked: Checked) -> list[Any]:
+    return [split.take(rows) for split, rows in zip(splits, checked.rows, strict=True)]
 
 
 def _divide(labels: np.ndarray, class_names: list[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -65,7 +93,9 @@ def _subfolders(folder: Path) -> list[str]:
 
 def _list_classes(folder: Path) -> list[str]:
     if not folder.is_dir():
-        raise missing_data(f"The images are missing: there is no {folder}.", _LAYOUT)
+        raise missing_data(
+            f"The images are missing: there is no {folder}.", _LAYOUT, [folder.parent]
+        )
     if loose := list_images(folder):
         raise UserError(
             f"{folder / loose[0]} has no class. Move every image into {folder}/CLASS. ImageNet's "
@@ -111,15 +141,17 @@ def _read_folder(config: ConfigDict) -> Photos:
     files, labels = _list_split(folder, "train", class_names, config.data.max_per_class)
     test_files, test_labels = _list_split(folder, "val", class_names, config.data.max_per_class)
     parts = _divide(labels, class_names)
+    names = [*([files[row] for row in rows] for rows in parts), test_files]
+    checked = check_files(config, folder, names)
     images, lengths = open_images(
         folder,
-        [*([files[row] for row in rows] for rows in parts), test_files],
+        _kept([np.array(split, object) for split in names], checked),
         config.data.image_size,
         config.data.memory_limit_mb,
         config.data.crop,
     )
-    by_split = [*(labels[rows] for rows in parts), test_labels]
-    return Photos(images, by_split, class_names, fingerprint([lengths, *by_split]))
+    by_split = _kept([*(labels[rows] for rows in parts), test_labels], checked)
+    return _photos(images, by_split, class_names, [lengths], checked)
 
 
 def _read_records(config: ConfigDict) -> Photos:
@@ -141,20 +173,21 @@ def _read_records(config: ConfigDict) -> Photos:
         )
     class_names = np.array(records[0].features["label"].names)[present].tolist()
     parts = _divide(np.searchsorted(present, tables[0]["label"]), class_names)
+    splits = [*(records[0].take(rows) for rows in parts), records[1]]
+    checked = check_records(config, splits)
     images = open_record_images(
-        [*(records[0].take(rows) for rows in parts), records[1]],
+        _kept(splits, checked),
         config.data.image_size,
         config.data.memory_limit_mb,
         config.data.crop,
     )
-    tables = [*(tables[0][rows] for rows in parts), tables[1]]
+    tables = _kept([*(tables[0][rows] for rows in parts), tables[1]], checked)
     by_split = [np.searchsorted(present, table["label"]).astype(np.int32) for table in tables]
     lengths = [table["image"] for table in tables]
-    return Photos(images, by_split, class_names, fingerprint([*lengths, *by_split]))
+    return _photos(images, by_split, class_names, lengths, checked)
 
 
-def read_photos(config: ConfigDict) -> Photos:
-    """The images of `data.folder`. Its `val/` is the test split."""
+def _read(config: ConfigDict) -> Photos:
     if config.data.folder != IMAGENET_FOLDER:
         if config.data.source == "tfds":
             raise UserError("data.source=tfds reads ImageNet, not data.folder. Leave one out.")
@@ -162,3 +195,10 @@ def read_photos(config: ConfigDict) -> Photos:
     folder = Path(config.data.dir, IMAGENET_FOLDER, "train").expanduser()
     files_exist = bool(config.data.dir) and folder.is_dir()
     return (_read_records if use_tfds(config, _TFDS_NAME, files_exist) else _read_folder)(config)
+
+
+def read_photos(config: ConfigDict) -> Photos:
+    """The images of `data.folder`. Its `val/` is the test split."""
+    with collect_notes() as notes:
+        photos = _read(config)
+    return photos._replace(notes=tuple(notes))

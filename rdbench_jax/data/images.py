@@ -19,6 +19,11 @@ _SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp", ".avif", ".heic"),
     *(".tif", ".tiff", ".ppm", ".pgm"),
 )
+_MOST_LISTED = 50
+
+
+class UnreadableImage(UserError):
+    """One image is missing or damaged."""
 
 
 class _Readable(Protocol):
@@ -33,14 +38,17 @@ def normalize_photos(inputs: Mapping[str, jax.Array]) -> jax.Array:
     return (inputs["image"] / 255 - _IMAGENET_MEAN) / _IMAGENET_STD
 
 
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)
+
+
 def list_images(folder: Path) -> list[str]:
     """The sorted names of a folder's images, without hidden files, subfolders or other files."""
     with os.scandir(folder) as entries:
         return sorted(
             entry.name
             for entry in entries
-            if entry.name.lower().endswith(_SUFFIXES)
-            and not (entry.name.startswith(".") or entry.is_dir())
+            if is_image_name(entry.name) and not (entry.name.startswith(".") or entry.is_dir())
         )
 
 
@@ -55,6 +63,24 @@ def _as_rgb(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
+def _fault(source: Encoded) -> str:
+    if isinstance(source, str) and not os.path.exists(source):
+        return f"{source} is missing"
+    return f"{source} is unreadable: it is truncated, damaged or no image"
+
+
+def list_some(entries: Sequence[str], separator: str) -> str:
+    more = len(entries) - _MOST_LISTED
+    rest = [f"and {more:,} more (only the first {_MOST_LISTED} are listed)"] * (more > 0)
+    return separator.join([*entries[:_MOST_LISTED], *rest])
+
+
+def unusable(sources: Sequence[Encoded], remedy: str) -> UserError:
+    """Lists the images that `decode` refused."""
+    faults = list_some([_fault(source) for source in sources], "\n  ")
+    return UserError(f"{len(sources):,} image(s) can't be used:\n  {faults}\n{remedy}")
+
+
 def decode(source: Encoded, size: int, crop: float = 1.0) -> np.ndarray:
     """The central square, `crop` of the short side wide, as uint8 RGB [size, size, 3]."""
     file = source if isinstance(source, str) else io.BytesIO(source.read_bytes())
@@ -64,10 +90,7 @@ def decode(source: Encoded, size: int, crop: float = 1.0) -> np.ndarray:
             left, top = (image.width - side) // 2, (image.height - side) // 2
             square = _as_rgb(image).crop((left, top, left + side, top + side))
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise UserError(
-            f"The image {source} is unreadable: it is truncated, damaged or no image. "
-            "Replace it with a good copy."
-        ) from error
+        raise UnreadableImage(f"The image {_fault(source)}. Put a good copy there.") from error
     return np.asarray(square.resize((size, size), Image.Resampling.BILINEAR))
 
 

@@ -1,7 +1,6 @@
 """Classes and attributes from the named columns of a table."""
 
 import csv
-import logging
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from rdbench_jax.data.dataset import NO_ATTRIBUTES
+from rdbench_jax.data.notes import note
 from rdbench_jax.errors import UserError, unknown
 
 if TYPE_CHECKING:
@@ -20,8 +20,6 @@ MISSING = "(missing)"
 
 _MOST_CLASSES, _MOST_VALUES, _MOST_GROUPS = 1000, 100, 10_000
 _FEWEST_ROWS_TO_JUDGE = 20
-
-_log = logging.getLogger(__name__)
 
 
 class Labels(NamedTuple):
@@ -85,7 +83,7 @@ def with_targets(frame: "pd.DataFrame", target: str) -> "pd.DataFrame":
     if empty.all():
         raise UserError(f"The column {target!r} is empty. Set --config.data.target to another.")
     if empty.any():
-        _log.warning(f"Note: left out {empty.sum():,} row(s) whose {target!r} is empty.")
+        note(f"left out {empty.sum():,} row(s) whose {target!r} is empty.")
     return frame[~empty]
 
 
@@ -100,7 +98,7 @@ def _read_values(column: "pd.Series", field: str, most: int) -> tuple[np.ndarray
             f"into fewer, or set --config.data.{field} to another column."
         )
     if missing := np.count_nonzero(codes < 0):
-        _log.warning(f"Note: {missing:,} row(s) lack {column.name!r}, and count as {MISSING}.")
+        note(f"{missing:,} row(s) lack {column.name!r}, and count as {MISSING}.")
         codes, names = np.where(codes < 0, len(names), codes), [*names, MISSING]
     return codes.astype(np.int32), tuple(names)
 

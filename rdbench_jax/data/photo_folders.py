@@ -7,7 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from ml_collections import ConfigDict
 
-from rdbench_jax.data.dataset import Dataset, Split, data_root, fingerprint, missing_data
+from rdbench_jax.data.copies import with_copies_marked
+from rdbench_jax.data.dataset import (
+    Dataset,
+    Split,
+    data_root,
+    digest,
+    fingerprint,
+    incomplete_data,
+    missing_data,
+)
+from rdbench_jax.data.image_checks import check_files
 from rdbench_jax.data.image_store import open_images
 from rdbench_jax.data.images import list_images, normalize_photos, photo_encoder
 from rdbench_jax.errors import UserError
@@ -27,7 +37,7 @@ class Photos(NamedTuple):
 
 
 def photo_settings(bias: str) -> dict[str, Any]:
-    return {"image_size": 224, "memory_limit_mb": 2560}
+    return {"image_size": 224, "memory_limit_mb": 2560, "skip_damaged": False}
 
 
 def locate(config: ConfigDict, title: str, places: Sequence[str], layout: str) -> Path:
@@ -38,14 +48,15 @@ def locate(config: ConfigDict, title: str, places: Sequence[str], layout: str) -
     for place in places:
         if (root / place).exists():
             return root / place
-    raise missing_data(f"{title} is missing: there is no {root / places[0]}.", layout)
+    folders = [root / Path(place).parts[0] for place in places]
+    raise missing_data(f"{title} is missing: there is no {root / places[0]}.", layout, folders)
 
 
 def photos_in(folder: Path, title: str, layout: str) -> list[str]:
     """The names of the images in a folder that must have some."""
     names = list_images(folder) if folder.is_dir() else []
     if not names:
-        raise missing_data(f"{title} is incomplete: there are no images in {folder}.", layout)
+        raise incomplete_data(f"{title} is incomplete: there are no images in {folder}.", layout)
     return names
 
 
@@ -60,6 +71,8 @@ def photo_dataset(
 ) -> Dataset:
     """Opens the training, validation and test photographs. `fields` go to `Dataset`."""
     size = config.data.image_size
+    checked = check_files(config, folder, [split.names.tolist() for split in splits])
+    splits = [split.take(rows) for split, rows in zip(splits, checked.rows, strict=True)]
     images, lengths = open_images(
         folder, [split.names.tolist() for split in splits], size, config.data.memory_limit_mb, crop
     )
@@ -68,7 +81,7 @@ def photo_dataset(
         for rows, split in zip(images, splits, strict=True)
     )
     annotations = [a for s in (train, validation, test) for a in (s.labels, s.attributes)]
-    return Dataset(
+    dataset = Dataset(
         train,
         validation,
         test,
@@ -76,5 +89,7 @@ def photo_dataset(
         fingerprint=fingerprint([lengths, *annotations]),
         task=f"{task}, {len(lengths):,} images, {size} px",
         encode=photo_encoder(size, crop),
+        contents=digest(checked.digests, fields["class_names"], fields["attribute_names"]),
         **fields,
     )
+    return with_copies_marked(dataset, checked.digests)

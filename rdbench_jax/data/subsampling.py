@@ -93,6 +93,11 @@ def subsample(dataset: Dataset, config: ConfigDict) -> Dataset:
             f"bias={config.bias} is impossible on {config.data.name}, which has no attribute "
             "labels. Leave bias= out."
         )
+    if np.count_nonzero(dataset.train_counts.sum(axis=0)) < 2:
+        raise UserError(
+            f"bias={config.bias} is impossible on this data, whose training examples all have the "
+            "same attribute value. Leave bias= out."
+        )
     num_classes, num_biased = dataset.num_classes, config.data.num_biased
     correlation = config.data.correlation or _low_correlation(num_classes)
     if num_biased and not 1 / num_classes <= correlation <= 1:

@@ -8,7 +8,8 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from rdbench_jax.data.dataset import Dataset, Split, fingerprint
+from rdbench_jax.data.copies import with_copies_marked
+from rdbench_jax.data.dataset import Dataset, Split, digest, fingerprint
 from rdbench_jax.data.labelling import Labels, named_columns
 from rdbench_jax.data.splitting import members
 from rdbench_jax.errors import UserError
@@ -56,6 +57,16 @@ def _suspects(
     return suspects
 
 
+def table_copies(
+    config: ConfigDict, frame: "pd.DataFrame", labels: Labels, inputs: Sequence[str]
+) -> np.ndarray:
+    """For each row, the position of the first that it copies in all that the model reads."""
+    from rdbench_jax.data.row_copies import row_copies
+
+    ignored = named_columns(config.data, "ignore", list(frame))
+    return row_copies(frame[[name for name in inputs if name not in ignored]], labels.labels)
+
+
 def table_dataset(
     config: ConfigDict,
     frame: "pd.DataFrame",
@@ -65,8 +76,12 @@ def table_dataset(
     inputs: Sequence[str],
     attributes: Sequence[str],
     task: str,
+    copies: np.ndarray | None = None,
 ) -> Dataset:
-    """The model reads the columns `inputs`, less those in `data.ignore`."""
+    """The model reads the columns `inputs`, less those in `data.ignore`.
+
+    `copies` are `table_copies`, if they are known already.
+    """
     from rdbench_jax.data.columns import Numbers, encode_columns, fit_columns
 
     columns, rows = list(frame), members(parts)
@@ -88,7 +103,9 @@ def table_dataset(
     encoded = encode_columns(encodings, frame)
     everything = Split({"row": encoded}, labels.labels, labels.attributes)
     train, validation, test = map(everything.take, rows)
-    return Dataset(
+    # The fingerprint sees standardised numbers and codes: neither units nor names.
+    meanings = [encoding.meaning() for encoding in encodings]
+    dataset = Dataset(
         train,
         validation,
         test,
@@ -99,5 +116,8 @@ def table_dataset(
         suspect_columns=np.array([e.column in suspects for e in encodings for _ in e.names()]),
         column_names=tuple(name for encoding in encodings for name in encoding.names()),
         encode=lambda new: {"row": encode_columns(encodings, new)},
+        contents=digest([], meanings, labels.class_names, labels.attribute_names),
         **labels.names(),
     )
+    copies = table_copies(config, frame, labels, inputs) if copies is None else copies
+    return with_copies_marked(dataset, [copies[split] for split in rows])

@@ -9,8 +9,9 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax import ranges
-from rdbench_jax.data.dataset import Dataset, Split, fingerprint
-from rdbench_jax.data.labelling import Labels
+from rdbench_jax.data.copies import by_split, text_copies, with_copies_marked
+from rdbench_jax.data.dataset import Dataset, Split, digest, fingerprint
+from rdbench_jax.data.labelling import Labels, find_column
 from rdbench_jax.data.splitting import SPLIT_NAMES, TRAIN, members
 from rdbench_jax.data.subsampling import NATURAL
 from rdbench_jax.errors import UserError
@@ -60,12 +61,17 @@ def text_dataset(
     task: str,
     identities: np.ndarray | None = None,
     identity_names: tuple[str, ...] = (),
+    columns: Sequence[str] = (),
 ) -> Dataset:
-    """`texts` holds strings: [N], or [N, 2] for pairs."""
+    """`texts` holds strings: [N], or [N, 2] for pairs. They came from a table's `columns`."""
     weights, length = config.backbone.weights, config.data.max_tokens
     example_shape = texts.shape[1:]
 
-    def encode(new: Sequence[Any]) -> dict[str, np.ndarray]:
+    def encode(new: Any) -> dict[str, np.ndarray]:
+        # A DataFrame may have the columns in another order than training had.
+        found = [find_column(name, map(str, getattr(new, "columns", ()))) for name in columns]
+        if found and None not in found:
+            new = new.rename(columns=str)[found if example_shape else found[0]]
         strings = np.asarray(new, object)
         if not strings.ndim or strings.shape[1:] != example_shape:
             kind = "pairs of strings" if example_shape else "strings"
@@ -89,6 +95,7 @@ def text_dataset(
     used, shape = np.concatenate(chosen), (len(labels.class_names), len(labels.attribute_names))
     share = f"{len(used):,} used, " if len(used) < len(texts) else ""
     annotations = [labels.groups[used], *([] if identities is None else [identities[used]])]
+    counts = np.bincount(labels.groups[parts == TRAIN], minlength=shape[0] * shape[1])
     dataset = Dataset(
         train,
         validation,
@@ -96,14 +103,14 @@ def text_dataset(
         prepare=_stored_tokens,
         fingerprint=fingerprint([*tokens, *annotations]),
         task=f"{task}, {share}{length} tokens",
-        natural_counts=np.bincount(
-            labels.groups[parts == TRAIN], minlength=shape[0] * shape[1]
-        ).reshape(shape),
+        natural_counts=counts.reshape(shape),
         modality="text",
         identity_names=identity_names,
         encode=encode,
+        # The fingerprint knows neither where a split ends nor what the classes are called.
+        contents=digest([counts], [*map(len, chosen)], labels.class_names, labels.attribute_names),
         **labels.names(),
     )
     full = sum(np.sum(split[:, -1, 2] != tokenizer.PADDING) for split in tokens)
     _log.info(f"{full / len(used):.0%} of the texts reach data.max_tokens={length}, and end there.")
-    return dataset
+    return with_copies_marked(dataset, by_split(text_copies(texts[used]), chosen))

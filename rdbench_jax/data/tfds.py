@@ -35,15 +35,15 @@ def how_to_prepare(name: str) -> str:
     return f"Or prepare it with TFDS (this step alone needs TensorFlow):\n  {_build_command(name)}"
 
 
-def _prepared(config: ConfigDict, name: str) -> list[Path]:
+def _versions(config: ConfigDict, name: str) -> list[Path]:
     """The set's folders: by the place searched, and in each place the newest version first."""
     places = [config.data.dir, f"{config.data.dir}/tensorflow_datasets"] if config.data.dir else []
     found = []
     for place in filter(None, [*places, os.environ.get("TFDS_DATA_DIR")]):
         folders = [
-            info.parent
-            for info in Path(place, name).expanduser().glob("*/dataset_info.json")
-            if re.fullmatch(r"\d+\.\d+\.\d+", info.parent.name)
+            folder
+            for folder in Path(place, name).expanduser().glob("*")
+            if re.fullmatch(r"\d+\.\d+\.\d+", folder.name)
         ]
         found += sorted(folders, key=lambda f: [*map(int, f.name.split("."))], reverse=True)
     return found
@@ -52,7 +52,7 @@ def _prepared(config: ConfigDict, name: str) -> list[Path]:
 def use_tfds(config: ConfigDict, name: str, files_exist: bool) -> bool:
     """Applies `data.source`. With neither route at hand, the files' reader says what is missing."""
     if config.data.source == "auto":
-        return not files_exist and bool(_prepared(config, name))
+        return not files_exist and bool(_versions(config, name))
     return config.data.source == "tfds"
 
 
@@ -192,7 +192,10 @@ class _RecordImage(NamedTuple):
 
 
 def _open_builder(config: ConfigDict, name: str) -> Any:
-    folders = _prepared(config, name)
+    versions = _versions(config, name)
+    folders = [folder for folder in versions if (folder / "dataset_info.json").exists()]
+    if versions and not folders:
+        raise _damaged(versions[0], "dataset_info.json is missing")
     if not folders:
         raise missing_data(
             f"TFDS's {name} is not in DIR, DIR/tensorflow_datasets or $TFDS_DATA_DIR.",

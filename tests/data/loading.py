@@ -19,3 +19,7 @@ def assert_same_examples(one, other):
 
     np.testing.assert_equal(contents(one), contents(other))
     assert (one.class_names, one.attribute_names) == (other.class_names, other.attribute_names)
+
+
+def notes(dataset):
+    return " ".join(dataset.notes)

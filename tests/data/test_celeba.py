@@ -154,7 +154,8 @@ def test_streamed_images_equal_those_in_memory(folder):
 def test_images_are_decoded_once_until_a_file_or_the_size_changes(folder, monkeypatch):
     first = train_pixels(load(folder))
     with monkeypatch.context() as patch:
-        patch.delattr("rdbench_jax.data.images.decode")
+        patch.delattr("PIL.Image.open")
+        patch.delattr("rdbench_jax.data.image_checks._digest")
         np.testing.assert_array_equal(train_pixels(load(folder)), first)
     assert train_pixels(load(folder, image_size=8)).shape[1] == 8
     Image.new("RGB", (16, 20), "lime").save(folder / FIRST_IMAGE)
@@ -164,7 +165,7 @@ def test_images_are_decoded_once_until_a_file_or_the_size_changes(folder, monkey
 def test_a_cache_entry_that_was_cut_short_is_made_again(folder, tmp_path, monkeypatch):
     monkeypatch.setenv("RDBENCH_CACHE_DIR", str(tmp_path / "cache"))
     first = train_pixels(load(folder))
-    (entry,) = (tmp_path / "cache").rglob("*.npy")
+    (entry,) = (tmp_path / "cache").rglob("*px/*.npy")
     edit(entry, lambda content: content[:999])
     np.testing.assert_array_equal(train_pixels(load(folder)), first)
 

@@ -75,9 +75,9 @@ def test_hold_out_rounds_up_and_leaves_one():
 
 
 @pytest.mark.slow
-def test_the_real_set_has_the_designed_bias(real_data, caplog):
+def test_the_real_set_has_the_designed_bias(real_data):
     dataset = load(real_data(FOLDER))
-    assert "official counts" not in caplog.text
+    assert "official counts" not in " ".join(dataset.notes)
     assert dataset.train_counts[:, 0].tolist() == [4410] + [10] * 9
     assert np.all(dataset.counts(dataset.validation) == 50)
     assert np.all(dataset.counts(dataset.test) == 100)

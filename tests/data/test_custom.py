@@ -5,13 +5,13 @@ import pandas as pd
 import pytest
 
 from rdbench_jax.configuration import load_config
-from rdbench_jax.errors import UserError
+from rdbench_jax.errors import MissingData, UserError
 from rdbench_jax.experiment import run_experiment
 from rdbench_jax.trained import load_model
 from tests.data.fakes._photos import write_photo
 from tests.data.fakes._texts import spell, write_model
 from tests.data.fakes.custom import table
-from tests.data.loading import assert_same_examples, load
+from tests.data.loading import assert_same_examples, load, notes
 
 SMALL = "custom:scale=small"
 
@@ -64,12 +64,12 @@ def test_a_wrong_model_gets_the_right_flag(save, refusal):
     assert "mlp" in message
 
 
-def test_class_folders_get_a_stratified_split_of_their_own_seed(tmp_path, caplog):
+def test_class_folders_get_a_stratified_split_of_their_own_seed(tmp_path):
     write_photos(tmp_path, ["train", "tram"], count=20)
     dataset = load(SMALL, path=tmp_path, image_size=8)
     assert (dataset.class_names, dataset.has_attributes) == (("train", "tram"), False)
     assert np.bincount(dataset.test.labels).tolist() == [3, 3]
-    assert "drew 6 for validation and 6 for test" in caplog.text
+    assert "drew 6 for validation and 6 for test" in notes(dataset)
     assert_same_examples(load(SMALL, {"seed": 1}, path=tmp_path, image_size=8), dataset)
     other = load(SMALL, path=tmp_path, image_size=8, split_seed=1)
     assert (other.test.inputs["image"] != dataset.test.inputs["image"]).any()
@@ -118,25 +118,28 @@ def test_texts_and_pairs_reach_the_model_as_written(save, tmp_path):
     np.testing.assert_equal(single.encode(test["text"]), single.test.inputs)
     pairs = load(SMALL, model, path=save(frame), text="text,reply")
     np.testing.assert_equal(pairs.encode(test[["text", "reply"]]), pairs.test.inputs)
+    np.testing.assert_equal(pairs.encode(test[["reply", "text"]]), pairs.test.inputs)
     assert pairs.test.inputs["text"][..., 1].any()
 
 
-def test_repeated_texts_stay_in_one_split_or_get_a_notice(save, tmp_path, caplog):
-    frame, model = texts().assign(text=[spell(n % 50) for n in range(200)]), write_model(tmp_path)
+def test_repeated_texts_stay_in_one_split_or_get_a_notice(save, tmp_path):
+    spellings = [str.lower, str.upper, " {} ".format, str.lower]
+    frame = texts().assign(text=[spellings[n // 50](spell(n % 50)) for n in range(200)])
+    model = write_model(tmp_path)
     drawn = load(SMALL, model, path=save(frame), split="")
     seen = [{row.tobytes() for row in split.inputs["text"]} for split in drawn.splits().values()]
     assert sum(map(len, seen)) == 50
-    assert "flatters" not in caplog.text
-    load(SMALL, model, path=save(frame))
-    assert "flatters" in caplog.text
+    assert "flatters" not in notes(drawn)
+    assert set(np.bincount(drawn.test.sources)) == {4}
+    assert "flatters" in notes(load(SMALL, model, path=save(frame)))
 
 
-def test_labels_splits_and_identifiers_are_no_inputs(save, caplog):
+def test_labels_splits_and_identifiers_are_no_inputs(save):
     frame = table().assign(number=np.arange(200) + 500, name=[f"pet {n}" for n in range(200)])
     dataset = load(SMALL, path=save(frame, index=True))
     assert dataset.column_names == ("a=0", "a=1", "size", "coat=long", "coat=NA", "coat=short")
     assert dataset.suspect_columns.tolist() == [True, True, False, False, False, False]
-    assert "left out 'Unnamed: 0', 'id', 'number', 'name'" in caplog.text
+    assert "Left out 'Unnamed: 0', 'id', 'number', 'name'" in notes(dataset)
     np.testing.assert_equal(dataset.encode(frame[frame["split"] == 2]), dataset.test.inputs)
 
 
@@ -144,7 +147,9 @@ def test_a_table_as_a_spreadsheet_saves_it(save):
     clean = load(SMALL, path=save(table()))
     path = save(table().rename(columns=str.upper), sep=";", decimal=",", lineterminator="\r\n")
     path.write_bytes(b"\xef\xbb\xbfPets;;;;;\r\n\r\n" + path.read_bytes() + b";;;;;\r\n")
-    assert_same_examples(load(SMALL, path=path), clean)
+    saved = load(SMALL, path=path)
+    assert_same_examples(saved, clean)
+    assert saved.contents == clean.contents
 
 
 def test_missing_labels_are_counted(save, caplog):
@@ -154,7 +159,57 @@ def test_missing_labels_are_counted(save, caplog):
     assert sizes(dataset) == [117, 40, 40]
     assert dataset.attribute_names[2] == "(missing)"
     assert dataset.train_counts[:, 2].sum() == 5
-    assert "left out 3 row(s) whose 'y' is empty" in caplog.text
+    assert "Left out 3 row(s) whose 'y' is empty" in notes(dataset)
+    assert "left out" not in caplog.text.lower()
+
+
+def test_the_readers_warnings_are_notes_that_outlast_subsampling(save, caplog):
+    frame = table()
+    frame.loc[::8, "y"] = "cat."
+    dataset = load(f"{SMALL},bias=unbiased", path=save(frame.assign(a=np.arange(200) // 8 % 2)))
+    assert "count as different ones: 'cat' and 'cat.'" in notes(dataset)
+    assert "cat." not in caplog.text
+
+
+def test_a_constant_attribute_gets_a_note(save):
+    dataset = load(SMALL, path=save(table().assign(a="x")))
+    assert not dataset.has_attributes
+    assert "Every example has the attribute value 'x'" in notes(dataset)
+    path = save(table().assign(a=np.where(table()["split"] == 0, "x", "z")))
+    dataset = load(SMALL, path=path)
+    assert dataset.counts(dataset.test)[:, 1].sum() == 40
+    assert "Every training example has the attribute value 'x'" in notes(dataset)
+    with pytest.raises(UserError, match="same attribute value"):
+        load(f"{SMALL},bias=hmhp", path=path)
+
+
+def test_a_column_of_image_files_is_noticed_under_any_name(save, tmp_path):
+    frame = table(20)[["y", "a", "size"]].assign(path=write_photos(tmp_path, ["p"], 20))
+    assert load(SMALL, path=save(frame), image_size=8).modality == "image"
+    assert "image" not in notes(load(SMALL, path=save(frame), ignore="path"))
+    assert load(SMALL, path=save(frame), filename="").modality == "table"
+    stored = load(SMALL, path=save(frame), filename="filename")
+    assert (stored.modality, "--config.data.filename=path" in notes(stored)) == ("table", True)
+    with pytest.raises(UserError, match=r"'path', 'mask' name image.*--config\.data\.filename"):
+        load(SMALL, path=save(frame.assign(mask="m.png")))
+
+
+@pytest.mark.parametrize(
+    "change", [{"size": lambda frame: frame["size"] * 4}, {"y": lambda frame: frame["y"] + "s"}]
+)
+def test_contents_know_the_units_and_names_that_the_fingerprint_misses(save, change):
+    one, other = (load(SMALL, path=save(frame)) for frame in (table(), table().assign(**change)))
+    assert one.fingerprint == other.fingerprint
+    assert one.contents != other.contents
+
+
+def test_a_path_that_is_gone_is_missing_data_and_a_broken_table_is_not(tmp_path):
+    with pytest.raises(MissingData):
+        load_config(SMALL, {"data.path": str(tmp_path / "t.csv")})
+    (tmp_path / "t.csv").write_text("<html>")
+    with pytest.raises(UserError, match="web page") as error:
+        load_config(SMALL, {"data.path": str(tmp_path / "t.csv")})
+    assert not isinstance(error.value, MissingData)
 
 
 def test_a_target_may_have_a_usual_name(save):

@@ -14,6 +14,7 @@ from rdbench_jax.errors import UserError
 from rdbench_jax.training.scores import score
 from tests.data.fakes import bar, nico, urbancars, waterbirds
 from tests.data.fakes._photos import write_photo
+from tests.data.loading import notes
 from tests.fake_data import edit
 
 
@@ -35,14 +36,14 @@ def sizes_by_context(dataset, split, animal):
     return {name: n for name, n in zip(dataset.attribute_names, counts, strict=True) if n}
 
 
-def test_bar_takes_classes_from_names_and_validation_from_training(tmp_path, caplog):
+def test_bar_takes_classes_from_names_and_validation_from_training(tmp_path):
     bar.write(tmp_path)
     dataset = load(bar, tmp_path)
     assert not dataset.has_attributes
     found = [np.bincount(split.labels).tolist() for split in dataset.splits().values()]
     assert found == [[3] * 6, [1] * 6, [2] * 6]
     assert group_of(tmp_path / bar.ESSENTIAL, dataset, dataset.test)[0] == "pole vaulting"
-    assert "official counts" in caplog.text
+    assert "official counts" in notes(dataset)
 
 
 @pytest.mark.parametrize("name", ["skiing_1.jpg", "diving.jpg", "diving_1 (copy).jpg"])
@@ -55,10 +56,10 @@ def test_bar_names_an_image_without_a_class(tmp_path, name):
 
 
 @pytest.mark.slow
-def test_real_bar_has_the_official_counts(real_data, caplog):
+def test_real_bar_has_the_official_counts(real_data):
     dataset = load(bar, real_data("bar"))
     assert len(dataset.train) + len(dataset.validation) == 1941
-    assert "official counts" not in caplog.text
+    assert "official counts" not in notes(dataset)
 
 
 def test_sets_outside_tfds_refuse_it(tmp_path):
@@ -139,12 +140,12 @@ def test_nico_thins_the_published_contexts_to_a_long_tail(tmp_path):
     assert group_of(image, dataset, dataset.test) == ("dog", "in_street")
 
 
-def test_nico_without_its_names_trains_on_the_whole_folder(tmp_path, caplog):
+def test_nico_without_its_names_trains_on_the_whole_folder(tmp_path):
     nico.write(tmp_path)
     shutil.rmtree(tmp_path / "nico/label_file")
     dataset = load(nico, tmp_path)
     assert (dataset.class_names, len(dataset.train)) == (("0", "7"), 64)
-    assert "aren't comparable" in caplog.text
+    assert "aren't comparable" in notes(dataset)
 
 
 @pytest.mark.parametrize("name", ["7_1.jpg", "3_1_0.jpg", "7_99_0.jpg"])

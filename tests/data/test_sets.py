@@ -20,7 +20,7 @@ import pytest
 
 from rdbench_jax.configuration import load_config
 from rdbench_jax.data import DATASETS, DatasetCache
-from rdbench_jax.errors import UserError
+from rdbench_jax.errors import MissingData, UserError
 from rdbench_jax.experiment import run_experiment
 
 NAMES = sorted(DATASETS)
@@ -52,7 +52,14 @@ def stored(split):
 def contents(dataset):
     splits = dataset.splits().items()
     arrays = {name: [stored(s), s.labels, s.attributes, s.identities] for name, s in splits}
-    return arrays | {"names": [dataset.class_names, dataset.attribute_names, dataset.fingerprint]}
+    return arrays | {
+        "names": [
+            dataset.class_names,
+            dataset.attribute_names,
+            dataset.fingerprint,
+            dataset.contents,
+        ]
+    }
 
 
 def examples(split):
@@ -136,7 +143,7 @@ def test_stray_files_are_ignored(copy, dataset):
 def test_missing_data_gets_the_layout(copy):
     config = copy.config()
     shutil.rmtree(copy.root / copy.fake.ESSENTIAL.split("/")[0])
-    with pytest.raises(UserError, match=r"DIR/|data\.path"):
+    with pytest.raises(MissingData, match=r"DIR/|data\.path"):
         DatasetCache().load(config)
 
 
@@ -147,6 +154,18 @@ def test_a_broken_file_is_named(copy):
     with pytest.raises(UserError) as error:
         copy.load()
     assert str(path) in str(error.value)
+    assert not isinstance(error.value, MissingData)
+
+
+def test_an_emptied_folder_is_incomplete_and_not_absent(copy):
+    if copy.name == "custom":
+        pytest.skip("the data is a single file")
+    folder = copy.root / copy.fake.ESSENTIAL.split("/")[0]
+    shutil.rmtree(folder)
+    folder.mkdir()
+    with pytest.raises(UserError) as error:
+        copy.load()
+    assert not isinstance(error.value, MissingData)
 
 
 def test_a_bias_is_reached_or_refused(untouched):
@@ -171,6 +190,7 @@ def test_training_never_sees_the_test_split(copy, dataset):
     copy.fake.change_test(copy.root)
     changed = copy.load()
     assert examples(changed.test) != examples(dataset.test)
+    assert (changed.fingerprint, changed.contents) != (dataset.fingerprint, dataset.contents)
     for name in ("train", "validation"):
         np.testing.assert_equal(contents(changed)[name], contents(dataset)[name])
 

@@ -8,7 +8,7 @@ from rdbench_jax import metrics
 from rdbench_jax.data.columns import encode_columns, fit_columns
 from rdbench_jax.errors import UserError
 from tests.data.fakes import adult, compas
-from tests.data.loading import load
+from tests.data.loading import load, notes
 
 
 def columns_of(dataset, where=slice(None)):
@@ -49,6 +49,67 @@ def test_typed_columns_encode_like_their_text():
         encode_columns(encodings, typed[["x"]])
 
 
+def encoded(trained, new, **options):
+    frame = pd.DataFrame({"x": trained})
+    encodings = fit_columns(frame, np.arange(len(frame)), **{"categorical": (), **options})
+    return encode_columns(encodings, frame), encode_columns(encodings, pd.DataFrame({"x": new}))
+
+
+@pytest.mark.parametrize(
+    ("trained", "new"),
+    [
+        (["1.250", "2,5"], ["1.250"]),
+        (["1,250", "2,5"], ["1,250"]),
+        (["1,250", "2.5"], ["1,250"]),
+        (["1,125", "2,5"], [1.125]),
+        (["1,125", "2,5", "NA"], [1.125, "2,5", None]),
+        (["1", "0"], [True]),
+        (["1", "", "3"], pd.array([1, None], "Int64")),
+    ],
+)
+def test_numbers_alone_are_read_as_within_their_table(trained, new):
+    within, alone = encoded(trained, new)
+    np.testing.assert_equal(alone, within[: len(new)])
+
+
+@pytest.mark.parametrize(
+    ("trained", "cell"),
+    [("2,5", "1.5"), ("2.5", "1,5"), ("2", "1,250"), ("2.5", "many"), ("2.5", np.inf)],
+)
+def test_a_number_written_otherwise_than_in_training_is_refused(trained, cell):
+    with pytest.raises(UserError, match=f"'{cell}', which is not a number written as in training"):
+        encoded([trained, "7"], [cell])
+
+
+@pytest.mark.parametrize(
+    ("trained", "new"),
+    [
+        (["True", "False"], [1, 0]),
+        (["TRUE", "FALSE"], ["1.0", "0"]),
+        (["1", "0"], [True, False]),
+        (["007", "012"], [7, 12]),
+        (["0.00001", "2"], [1e-5, 2.0]),
+        (["None", "brick"], [np.nan, "brick"]),
+        (["2020-01-05 00:00:00", "2021-03-01 08:00:00"], pd.to_datetime(["2020-01-05"])),
+    ],
+)
+def test_categories_keep_their_meaning_under_the_types_that_pandas_guesses(trained, new):
+    within, alone = encoded(trained, new, categorical=["x"])
+    np.testing.assert_equal(alone, within[: len(new)])
+
+
+@pytest.mark.parametrize(("trained", "cell"), [(["07", "007"], 7), (["NA", "", "b"], np.nan)])
+def test_a_cell_that_could_be_two_categories_is_refused(trained, cell):
+    with pytest.raises(UserError, match="may stand for"):
+        encoded(trained, [cell], categorical=["x"])
+
+
+def test_a_held_out_lookalike_stays_a_new_category():
+    frame = pd.DataFrame({"x": ["007", "012", "7"]})
+    encodings = fit_columns(frame, np.arange(2), categorical=["x"])
+    assert not encode_columns(encodings, frame[2:]).any()
+
+
 def test_a_word_among_numbers_is_named():
     frame = pd.DataFrame({"weight": [*map(str, range(19)), "12 kg"]})
     with pytest.raises(UserError, match=r"Row 20 .* '12 kg'.*data\.categorical"):
@@ -62,11 +123,11 @@ def test_decorated_numbers_do_not_become_categories(form):
         fit_columns(frame, np.arange(5), categorical=())
 
 
-def test_adult_keeps_rows_with_missing_values(root, caplog):
+def test_adult_keeps_rows_with_missing_values(root):
     dataset = load("adult_did", dir=root)
     assert dataset.class_names == ("<=50K", ">50K")
     assert [len(split) for split in dataset.splits().values()] == [136, 24, 40]
-    assert "20 missing in 'workclass'" in caplog.text
+    assert "20 missing in 'workclass'" in notes(dataset)
     assert (
         dataset.test.inputs["row"][:, dataset.column_names.index("workclass=(missing)")].sum() == 4
     )
@@ -128,6 +189,7 @@ def test_real_adult_has_the_known_magnitudes(real_data):
     dataset = load("adult_did", dir=real_data("adult"))
     assert (len(dataset.train) + len(dataset.validation), len(dataset.test)) == (32_561, 16_281)
     assert dataset.attribute_names == ("Female", "Male")
+    assert "share examples" not in notes(dataset)  # though thousands of rows coincide
     magnitudes = metrics.bias_magnitude(dataset.train_counts)
     np.testing.assert_allclose(magnitudes, [0.0687, 0.0104], atol=2e-4)
 

@@ -10,6 +10,7 @@ import pytest
 
 from rdbench_jax.configuration import load_config
 from rdbench_jax.data import DatasetCache
+from rdbench_jax.data.imagenet import read_photos
 from rdbench_jax.data.tfds import open_split, use_tfds
 from rdbench_jax.errors import UserError
 from tests.fake_data import CLASSES, COLUMNS, edit, write_celeba, write_imagenet, write_mnist
@@ -88,7 +89,7 @@ def test_both_routes_give_the_same_examples_in_the_same_order(root, name, fields
         DatasetCache().load(config_for(name, root, {**fields, "data.source": source}))
         for source in ("files", "tfds")
     )
-    for field in ("fingerprint", "class_names", "attribute_names", "task"):
+    for field in ("fingerprint", "contents", "class_names", "attribute_names", "task"):
         assert getattr(records, field) == getattr(files, field)
     for found, expected in zip(records.splits().values(), files.splits().values(), strict=True):
         assert found.streamed == expected.streamed == ("data.memory_limit_mb" in fields)
@@ -125,6 +126,14 @@ def test_records_are_scanned_and_decoded_once_until_the_set_changes(tmp_path, mo
     prepare_imagenet(tmp_path)
     with pytest.raises(UserError, match=rf"{CLASSES[1]}_0.png in .*validation.* is unreadable"):
         DatasetCache().load(config)
+    with config.unlocked():
+        config.data.skip_damaged = True
+    records = read_photos(config)
+    config.data.source = "files"
+    files = read_photos(config)
+    assert records.labels[2].tolist() == files.labels[2].tolist() == [0, 2, 3]
+    assert records.contents == files.contents
+    assert f"{CLASSES[1]}_0.png" in records.notes[0]
 
 
 def test_files_come_first_and_tfds_is_found_in_three_places(root, tmp_path, monkeypatch):

@@ -1,6 +1,5 @@
 """UCI's Adult on its official split, with any of its columns as class and attribute."""
 
-import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,6 +8,7 @@ from ml_collections import ConfigDict
 
 from rdbench_jax.data.dataset import Dataset, Source
 from rdbench_jax.data.labelling import describe_task, read_labels, task_columns, with_targets
+from rdbench_jax.data.notes import collect_notes, note
 from rdbench_jax.data.photo_folders import locate
 from rdbench_jax.data.splitting import TEST, draw_parts
 from rdbench_jax.data.tabular import table_dataset, table_settings
@@ -30,13 +30,13 @@ _LEAKS = {"education": "education-num", "education-num": "education", "sex": "re
 _OFFICIAL_ROWS = [32_561, 16_281]
 _VALIDATION_SHARE = 0.15
 
-_log = logging.getLogger(__name__)
-
 
 def _read(path: Path) -> "pd.DataFrame":
     from rdbench_jax.tables import read_table
 
-    frame = read_table(path, names=_COLUMNS).replace("?", "")
+    # The test file's title isn't worth a note, and lost rows show in the counts.
+    with collect_notes():
+        frame = read_table(path, names=_COLUMNS).replace("?", "")
     # The test file ends each row with a full stop.
     return frame.assign(income=frame["income"].str.strip().str.removesuffix("."))
 
@@ -51,8 +51,8 @@ def load(config: ConfigDict) -> Dataset:
     ]
     files = [_read(path) for path in paths]
     if (found := [len(file) for file in files]) != _OFFICIAL_ROWS:
-        _log.warning(
-            f"Note: this copy of Adult has {found} training and test rows; the official files "
+        note(
+            f"this copy of Adult has {found} training and test rows; the official files "
             f"have {_OFFICIAL_ROWS}. Figures won't be comparable with published ones."
         )
     frame = with_targets(pd.concat(files, ignore_index=True), target)

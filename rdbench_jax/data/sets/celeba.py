@@ -8,18 +8,24 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax.data.celeba_tables import find_columns, read_annotations
+from rdbench_jax.data.copies import with_copies_marked
 from rdbench_jax.data.dataset import (
     Dataset,
     Rows,
     Source,
     Split,
     data_root,
+    digest,
     fingerprint,
+    incomplete_data,
     missing_data,
     note_unofficial_counts,
 )
+from rdbench_jax.data.image_checks import check_files, check_records
 from rdbench_jax.data.image_store import open_images, open_record_images
 from rdbench_jax.data.images import normalize_photos, photo_encoder
+from rdbench_jax.data.photo_folders import photo_settings
+from rdbench_jax.data.splitting import members
 from rdbench_jax.data.tfds import how_to_prepare, open_split, use_tfds
 from rdbench_jax.errors import UserError
 
@@ -43,17 +49,19 @@ class _Faces(NamedTuple):
     lengths: np.ndarray  # of the images' files
     partitions: np.ndarray
     columns: dict[str, np.ndarray]
+    digests: list[np.ndarray]  # of each split's files
 
 
 def settings(bias: str) -> dict[str, Any]:
-    return {"target": "Blond_Hair", "attribute": "Male", "image_size": 224, "memory_limit_mb": 2560}
+    return {"target": "Blond_Hair", "attribute": "Male", **photo_settings(bias)}
 
 
 def _find(root: Path, places: Sequence[str], exists: Callable[[Path], bool]) -> Path:
     for path in (root / folder / place for folder in _FOLDERS for place in places):
         if exists(path):
             return path
-    raise missing_data(f"CelebA is missing: there is no {root / 'celeba' / places[-1]}.", _LAYOUT)
+    cause = f"CelebA is missing: there is no {root / 'celeba' / places[-1]}."
+    raise missing_data(cause, _LAYOUT, [root / folder for folder in _FOLDERS])
 
 
 def _find_table(root: Path, stem: str, publishers_folder: str) -> Path:
@@ -78,12 +86,17 @@ def _read_files(config: ConfigDict, wanted: list[str]) -> _Faces:
     places = ["img_align_celeba/img_align_celeba", "Img/img_align_celeba", "img_align_celeba"]
     folder = _find(root, places, Path.is_dir)
     if not any((folder / file).is_file() for file in files):
-        raise missing_data(f"CelebA's images are missing from {folder}.", _LAYOUT)
-    names = [[files[row] for row in np.flatnonzero(partitions == part)] for part in range(3)]
+        raise incomplete_data(f"CelebA's images are missing from {folder}.", _LAYOUT)
+    splits = members(partitions)
+    checked = check_files(config, folder, [[files[row] for row in rows] for rows in splits])
+    splits = [rows[usable] for rows, usable in zip(splits, checked.rows, strict=True)]
+    names = [[files[row] for row in rows] for rows in splits]
     images, lengths = open_images(
         folder, names, config.data.image_size, config.data.memory_limit_mb
     )
-    return _Faces(images, lengths, partitions, columns)
+    kept = np.sort(np.concatenate(splits))
+    columns = {name: column[kept] for name, column in columns.items()}
+    return _Faces(images, lengths, partitions[kept], columns, checked.digests)
 
 
 def _read_records(config: ConfigDict, wanted: list[str]) -> _Faces:
@@ -95,12 +108,15 @@ def _read_records(config: ConfigDict, wanted: list[str]) -> _Faces:
         first += len(records)
     names = find_columns(wanted, sorted(splits[0].features["attributes"].keys()))
     keys = {name: f"attributes/{name}" for name in names}
+    checked = check_records(config, splits)
+    splits = [split.take(rows) for split, rows in zip(splits, checked.rows, strict=True)]
     table = np.concatenate([split.columns(["image", *keys.values()]) for split in splits])
     return _Faces(
         open_record_images(splits, config.data.image_size, config.data.memory_limit_mb),
         table["image"],
         np.repeat(np.arange(3, dtype=np.int32), [len(split) for split in splits]),
         {name: table[key].astype(np.int32) for name, key in keys.items()},
+        checked.digests,
     )
 
 
@@ -132,9 +148,10 @@ def load(config: ConfigDict) -> Dataset:
         task=f"{target} against {attribute}, {len(labels):,} of {sum(_OFFICIAL_SPLIT_SIZES):,} "
         f"images, {config.data.image_size} px",
         encode=photo_encoder(config.data.image_size),
+        contents=digest(faces.digests),
     )
     _note_unofficial_counts(dataset, (target, attribute))
-    return dataset
+    return with_copies_marked(dataset, faces.digests)
 
 
 SOURCE = Source(load, settings)

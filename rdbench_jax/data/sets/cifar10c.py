@@ -7,6 +7,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax.data import tfds
+from rdbench_jax.data.copies import pixel_copies, with_copies_marked
 from rdbench_jax.data.corruptions import CORRUPTIONS, corrupt
 from rdbench_jax.data.dataset import (
     Dataset,
@@ -44,7 +45,7 @@ def _settings(bias: str) -> dict[str, Any]:
 
 def _read_batch(path: Path) -> np.ndarray:
     if not path.is_file():
-        raise missing_data(f"CIFAR-10 is missing: there is no {path}.", _LAYOUT)
+        raise missing_data(f"CIFAR-10 is missing: there is no {path}.", _LAYOUT, [path.parent])
     content = path.read_bytes()
     records = np.frombuffer(content, _RECORD, len(content) // _RECORD.itemsize)
     if not content or records.nbytes != len(content) or records["label"].max() >= len(_CLASSES):
@@ -99,7 +100,7 @@ def load(config: ConfigDict) -> Dataset:
         encode=photo_encoder(_SIDE),
     )
     note_unofficial_counts(dataset, "CIFAR-10", [45_000, 5000, 10_000])
-    return dataset
+    return with_copies_marked(dataset, pixel_copies([images[~held], images[held], test_images]))
 
 
 SOURCE = Source(load, _settings, depends_on_seed=True, generates_bias=True)

@@ -1,6 +1,5 @@
 """CivilComments as WILDS poses it: toxicity, scored on overlapping groups of named identities."""
 
-import logging
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ from ml_collections import ConfigDict
 from rdbench_jax.data import tfds
 from rdbench_jax.data.dataset import Dataset, Source, data_root, missing_data
 from rdbench_jax.data.labelling import Labels
+from rdbench_jax.data.notes import note
 from rdbench_jax.data.splitting import SPLIT_NAMES, draw_parts, named_parts
 from rdbench_jax.data.texts import (
     CAPS,
@@ -50,8 +50,6 @@ _OFFICIAL_SIZES = [269_038, 45_180, 133_782]
 _VALIDATION_SHARE, _TEST_SHARE = 0.15, 0.25  # of a file without a split
 _RECORDS_PER_KEPT = 10  # enough for a capped split to have its pick of the rare groups
 
-_log = logging.getLogger(__name__)
-
 
 class _Comments(NamedTuple):
     texts: np.ndarray
@@ -77,7 +75,7 @@ def _read_file(path: Path) -> _Comments:
             "0 to 1. Correct it, or download the file again."
         )
     if unscored := np.isnan(scores).any(axis=1).sum():
-        _log.warning(f"Note: {unscored:,} comment(s) lack an identity's score, which counts as 0.")
+        note(f"{unscored:,} comment(s) lack an identity's score, which counts as 0.")
     parts = named_parts(frame["split"]) if is_wilds else None
     return _Comments(frame[text].to_numpy(object), scores, tuple(scored[1:]), parts, origin)
 
@@ -109,7 +107,8 @@ def _read(config: ConfigDict) -> _Comments:
         return _read_tfds(config)
     root = data_root(config, _LAYOUT)
     if not found:
-        raise missing_data(f"CivilComments is missing: there is no {root / _PLACES[0]}.", _LAYOUT)
+        cause = f"CivilComments is missing: there is no {root / _PLACES[0]}."
+        raise missing_data(cause, _LAYOUT, [path.parent for path in paths])
     return _read_file(found[0])
 
 
@@ -126,8 +125,8 @@ def load(config: ConfigDict) -> Dataset:
     if parts is None:
         parts = draw_parts(labels.groups, _VALIDATION_SHARE, _TEST_SHARE, units=texts)
     if (sizes := np.bincount(parts, minlength=3).tolist()) != _OFFICIAL_SIZES:
-        _log.warning(
-            f"Note: CivilComments was read with the split sizes {sizes}; WILDS' are "
+        note(
+            f"CivilComments was read with the split sizes {sizes}; WILDS' are "
             f"{_OFFICIAL_SIZES}. Figures won't be comparable with published ones."
         )
     return text_dataset(

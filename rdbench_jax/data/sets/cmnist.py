@@ -9,6 +9,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax.data.coloring import NUM_DIGITS, GreyDigits, color_digits, settings
+from rdbench_jax.data.copies import pixel_copies, with_copies_marked
 from rdbench_jax.data.dataset import Dataset, Source, data_root, missing_data
 from rdbench_jax.data.tfds import how_to_prepare, open_split, use_tfds
 from rdbench_jax.errors import UserError
@@ -32,7 +33,8 @@ def _copies(root: Path, name: str) -> list[Path]:
 def _find(root: Path, name: str) -> Path:
     if paths := _copies(root, name):
         return paths[0]
-    raise missing_data(f"MNIST is missing: there is no {root / 'mnist' / name}.", _LAYOUT)
+    cause = f"MNIST is missing: there is no {root / 'mnist' / name}."
+    raise missing_data(cause, _LAYOUT, [root / folder for folder in _FOLDERS])
 
 
 def _read_idx(path: Path, rank: int) -> np.ndarray:
@@ -93,7 +95,9 @@ def load(config: ConfigDict) -> Dataset:
     # RandomState's stream is frozen, so the split is the same under every NumPy.
     order = np.random.RandomState(0).permutation(size)
     validation, train = np.split(order, [round(size * _VALIDATION_SHARE)])
-    return color_digits(config, official_train.take(train), official_train.take(validation), test)
+    splits = official_train.take(train), official_train.take(validation), test
+    keys = pixel_copies([split.images for split in splits])
+    return with_copies_marked(color_digits(config, *splits), keys)
 
 
 SOURCE = Source(load, settings, depends_on_seed=True, generates_bias=True)

@@ -1,12 +1,12 @@
 """ProPublica's COMPAS table: two-year recidivism, or the risk score, from a defendant's record."""
 
-import logging
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from rdbench_jax.data.dataset import Dataset, Source
 from rdbench_jax.data.labelling import describe_task, read_labels, task_columns, with_targets
+from rdbench_jax.data.notes import note
 from rdbench_jax.data.photo_folders import locate
 from rdbench_jax.data.splitting import draw_parts
 from rdbench_jax.data.tabular import table_dataset, table_settings
@@ -26,8 +26,6 @@ _RARE_RACES = ("asian", "native american")
 _OFFICIAL_ROWS = 7214
 _VALIDATION_SHARE, _TEST_SHARE = 0.15, 0.25
 
-_log = logging.getLogger(__name__)
-
 
 def settings(bias: str) -> dict[str, Any]:
     return table_settings("two_year_recid", "race") | {"merge_rare_races": True}
@@ -39,8 +37,8 @@ def load(config: ConfigDict) -> Dataset:
     path = locate(config, "COMPAS", [f"compas/{_FILE}", f"COMPAS/{_FILE}"], _LAYOUT)
     frame = read_table(path, wanted=_INPUTS)
     if len(frame) != _OFFICIAL_ROWS:
-        _log.warning(
-            f"Note: this copy of COMPAS has {len(frame):,} rows; the official file has "
+        note(
+            f"this copy of COMPAS has {len(frame):,} rows; the official file has "
             f"{_OFFICIAL_ROWS:,}. Figures won't be comparable with published ones."
         )
     target, attributes = task_columns(config.data, list(frame))

@@ -1,26 +1,27 @@
 """A user's own data: a folder of images, or a table of file names, of texts or of numbers."""
 
-import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax import ranges
 from rdbench_jax.data.class_folders import list_class_folders
-from rdbench_jax.data.dataset import Dataset, Source
+from rdbench_jax.data.copies import first_copies, note_shared, text_copies
+from rdbench_jax.data.dataset import NO_ATTRIBUTES, Dataset, Source
+from rdbench_jax.data.image_checks import file_digests
 from rdbench_jax.data.labelling import (
     Labels,
     describe_task,
-    find_column,
     named_columns,
     read_labels,
-    task_columns,
     with_targets,
 )
+from rdbench_jax.data.notes import note
 from rdbench_jax.data.photo_folders import Photos, photo_dataset, photo_settings
+from rdbench_jax.data.roles import USUAL, Roles, find_roles, table_roles, unused_image_columns
 from rdbench_jax.data.splitting import (
     SPLIT_NAMES,
     TEST,
@@ -30,18 +31,14 @@ from rdbench_jax.data.splitting import (
     members,
     named_parts,
 )
-from rdbench_jax.data.tabular import list_columns, table_dataset, table_settings
+from rdbench_jax.data.tabular import list_columns, table_copies, table_dataset, table_settings
 from rdbench_jax.data.texts import TEXT_RANGES, require_text_model, text_dataset, text_settings
-from rdbench_jax.errors import UserError
+from rdbench_jax.errors import MissingData, UserError
 
 if TYPE_CHECKING:
     import pandas as pd
 
-# SubpopBench's names. A table needn't have a column that a field names by default.
-_USUAL = {"attribute": "a", "split": "split", "filename": "filename", "text": "text"}
 _HELD_OUT_SHARE = 0.15
-
-_log = logging.getLogger(__name__)
 
 
 def settings(bias: str) -> dict[str, Any]:
@@ -50,54 +47,17 @@ def settings(bias: str) -> dict[str, Any]:
         "path": "",
         "images": "",
         "split_seed": 0,
-        **table_settings("y", _USUAL["attribute"]),
-        **_USUAL,
+        "keep_copies_together": True,
+        **table_settings("y", USUAL["attribute"]),
+        **USUAL,
         **photo_settings(bias),
         **text_settings(max_tokens=128),
     }
 
 
-class _Roles(NamedTuple):
-    """The columns that play each role."""
-
-    target: str
-    attributes: list[str]
-    split: list[str]
-    filename: list[str]
-    text: list[str]
-
-    @property
-    def modality(self) -> str:
-        return "image" if self.filename else "text" if self.text else "table"
-
-
-def _roles(data: Mapping[str, Any], columns: Sequence[str]) -> _Roles:
-    fields = {field: data[field] for field in ("target", *_USUAL)}
-    chosen = [field for field, name in fields.items() if name != _USUAL.get(field)]
-    taken = {column for field in chosen for column in named_columns(fields, field, columns)}
-    for field in _USUAL.keys() - chosen:
-        is_overruled = field in ("filename", "text") and any(
-            fields[other] for other in {"filename", "text"} & {*chosen}
-        )
-        if is_overruled or find_column(fields[field], columns) in (None, *taken):
-            fields[field] = ""
-    others = (named_columns(fields, field, columns) for field in ("split", "filename", "text"))
-    roles = _Roles(*task_columns(fields, columns), *others)
-    if roles.filename and roles.text:
-        raise UserError(
-            f"The table has file names in {roles.filename[0]!r} and text in {roles.text[0]!r}. "
-            "Pass --config.data.text= to train on the images, or --config.data.filename= for text."
-        )
-    if len(roles.split) > 1 or len(roles.filename) > 1 or len(roles.text) > 2:
-        raise UserError("data.split and data.filename take one column, and data.text one or two.")
-    if roles.target in (*roles.split, *roles.filename, *roles.text):
-        raise UserError(f"The target {roles.target!r} has another role too. Change one of them.")
-    return roles
-
-
 def _locate(data: Mapping[str, Any]) -> Path:
     if not data["path"]:
-        raise UserError(
+        raise MissingData(
             "The config custom needs your data. Set --config.data.path to a folder of images or "
             "to a table; docs/custom.md has their forms."
         )
@@ -105,67 +65,108 @@ def _locate(data: Mapping[str, Any]) -> Path:
     for path in (Path(data["dir"]).expanduser() / given, given):
         if path.exists():
             return path
-    raise UserError(
+    raise MissingData(
         f"There is no {given}. data.path must be a local folder or table; a relative one is looked "
         f"for in data.dir ({data['dir'] or 'not set'}) and in the current folder."
     )
 
 
-def _table_roles(path: Path, data: Mapping[str, Any]) -> _Roles:
-    from rdbench_jax.tables import open_table
-
-    try:
-        with open_table(path, wanted=[data["target"]]) as table:
-            columns = table.names
-    except UserError as error:
-        hint = " --config.data.target names the class's column." * ("Unknown column" in str(error))
-        raise UserError(f"{error}{hint}") from error
-    return _roles(data, columns)
-
-
 def modality(data: Mapping[str, Any]) -> str:
     """What the fields `data` of a config name. It reads no more than a table's header."""
     path = _locate(data)
-    return "image" if path.is_dir() else _table_roles(path, data).modality
+    return "image" if path.is_dir() else table_roles(path, data).modality
 
 
-def _read(path: Path, data: ConfigDict) -> tuple["pd.DataFrame", _Roles]:
+def filename_column(data: Mapping[str, Any]) -> str:
+    """`data.filename`, or the column of image files in a table that has them under another name."""
+    path = _locate(data)
+    if path.is_dir() or (roles := table_roles(path, data)).text:
+        return data["filename"]
+    found = unused_image_columns(path, data, roles)
+    if len(found) > 1:
+        raise UserError(
+            f"The columns {list_columns(found)} name image files. Set --config.data.filename to "
+            "the one to train on, or leave its value out to train on the other columns."
+        )
+    return found[0] if found else data["filename"]
+
+
+def _read(path: Path, data: ConfigDict) -> tuple["pd.DataFrame", Roles]:
     from rdbench_jax.tables import read_table
 
     if path.is_dir():
         frame = list_class_folders(path)
-        roles = _roles(data, list(frame))
+        roles = find_roles(data, list(frame))
         if roles.attributes:
-            _log.warning(
-                "Note: the folders within each class are read as its attribute's values. If they "
+            note(
+                "the folders within each class are read as its attribute's values. If they "
                 "aren't, pass --config.data.attribute= with no value."
             )
         return frame, roles
-    roles = _table_roles(path, data)
+    roles = table_roles(path, data)
     wanted = [roles.target, *(column for columns in roles[1:] for column in columns)]
-    return with_targets(read_table(path, wanted=wanted), roles.target), roles
+    frame = with_targets(read_table(path, wanted=wanted), roles.target)
+    if unused := unused_image_columns(path, data, roles):
+        note(
+            f"the model doesn't see the images in the column {unused[0]!r}. To train on them, set "
+            f"--config.data.filename={unused[0]}."
+        )
+    return frame, roles
 
 
-def _split(frame: "pd.DataFrame", roles: _Roles, labels: Labels, seed: int) -> np.ndarray:
+def _read_labels(frame: "pd.DataFrame", roles: Roles) -> tuple[Labels, Roles]:
+    labels = read_labels(frame, roles.target, roles.attributes)
+    if not roles.attributes:
+        note(
+            "the data has no attribute, so there are no figures by group. "
+            "--config.data.attribute names a table's column."
+        )
+    elif len(labels.attribute_names) == 1:
+        note(
+            f"every example has the attribute value {labels.attribute_names[0][:40]!r}, so there "
+            "are no figures by group. --config.data.attribute names another column."
+        )
+        labels, roles = (
+            labels._replace(attribute_names=NO_ATTRIBUTES, factors={}),
+            roles._replace(attributes=[]),
+        )
+    return labels, roles
+
+
+def _given_parts(frame: "pd.DataFrame", roles: Roles) -> np.ndarray:
     parts = named_parts(frame[roles.split[0]]) if roles.split else np.full(len(frame), TRAIN)
-    train = parts == TRAIN
-    if not train.any():
+    if TRAIN not in parts:
         raise UserError(f"No row of {roles.split[0]!r} says train or 0. Mark the training rows.")
-    # Rows with the same image or (first) text stay together, or the test would reward memory.
-    units = next((frame[name].to_numpy(object) for name in (*roles.filename, *roles.text)), None)
-    if lacking := [part for part in (VALIDATION, TEST) if part not in parts]:
-        validation, test = (_HELD_OUT_SHARE * (part in lacking) for part in (VALIDATION, TEST))
+    return parts
+
+
+def _draw(given: np.ndarray, labels: Labels, seed: int, units: np.ndarray | None) -> np.ndarray:
+    """Takes the splits that `given` lacks from its training rows."""
+    parts, train = given.copy(), given == TRAIN
+    validation, test = (_HELD_OUT_SHARE * (part not in given) for part in (VALIDATION, TEST))
+    if validation or test:
         own_units = None if units is None else units[train]
         parts[train] = draw_parts(labels.groups[train], validation, test, seed, own_units)
+    return parts
+
+
+def _split(
+    data: ConfigDict, given: np.ndarray, labels: Labels, units: np.ndarray, copies: np.ndarray
+) -> np.ndarray:
+    """Rows with equal `units` stay together, or the test would reward memory. So do `copies`."""
+    train, units = np.flatnonzero(given == TRAIN), units.copy()
+    if together := data.get("keep_copies_together", False):
+        units[train] = units[train[first_copies(copies[train])]]
+    parts = _draw(given, labels, data.split_seed, units)
+    if lacking := [part for part in (VALIDATION, TEST) if part not in given]:
         drawn = " and ".join(f"{np.sum(parts == p):,} for {SPLIT_NAMES[p]}" for p in lacking)
-        _log.warning(
-            f"Note: of {train.sum():,} examples, drew {drawn}, at random within each group "
-            f"(data.split_seed={seed}), since the data has no such split."
-        )
-    if units is not None and (shared := set(units[parts == TRAIN]) & set(units[parts != TRAIN])):
-        _log.warning(
-            f"Note: {len(shared):,} {roles.modality}(s) occur both in training and in a held-out "
-            "split, which flatters the figures."
+        repeats = len(train) - len(np.unique(copies[train]))
+        kept = f" {repeats:,} repeat an earlier example, and stayed in its split."
+        note(
+            f"of {len(train):,} examples, drew {drawn}, at random within each group "
+            f"(data.split_seed={data.split_seed}), since the data has no such split."
+            + kept
+            * bool(together and repeats)
         )
     if len(unseen := np.setdiff1d(labels.labels, labels.labels[parts == TRAIN])):
         raise UserError(
@@ -175,7 +176,7 @@ def _split(frame: "pd.DataFrame", roles: _Roles, labels: Labels, seed: int) -> n
     return parts
 
 
-def _table_inputs(train: "pd.DataFrame", roles: _Roles, data: ConfigDict) -> list[str]:
+def _table_inputs(train: "pd.DataFrame", roles: Roles, data: ConfigDict) -> list[str]:
     from rdbench_jax.data.columns import is_identifier
 
     columns = list(train)
@@ -183,54 +184,82 @@ def _table_inputs(train: "pd.DataFrame", roles: _Roles, data: ConfigDict) -> lis
     fields = ("ignore", "categorical", "suspect_columns")
     named = {*roles.attributes, *(c for f in fields for c in named_columns(data, f, columns))}
     if identifiers := [name for name in inputs if name not in named and is_identifier(train[name])]:
-        _log.warning(
-            f"Note: left out {list_columns(identifiers)}: row numbers, identifiers or free text. "
-            "To train on a column of text, set --config.data.text=COLUMN."
+        note(
+            f"left out {list_columns(identifiers)}: row numbers, identifiers or free text. "
+            "To train on a column of text or of image files, name it in --config.data.text or "
+            "--config.data.filename."
         )
     return [name for name in inputs if name not in identifiers]
 
 
-def load(config: ConfigDict) -> Dataset:
-    data = config.data
-    if data.source == "tfds":
-        raise UserError("custom can't read TFDS. Leave --config.data.source out.")
-    path = _locate(data)
-    frame, roles = _read(path, data)
-    labels = read_labels(frame, roles.target, roles.attributes)
-    if not roles.attributes:
-        _log.warning(
-            "Note: the data has no attribute, so there are no figures by group. "
-            "--config.data.attribute names a table's column."
-        )
-    parts = _split(frame, roles, labels, data.split_seed)
-    task = path.resolve().name
-    task += "" if path.is_dir() else f": {describe_task(roles.target, roles.attributes)}"
-    if roles.modality == "table":
-        inputs = _table_inputs(frame[parts == TRAIN], roles, data)
-        return table_dataset(
-            config, frame, labels, parts, inputs=inputs, attributes=roles.attributes, task=task
-        )
+def _load_table(
+    config: ConfigDict, frame: "pd.DataFrame", roles: Roles, labels: Labels, task: str
+) -> Dataset:
+    data, given = config.data, _given_parts(frame, roles)
+    # Copies are alike in their inputs, so the inputs are chosen on a split that ignores copies.
+    inputs = _table_inputs(frame[_draw(given, labels, data.split_seed, None) == TRAIN], roles, data)
+    copies = table_copies(config, frame, labels, inputs)
+    parts = _split(data, given, labels, np.arange(len(frame)), copies)
+    return table_dataset(
+        config,
+        frame,
+        labels,
+        parts,
+        inputs=inputs,
+        attributes=roles.attributes,
+        task=task,
+        copies=copies,
+    )
 
-    cells = frame[roles.filename or roles.text]
-    empty = np.flatnonzero(cells.apply(lambda column: column.str.strip() == "").any(axis=1))
-    if roles.text:
-        require_text_model(config)
-        if len(empty):
-            _log.warning(f"Note: kept {len(empty):,} row(s) with an empty text.")
-        texts = cells.to_numpy(object) if len(roles.text) == 2 else cells.to_numpy(object)[:, 0]
-        return text_dataset(config, texts, labels, parts, task=f"{task}, {len(frame):,} rows")
-    if len(empty):
+
+def _load_texts(
+    config: ConfigDict, frame: "pd.DataFrame", roles: Roles, labels: Labels, task: str
+) -> Dataset:
+    require_text_model(config)
+    cells = frame[roles.text]
+    if empty := cells.apply(lambda column: column.str.strip() == "").any(axis=1).sum():
+        note(f"kept {empty:,} row(s) with an empty text.")
+    texts = first = cells.to_numpy(object)[:, 0]
+    copies = text_copies(first)
+    parts = _split(config.data, _given_parts(frame, roles), labels, first, copies)
+    if len(roles.text) == 2:
+        texts = cells.to_numpy(object)
+        note_shared([copies[rows] for rows in members(parts)], "their first text")
+    task = f"{task}, {len(frame):,} rows"
+    return text_dataset(config, texts, labels, parts, task=task, columns=roles.text)
+
+
+def _load_images(
+    config: ConfigDict, frame: "pd.DataFrame", roles: Roles, labels: Labels, task: str
+) -> Dataset:
+    path, cells = _locate(config.data), frame[roles.filename[0]]
+    if len(empty := np.flatnonzero(cells.str.strip() == "")):
         raise UserError(f"{path}, row {frame.index[empty[0]] + 1:,} has no file name. Add it.")
-    folder = path if path.is_dir() else path.parent / Path(data.images).expanduser()
-    names = cells.iloc[:, 0] if path.is_dir() else cells.iloc[:, 0].str.strip()
-    if not (first := folder / names.iloc[0]).exists():
+    folder = path if path.is_dir() else path.parent / Path(config.data.images).expanduser()
+    names = (cells if path.is_dir() else cells.str.strip()).to_numpy(object)
+    if not any((folder / name).exists() for name in names):
         raise UserError(
-            f"The image {first} is missing. File names start from the table's folder, or from "
-            "--config.data.images=FOLDER."
+            f"The image {folder / names[0]} is missing, like all in the column {cells.name!r}. "
+            "File names start from the table's folder, or from --config.data.images=FOLDER. To "
+            "train on the other columns instead, pass --config.data.filename= with no value."
         )
-    photos = Photos(names.to_numpy(object), labels.labels, labels.attributes)
+    given, copies = _given_parts(frame, roles), file_digests(folder, names)
+    parts = _split(config.data, given, labels, cells.to_numpy(object), copies)
+    photos = Photos(names, labels.labels, labels.attributes)
     splits = [photos.take(rows) for rows in members(parts)]
     return photo_dataset(config, folder, splits, task=task, **labels.names())
+
+
+def load(config: ConfigDict) -> Dataset:
+    if config.data.source == "tfds":
+        raise UserError("custom can't read TFDS. Leave --config.data.source out.")
+    path = _locate(config.data)
+    frame, roles = _read(path, config.data)
+    labels, roles = _read_labels(frame, roles)
+    task = path.resolve().name
+    task += "" if path.is_dir() else f": {describe_task(roles.target, roles.attributes)}"
+    loaders = {"table": _load_table, "text": _load_texts, "image": _load_images}
+    return loaders[roles.modality](config, frame, roles, labels, task)
 
 
 SOURCE = Source(load, settings, ranges=TEXT_RANGES | {"split_seed": ranges.between(0, 2**31 - 1)})

@@ -1,6 +1,5 @@
 """MultiNLI, with a negation word in the hypothesis as the attribute (Sagawa et al.)."""
 
-import logging
 import string
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from rdbench_jax.data import tfds
 from rdbench_jax.data.dataset import Dataset, Source, data_root, missing_data
 from rdbench_jax.data.labelling import Labels
 from rdbench_jax.data.multinli_files import CLASSES, Pair, read_pairs
+from rdbench_jax.data.notes import note
 from rdbench_jax.data.splitting import TRAIN, draw_parts, named_parts
 from rdbench_jax.data.texts import TEXT_RANGES, require_text_model, text_dataset, text_settings
 from rdbench_jax.errors import UserError
@@ -40,8 +40,6 @@ _VALIDATION_SHARE, _TEST_SHARE = 0.2, 0.3  # as in the metadata
 
 _NEGATIONS = frozenset({"nobody", "no", "never", "nothing"})
 _DROP_PUNCTUATION = str.maketrans("", "", string.punctuation)
-
-_log = logging.getLogger(__name__)
 
 
 class _Metadata(NamedTuple):
@@ -93,7 +91,9 @@ def _read_files(config: ConfigDict, paths: list[Path]) -> list[Pair]:
     root = data_root(config, _LAYOUT)
     for path in paths or [root / "multinli" / _FILE_SETS[0][0]]:
         if not path.is_file():
-            raise missing_data(f"MultiNLI is missing: there is no {path}.", _LAYOUT)
+            raise missing_data(
+                f"MultiNLI is missing: there is no {path}.", _LAYOUT, [root / "multinli"]
+            )
     return [pair for path in paths for pair in read_pairs(path)]
 
 
@@ -135,8 +135,8 @@ def load(config: ConfigDict) -> Dataset:
 
     counts = np.bincount(labels.groups[parts == TRAIN], minlength=6).reshape(3, 2).tolist()
     if counts != _OFFICIAL_TRAIN_COUNTS:
-        _log.warning(
-            f"Note: this copy of MultiNLI has the training counts {counts}; with all pairs and "
+        note(
+            f"this copy of MultiNLI has the training counts {counts}; with all pairs and "
             f"{_METADATA} they are {_OFFICIAL_TRAIN_COUNTS}. Figures won't be comparable with "
             "published ones."
         )

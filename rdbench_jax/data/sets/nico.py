@@ -5,7 +5,6 @@ split and the contexts for the debiasing form. For the original release they are
 """
 
 import json
-import logging
 import math
 import re
 from collections.abc import Sequence
@@ -16,7 +15,8 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax import ranges
-from rdbench_jax.data.dataset import Dataset, Source, missing_data
+from rdbench_jax.data.dataset import Dataset, Source, incomplete_data
+from rdbench_jax.data.notes import note
 from rdbench_jax.data.photo_folders import Photos, locate, photo_dataset, photo_settings, photos_in
 from rdbench_jax.data.quotas import hold_out
 from rdbench_jax.errors import UserError
@@ -41,8 +41,6 @@ _TRAINING_CONTEXTS = {
     "sheep": "eating on_road walking on_snow on_grass lying in_forest",
 }
 _SEEN_SHARE, _TEST_SHARE, _VALIDATION_SHARE = 0.7, 0.2, 0.125  # the last of what test leaves
-
-_log = logging.getLogger(__name__)
 
 
 class _Listing(NamedTuple):
@@ -110,8 +108,8 @@ def _debiasing_form(folder: Path, tail_share: float) -> tuple[_Listing, list[Pho
     listing = _number(rows)
     train, validation, test = (listing.photos.take(np.equal(parts, part)) for part in range(3))
     if not (animals and places):
-        _log.warning(
-            "Note: without label_file/Animal_name2label.json and Context_name2label.json beside "
+        note(
+            "without label_file/Animal_name2label.json and Context_name2label.json beside "
             f"{folder}, the published training contexts can't be picked out. All of train/ is "
             "used, whatever data.tail_share is. Figures aren't comparable with published ones."
         )
@@ -140,7 +138,9 @@ def _original_release(folder: Path, tail_share: float) -> tuple[_Listing, list[P
         for name in photos_in(context, "NICO", _LAYOUT)
     ]
     if not rows:
-        raise missing_data(f"NICO is incomplete: {folder} has no CONCEPT/CONTEXT folders.", _LAYOUT)
+        raise incomplete_data(
+            f"NICO is incomplete: {folder} has no CONCEPT/CONTEXT folders.", _LAYOUT
+        )
     listing = _number(rows)
     groups = listing.photos.labels * len(listing.contexts) + listing.photos.attributes
     in_test = hold_out(groups, _TEST_SHARE)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from ml_collections import ConfigDict
 
-from rdbench_jax.data.dataset import Dataset, Source, missing_data, note_unofficial_counts
+from rdbench_jax.data.dataset import Dataset, Source, incomplete_data, note_unofficial_counts
 from rdbench_jax.data.images import list_images
 from rdbench_jax.data.photo_folders import Photos, locate, photo_dataset, photo_settings
 
@@ -30,14 +30,16 @@ def _list(folder: Path, split: str) -> Photos:
             f"{split}/obj-{_KINDS[car]}_bg-{_KINDS[background]}_co_occur_obj-{_KINDS[companion]}"
         )
         if not (folder / group).is_dir():
-            raise missing_data(f"UrbanCars is incomplete: there is no {folder / group}.", _LAYOUT)
+            raise incomplete_data(
+                f"UrbanCars is incomplete: there is no {folder / group}.", _LAYOUT
+            )
         rows += [
             (f"{group}/{name}", car, 2 * background + companion)
             for name in list_images(folder / group)
             if name.lower().endswith((".jpg", ".jpeg"))  # The PNGs are masks.
         ]
     if not rows:
-        raise missing_data(f"UrbanCars is incomplete: {folder / split} has no JPEGs.", _LAYOUT)
+        raise incomplete_data(f"UrbanCars is incomplete: {folder / split} has no JPEGs.", _LAYOUT)
     return Photos.of(rows)
 
 

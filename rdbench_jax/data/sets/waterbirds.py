@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from ml_collections import ConfigDict
 
-from rdbench_jax.data.dataset import Dataset, Source, missing_data, note_unofficial_counts
+from rdbench_jax.data.dataset import Dataset, Source, incomplete_data, note_unofficial_counts
 from rdbench_jax.data.photo_folders import Photos, locate, photo_dataset, photo_settings
 from rdbench_jax.errors import UserError
 
@@ -75,7 +75,7 @@ def load(config: ConfigDict) -> Dataset:
     splits = read_splits(path)
     folder = path.parent / _IMAGES if (path.parent / _IMAGES).is_dir() else path.parent
     if not any((folder / name).is_file() for split in splits for name in split.names):
-        raise missing_data(f"None of the images that {path} lists is in {folder}.", _LAYOUT)
+        raise incomplete_data(f"None of the images that {path} lists is in {folder}.", _LAYOUT)
     dataset = photo_dataset(
         config,
         folder,

@@ -84,7 +84,7 @@ def _check(
         if len(lost := np.flatnonzero(~usable[np.concatenate(places)])):
             note(
                 f"left out {len(lost):,} missing or damaged image(s), as data.skip_damaged asks: "
-                f"{list_some([str(names[row]) for row in lost], ', ')}."
+                f"{list_some([str(names[row]) for row in lost.tolist()], ', ')}."
             )
     digests = _digests(listing)
     return Checked(rows, [digests[split[kept]] for split, kept in zip(places, rows, strict=True)])

@@ -65,7 +65,7 @@ def table_roles(path: Path, data: Mapping[str, Any]) -> Roles:
 
 def _are_image_names(cells: Iterable[str]) -> bool:
     filled = [cell.strip() for cell in cells if cell.strip()]
-    return 2 * sum(map(is_image_name, filled)) > len(filled)
+    return 2 * sum(is_image_name(cell) and "://" not in cell for cell in filled) > len(filled)
 
 
 def unused_image_columns(path: Path, data: Mapping[str, Any], roles: Roles) -> list[str]:

@@ -45,7 +45,6 @@ def draw_parts(
     Examples with the same value in `units` stay together, in the stratum of the first of them.
     """
     if units is not None:
-        units = np.asarray(units, object)
         _, first, unit_of = np.unique(units, return_index=True, return_inverse=True)
         return draw_parts(strata[first], validation, test, seed)[unit_of]
     # RandomState's stream is frozen, so the split is the same under every NumPy.

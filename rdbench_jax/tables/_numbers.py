@@ -1,6 +1,8 @@
 """Numbers from text, with a decimal point or a decimal comma."""
 
 import contextlib
+import logging
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from rdbench_jax.errors import UserError
 
 _SPACES = " \u00a0\u202f'"
 _SEPARATORS = {".": "," + _SPACES, ",": "." + _SPACES}  # of thousands, by decimal mark
+_ROWS_SAMPLED = 1000
 
 
 def as_text(column: Any) -> tuple[pa.Array, str]:
@@ -51,6 +54,26 @@ def decimal_mark(cells: pa.Array, title: str) -> str:
             "Save the numbers with a decimal point and no thousands separator."
         )
     return "."
+
+
+def note_doubtful_points(names: Sequence[str], columns: Sequence[pa.Array]) -> None:
+    """Warns of columns whose 1.200 is read as 1.2, where the table suggests that it is 1200."""
+
+    def matching(cells: pa.Array, pattern: str) -> pa.Array:
+        return cells.filter(pc.match_substring_regex(cells, rf"^\s*[-+]?{pattern}\s*$"))
+
+    columns = [column[:_ROWS_SAMPLED] for column in columns]
+    has_commas = any(len(matching(cells, r"[\d.]+,(\d\d?|\d{4,})")) for cells in columns)
+    for name, cells in zip(names, columns, strict=True):
+        doubtful, whole = matching(cells, r"[1-9]\d{0,2}\.\d{3}"), matching(cells, r"\d{1,3}")
+        if not len(doubtful) or len(doubtful) < len(matching(cells, ".*[.,].*")):
+            continue
+        # A program that writes 35 for 35.0 doesn't write 1.200 for 1.2.
+        if has_commas or (len(whole) and len(matching(doubtful, ".*0"))):
+            logging.getLogger(__name__).warning(
+                f"Note: in the column {name!r}, the point of {doubtful[0].as_py()!r} is read as a "
+                "decimal point. If it marks thousands, save the numbers without it."
+            )
 
 
 def parse_numbers(cells: pa.Array, mark: str) -> np.ndarray:

@@ -19,6 +19,7 @@ from rdbench_jax.tables._coco import read_coco
 from rdbench_jax.tables._delimited import open_delimited
 from rdbench_jax.tables._excel import open_excel
 from rdbench_jax.tables._header import UNNAMED, Columns, name_columns
+from rdbench_jax.tables._numbers import note_doubtful_points
 from rdbench_jax.tables._parquet import open_parquet
 from rdbench_jax.tables._source import (
     MOST_CELLS,
@@ -98,6 +99,8 @@ def _records(path: Path, source: Source) -> Iterator[Batch]:
 def _checked(path: Path, batches: Iterator[Batch], columns: Columns) -> Iterator[Batch]:
     cells = size = 0
     for batch in batches:
+        if not cells:
+            note_doubtful_points(columns.names, batch)
         cells += len(batch) * len(batch[0])
         size += sum(column.nbytes - 4 * len(column) for column in batch)
         check_limit(path, cells, MOST_CELLS, "cells")

@@ -41,7 +41,7 @@ def test_copied_rows_stay_together_whatever_their_ids_and_spelling(tmp_path):
     dataset = load_table(tmp_path, frame)
     assert (shared(dataset), len(dataset.test)) == (0, 60)
     assert np.bincount(dataset.test.sources).tolist() == [4] * 15
-    assert "300 repeat an earlier example" in notes(dataset)
+    assert "the 300 copies" in notes(dataset)
     assert "share examples" not in notes(dataset)
 
 

@@ -188,6 +188,7 @@ def test_a_column_of_image_files_is_noticed_under_any_name(save, tmp_path):
     assert load(SMALL, path=save(frame), image_size=8).modality == "image"
     assert "image" not in notes(load(SMALL, path=save(frame), ignore="path"))
     assert load(SMALL, path=save(frame), filename="").modality == "table"
+    assert load(SMALL, path=save(frame.assign(path="https://a.example/p.png"))).modality == "table"
     stored = load(SMALL, path=save(frame), filename="filename")
     assert (stored.modality, "--config.data.filename=path" in notes(stored)) == ("table", True)
     with pytest.raises(UserError, match=r"'path', 'mask' name image.*--config\.data\.filename"):

@@ -214,3 +214,19 @@ def test_spaces_separate_the_columns_that_are_asked_for(read, text):
 @pytest.mark.parametrize("keywords", [{}, {"wanted": ["full name"]}, {"names": ["full name"]}])
 def test_one_column_keeps_its_spaces(read, keywords):
     assert read("full name\nAnn Lee\n", **keywords) == {"full name": ["Ann Lee"]}
+
+
+@pytest.mark.parametrize(
+    ("rows", "is_doubtful"),
+    [
+        ("1.234;0,5\n35;2", True),
+        ("1.200;x\n35;y", True),
+        ("1.234;0.5\n35;2", False),
+        ("1.200;x\n35.000;y", False),
+        ("1.234;0,5\n1.234,5;2", False),
+        ("1.234;0,5\n0.5;2", False),
+    ],
+)
+def test_a_point_that_may_mark_thousands_is_mentioned(read, caplog, rows, is_doubtful):
+    read(f"count;other\n{rows}\n")
+    assert ("'count', the point of" in caplog.text) == is_doubtful

@@ -19,7 +19,7 @@ from rdbench_jax.data.labelling import (
     read_labels,
     with_targets,
 )
-from rdbench_jax.data.notes import note
+from rdbench_jax.data.notes import collect_notes, note
 from rdbench_jax.data.photo_folders import Photos, photo_dataset, photo_settings
 from rdbench_jax.data.roles import USUAL, Roles, find_roles, table_roles, unused_image_columns
 from rdbench_jax.data.splitting import (
@@ -74,19 +74,21 @@ def _locate(data: Mapping[str, Any]) -> Path:
 def modality(data: Mapping[str, Any]) -> str:
     """What the fields `data` of a config name. It reads no more than a table's header."""
     path = _locate(data)
-    return "image" if path.is_dir() else table_roles(path, data).modality
+    with collect_notes():  # Loading the table gives them again.
+        return "image" if path.is_dir() else table_roles(path, data).modality
 
 
 def filename_column(data: Mapping[str, Any]) -> str:
     """`data.filename`, or the column of image files in a table that has them under another name."""
     path = _locate(data)
-    if path.is_dir() or (roles := table_roles(path, data)).text:
-        return data["filename"]
-    found = unused_image_columns(path, data, roles)
+    with collect_notes():
+        if path.is_dir() or (roles := table_roles(path, data)).text:
+            return data["filename"]
+        found = unused_image_columns(path, data, roles)
     if len(found) > 1:
         raise UserError(
             f"The columns {list_columns(found)} name image files. Set --config.data.filename to "
-            "the one to train on, or leave its value out to train on the other columns."
+            "the one to train on, or pass --config.data.filename= to use the other columns."
         )
     return found[0] if found else data["filename"]
 
@@ -161,7 +163,7 @@ def _split(
     if lacking := [part for part in (VALIDATION, TEST) if part not in given]:
         drawn = " and ".join(f"{np.sum(parts == p):,} for {SPLIT_NAMES[p]}" for p in lacking)
         repeats = len(train) - len(np.unique(copies[train]))
-        kept = f" {repeats:,} repeat an earlier example, and stayed in its split."
+        kept = f" Each of the {repeats:,} copies among them stayed in the split of its original."
         note(
             f"of {len(train):,} examples, drew {drawn}, at random within each group "
             f"(data.split_seed={data.split_seed}), since the data has no such split."

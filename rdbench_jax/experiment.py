@@ -1,6 +1,7 @@
 """One run: a config goes in, results come out."""
 
 import contextlib
+import copy
 import logging
 import os
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ import jax
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration.checks import check_config
-from rdbench_jax.configuration.fields import flatten
+from rdbench_jax.configuration.fields import flatten, override
 from rdbench_jax.configuration.sweeps import chosen_with_groups
 from rdbench_jax.data import DatasetCache
 from rdbench_jax.data.dataset import Dataset
@@ -161,6 +162,8 @@ def run_experiment(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[
     if any(flatten(config.sweep).values()):
         raise UserError("This config declares a sweep. Run it with python -m rdbench_jax.main.")
     folder, datasets = Workdir(workdir), DatasetCache()
+    config = copy.deepcopy(config)
+    override(config, folder.inherited(config))
     if results := finished_results(config, folder, datasets):
         _log.info(f"{workdir} holds this run, finished.")
         return results

@@ -74,7 +74,7 @@ def _stored_config(workdir: Workdir) -> ConfigDict:
     with config.unlocked():
         added = {name: stored[name] for name in stored.keys() - flatten(config).keys()}
         config.update(traverse_util.unflatten_dict(added, sep="."))
-    override(config, stored)
+    override(config, workdir.inherited(config) | stored)
     return config
 
 

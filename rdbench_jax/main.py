@@ -18,7 +18,7 @@ from rdbench_jax.experiment import run_experiment
 from rdbench_jax.report.run import format_run
 from rdbench_jax.sweep import Shard, run_sweep
 from rdbench_jax.training import devices, hosts
-from rdbench_jax.workdir import identity
+from rdbench_jax.workdir import Workdir, identity
 
 _log = logging.getLogger("rdbench_jax")
 
@@ -77,6 +77,9 @@ def _run(argv: Sequence[str]) -> None:
         return
 
     workdir = arguments.workdir or _default_workdir(request.path.stem, config)
+    if inherited := Workdir(workdir).inherited(config):
+        request = ConfigRequest.parse(arguments.config, inherited | overrides)
+        config = request.build()
     cells = request.cells()
     shard = Shard.parse(arguments.shard or "0/1")
     if arguments.shard and not cells:

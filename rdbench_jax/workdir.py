@@ -12,7 +12,7 @@ from typing import Any
 from etils import epath
 from ml_collections import ConfigDict
 
-from rdbench_jax.configuration.defaults import optional_defaults
+from rdbench_jax.configuration.defaults import absent_fields
 from rdbench_jax.configuration.fields import flatten
 from rdbench_jax.errors import UserError
 from rdbench_jax.models.checkpoint import local_digest
@@ -27,13 +27,14 @@ _CONFIG, _RESULTS = "config.json", "results.json"
 _OUTPUTS = (_RESULTS, "metrics.jsonl", "checkpoints", "tensorboard", "stages", "guide.npz")
 RECORD_KEYS = ("format_version", "versions", *Digests._fields)  # in config.json, but no fields
 _UNKNOWN = Digests()
+_KEEP_COPIES = "data.keep_copies_together"
 # These cannot change a result. The data's fingerprint is compared instead of its place.
-_FREE_FIELDS = ("data.dir", "data.memory_limit_mb", "train.checkpoint_every")
+_FREE_FIELDS = ("data.dir", "data.memory_limit_mb", "train.checkpoint_every", _KEEP_COPIES)
 
 
 def identity(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
     """The fields that make a run what it is."""
-    ignored, optional = (*_FREE_FIELDS, *RECORD_KEYS), flatten(optional_defaults())
+    ignored, optional = (*_FREE_FIELDS, *RECORD_KEYS), absent_fields()
     return {
         name: value
         for name, value in sorted(flatten(config).items())
@@ -69,6 +70,11 @@ class Workdir:
 
     def digests(self) -> Digests:
         return Digests.stored(self.read(_CONFIG) or {})
+
+    def inherited(self, config: ConfigDict) -> dict[str, Any]:
+        """The fields in which `config` must follow the folder: 0.1.0 split copies apart."""
+        is_old = _KEEP_COPIES in flatten(config) and self.versions()[:1] == [FIRST_RELEASE]
+        return {_KEEP_COPIES: False} if is_old else {}
 
     def versions(self) -> list[Versions]:
         """Of the software that has trained in this folder, in order."""
@@ -145,7 +151,7 @@ class Workdir:
                     "unknown. Choose another --workdir."
                 )
             return
-        optional = flatten(optional_defaults())
+        optional = absent_fields()
         stored, wanted = optional | identity(record), optional | identity(config)
         known = Digests.stored(record)
         # Weights that have moved are the same run's. Where they are absent, only the path is known.

@@ -6,6 +6,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from rdbench_jax.configuration.fields import flatten
 from rdbench_jax.configuration.sweeps import OPTIONAL_SWEEP_FIELDS, SWEEP_FIELDS
 from rdbench_jax.data import DATASETS, data_settings
 from rdbench_jax.diagnostics.stress_variants import STRENGTHS
@@ -51,6 +52,11 @@ def optional_defaults() -> dict[str, dict[str, Any]]:
         "sweep": OPTIONAL_SWEEP_FIELDS,
         **{name: dict(method.settings) for name, method in METHODS.items() if method.settings},
     }
+
+
+def absent_fields() -> dict[str, Any]:
+    """`optional_defaults` by dotted name, with the fields that only some data sets have."""
+    return flatten(optional_defaults()) | {"data.skip_damaged": False}
 
 
 def base_config(options: str, *, data: str, method: str, bias: str, model: str) -> ConfigDict:

@@ -26,13 +26,16 @@ _SPARE_OPEN_FILES = 1024
 def _build_command(name: str) -> str:
     manual = " --manual_dir=FOLDER_WITH_THE_TWO_TARS" if name == "imagenet2012" else ""
     return (
+        "pip install tensorflow apache-beam mlcroissant\n  "
         f"tfds build {name} --file_format=array_record --data_dir=DIR/tensorflow_datasets{manual}"
     )
 
 
 def how_to_prepare(name: str) -> str:
     """The end of a message about a missing data set, after the layout of its files in DIR."""
-    return f"Or prepare it with TFDS (this step alone needs TensorFlow):\n  {_build_command(name)}"
+    return (
+        f"Or prepare it with TFDS (only that needs these packages):\n  {_build_command(name)}"
+    )
 
 
 def _versions(config: ConfigDict, name: str) -> list[Path]:
@@ -199,7 +202,7 @@ def _open_builder(config: ConfigDict, name: str) -> Any:
     if not folders:
         raise missing_data(
             f"TFDS's {name} is not in DIR, DIR/tensorflow_datasets or $TFDS_DATA_DIR.",
-            f"  what this command writes (it alone needs TensorFlow):\n  {_build_command(name)}",
+            f"  what these commands write:\n  {_build_command(name)}",
         )
     from tensorflow_datasets import builder_from_directory, core
 

@@ -11,8 +11,8 @@ from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import sweeps
 from rdbench_jax.configuration.checks import unused_fields
-from rdbench_jax.configuration.defaults import STRUCTURE, optional_defaults
-from rdbench_jax.configuration.fields import flatten, show
+from rdbench_jax.configuration.defaults import STRUCTURE, absent_fields
+from rdbench_jax.configuration.fields import show
 from rdbench_jax.errors import UserError
 from rdbench_jax.models import FEATURE_LAYER
 from rdbench_jax.report.run import Results, empty_groups, group_labels_used
@@ -52,7 +52,7 @@ def _unused_fields(config: ConfigDict) -> set[str]:
 def _fields(run: StoredRun) -> dict[str, str]:
     """All that makes the run what it is: not the seed, nor a field that it never reads."""
     data, contents, weights = run.digests
-    fields = flatten(optional_defaults()) | identity(run.config) | {_FINGERPRINT: data}
+    fields = absent_fields() | identity(run.config) | {_FINGERPRINT: data}
     fields |= {
         name: digest for name, digest in ((_CONTENTS, contents), (_WEIGHTS, weights)) if digest
     }

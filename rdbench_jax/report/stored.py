@@ -10,7 +10,7 @@ from typing import Any
 from etils import epath
 from ml_collections import ConfigDict
 
-from rdbench_jax.configuration.defaults import optional_defaults
+from rdbench_jax.configuration.defaults import absent_fields
 from rdbench_jax.configuration.fields import flatten, unflatten
 from rdbench_jax.configuration.sweeps import is_sweep
 from rdbench_jax.errors import UserError
@@ -71,9 +71,7 @@ def _read_config(workdir: Workdir) -> tuple[ConfigDict, Digests] | None:
         if workdir.results() is None:
             return None
         raise UserError(f"{workdir.path} has no {_CONFIG}, so what was run is unknown.")
-    fields = flatten(optional_defaults()) | flatten(
-        {k: v for k, v in record.items() if k not in RECORD_KEYS}
-    )
+    fields = absent_fields() | flatten({k: v for k, v in record.items() if k not in RECORD_KEYS})
     if not fields.keys() >= _IN_EVERY_CONFIG:
         raise UserError(f"{workdir.path / _CONFIG} is no run's config.")
     return unflatten(fields), Digests.stored(record)

@@ -44,23 +44,53 @@ def nan_unless(valid: ArrayLike, value: jax.Array) -> jax.Array:
     return value * jnp.where(valid, 1.0, jnp.nan).astype(value.dtype)
 
 
+def is_number(cell: Any) -> bool:
+    return isinstance(cell, numbers.Real | np.bool_)
+
+
 def as_array(value: Any) -> Any:
     """Leaves concrete values concrete inside `jit`, where `jnp.asarray` would trace them."""
     if isinstance(value, jax.Array):
         return value
     array = np.asarray(value)
     # pandas hands over its nullable numbers, and frames of mixed types, as objects.
-    if array.dtype == object and all(isinstance(x, numbers.Real) for x in array.flat):
+    if array.dtype == object and all(map(is_number, array.flat)):
         return np.array(array.tolist())
     return array
 
 
-def as_float(name: str, value: ArrayLike, axes: str) -> jax.Array:
-    """Checks the rank against `axes`, such as "N, D", and widens to at least float32."""
+def unwrappable(value: Any) -> Any:
+    """Turns NumPy integers into floats if they, or a sum of two, would wrap in JAX's 32 bits."""
+    if not (isinstance(value, np.ndarray | np.integer) and value.dtype.kind in "iu"):
+        return value
+    is_large = max(int(value.max(initial=0)), -int(value.min(initial=0))) >= 2**30
+    return value.astype(np.float64) if is_large and not jax.config.jax_enable_x64 else value
+
+
+def without_masked(value: Any, where: ArrayLike | None) -> Any:
+    """`as_array`, with zeros in the masked rows if they alone keep it from being numbers.
+
+    With a missing value in it, a pandas column of numbers or booleans can arrive as objects.
+    """
     array = as_array(value)
+    if where is None or array.ndim == 0 or array.dtype.kind not in "OUT":
+        return array
+    cells, mask = np.array(value, object), as_mask(where, len(array))
+    if is_concrete(mask):
+        cells[~np.asarray(mask)] = False
+    elif not any(isinstance(cell, str) for cell in cells.flat):
+        # Under a traced mask any row may count, so what is missing must spoil the result.
+        cells[~np.vectorize(is_number, otypes=[bool])(cells)] = np.nan
+    filled = as_array(cells)
+    return array if filled.dtype == object else filled
+
+
+def as_float(name: str, value: ArrayLike, axes: str, where: ArrayLike | None = None) -> jax.Array:
+    """Checks the rank against `axes`, such as "N, D", and widens to at least float32."""
+    array = without_masked(value, where)
     if array.dtype.kind in "OUT":
         raise ValueError(f"{name} must hold numbers, with none missing, got {array.dtype}.")
-    array = jnp.asarray(array)
+    array = jnp.asarray(unwrappable(array))
     if array.ndim != len(axes.split(",")):
         raise ValueError(f"{name} must have shape [{axes}], got {array.shape}.")
     return array.astype(jnp.promote_types(array.dtype, jnp.float32))
@@ -87,6 +117,21 @@ def as_mask(where: ArrayLike | None, length: int) -> Any:
     return mask
 
 
+def whole_numbers(name: str, value: Any, where: ArrayLike | None) -> Any:
+    """Integers again, where masked missing values have turned them into floats or objects."""
+    array = without_masked(value, where)
+    if where is None or array.ndim != 1 or array.dtype.kind != "f":
+        return array
+    mask, xp = as_mask(where, len(array)), np if is_concrete(array) else jnp
+    array = xp.asarray(array)
+    whole = (array == xp.round(array)) & (xp.abs(array) < np.float32(2**31))
+    if is_concrete(array, mask) and (others := array[~whole & np.asarray(mask)]).size:
+        raise ValueError(
+            f"{name} must hold integers, found {others[0]}. Mask missing values with where=."
+        )
+    return xp.where(whole, array, -1).astype(np.int32)
+
+
 def number_words(
     name: str,
     value: Any,
@@ -95,9 +140,9 @@ def number_words(
     known: Sequence[str] = (),
 ) -> Numbered:
     """Integer codes for a list of words. Anything else is passed on, for the checks that follow."""
-    array = as_array(value)
+    array = whole_numbers(name, value, where)
     if array.ndim != 1 or array.dtype.kind not in "OUT":
-        return Numbered(value)
+        return Numbered(array)
     return number(name, value, as_mask(where, len(array)), size, known)
 
 
@@ -126,17 +171,22 @@ def index_bound(name: str, array: Any, mask: Any, size: int | None, size_name: s
 
 
 def as_indices(name: str, value: ArrayLike, mask: Any, size: int | None, size_name: str) -> Indices:
+    if not (is_concrete(mask) and np.all(mask)) and as_array(value).shape == mask.shape:
+        value = whole_numbers(name, value, mask)
     array = as_integers(name, value, len(mask))
     size = index_bound(name, array, mask, size, size_name)
+    if isinstance(array, np.ndarray) and array.itemsize > 4:
+        # Under a traced mask nothing has checked them, and 32 bits could wrap them into range.
+        array = np.minimum(array, size).astype(np.int64).clip(-1)
     values, in_range = _clamp(array, mask, size)
     return Indices(values, size, in_range)
 
 
 @jax.jit
 def _clamp(array: jax.Array, mask: jax.Array, size: int) -> tuple[jax.Array, jax.Array]:
-    values = array.astype(jnp.int32)
+    values = array if array.dtype.itemsize > 4 else array.astype(jnp.int32)
     inside = (values >= 0) & (values < size)
-    return jnp.where(mask & inside, values, 0), inside | ~mask
+    return jnp.where(mask & inside, values, 0).astype(jnp.int32), inside | ~mask
 
 
 def total(tree: Tree, axis_name: AxisName) -> Tree:
@@ -152,6 +202,22 @@ def example_keys(key: jax.Array, size: int, axis_name: AxisName) -> jax.Array:
 
 def everywhere(flags: jax.Array, axis_name: AxisName) -> jax.Array:
     return total(jnp.sum(~flags), axis_name) == 0
+
+
+def centre(rows: jax.Array, mask: jax.Array, axis_name: AxisName) -> tuple[jax.Array, jax.Array]:
+    """Rows [N, D] minus their mean, and that mean. Masked rows and constant columns become 0."""
+    mask, size = mask[:, None], total(mask.sum(), axis_name)
+    rows = jnp.where(mask, rows, 0)
+    fixed = jax.lax.stop_gradient(rows)
+    peaks = jnp.max(jnp.stack([-fixed, fixed]), axis=1, where=mask, initial=-jnp.inf)
+    if axis_name is not None:
+        peaks = jax.lax.pmax(peaks, axis_name)
+    # A rounded mean would leave a large constant column a residue, which passes for variance.
+    rough = divide_or_zero(total(fixed.sum(axis=0), axis_name), size)
+    rough = jnp.where(-peaks[0] == peaks[1], peaks[1], rough)
+    residuals = jnp.where(mask, rows - rough, 0)
+    correction = divide_or_zero(total(residuals.sum(axis=0), axis_name), size)
+    return jnp.where(mask, residuals - correction, 0), rough + correction
 
 
 def sum_by_group(values: jax.Array, groups: jax.Array, num_groups: int) -> jax.Array:
@@ -193,6 +259,19 @@ def check_table_size(num_classes: int, num_attributes: int) -> None:
         )
 
 
+def number_groups(
+    labels: Any,
+    attributes: Any,
+    num_classes: int | None,
+    num_attributes: int | None,
+    where: ArrayLike | None,
+) -> tuple[Any, Any, tuple[tuple[str, ...], ...]]:
+    """Labels and attributes as integers, and the words that each of them were."""
+    labels, classes = number_words("labels", labels, where, num_classes)
+    attributes, values = number_words("attributes", attributes, where, num_attributes)
+    return labels, attributes, (classes, values)
+
+
 def group_examples(
     labels: ArrayLike,
     attributes: ArrayLike,
@@ -201,13 +280,7 @@ def group_examples(
     where: ArrayLike | None,
     axis_name: AxisName,
 ) -> Grouping:
-    labels, attributes = (
-        number_words(name, value, where, size).codes
-        for name, value, size in (
-            ("labels", labels, num_classes),
-            ("attributes", attributes, num_attributes),
-        )
-    )
+    labels, attributes, _ = number_groups(labels, attributes, num_classes, num_attributes, where)
     mask = as_mask(where, len(as_integers("labels", labels)))
     y = as_indices("labels", labels, mask, num_classes, "num_classes")
     s = as_indices("attributes", attributes, mask, num_attributes, "num_attributes")

@@ -9,7 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from rdbench_jax._arrays import AxisName, as_mask, example_keys, require
+from rdbench_jax._arrays import (
+    AxisName,
+    as_array,
+    as_mask,
+    example_keys,
+    is_number,
+    require,
+    without_masked,
+)
 from rdbench_jax._fusion import materialize
 
 __all__ = ["center_occlusion", "column_shuffle", "patch_shuffle", "pixel_shuffle", "word_shuffle"]
@@ -131,6 +139,20 @@ def word_shuffle(
     return jax.lax.sort((blocks, word_ranks, tokens), num_keys=2, is_stable=True)[2]
 
 
+def _as_rows(rows: ArrayLike, where: ArrayLike | None) -> jax.Array:
+    table = as_array(rows)
+    if table.dtype == object:
+        # Masked rows are handed back, so what is missing in them must stay missing.
+        cells = np.where(np.vectorize(is_number, otypes=[bool])(table), table, np.nan)
+        if without_masked(table, where).dtype == object:
+            raise ValueError("rows must hold numbers. Mask missing values with where=.")
+        table = cells.astype(float)
+    converted = jnp.asarray(table)
+    if table.dtype.kind in "iu" and table.dtype != converted.dtype:
+        require(table == table.astype(converted.dtype), "rows hold integers beyond 32 bits.")
+    return converted
+
+
 def column_shuffle(
     key: jax.Array,
     rows: ArrayLike,
@@ -153,7 +175,7 @@ def column_shuffle(
     >>> shuffled[:, 0].tolist(), sorted(shuffled[:, 1].tolist())
     ([1, 2], [10, 20])
     """
-    rows, keep = jnp.asarray(rows), jnp.asarray(keep)
+    rows, keep = _as_rows(rows, where), jnp.asarray(keep)
     require(
         rows.ndim == 2 and keep.shape == rows.shape[1:] and keep.dtype == bool,
         f"Expected rows [N, C] and a boolean keep [C], got {rows.shape} and {keep.dtype} "

@@ -1,5 +1,6 @@
 """Turns grey digits into a data set whose spurious attribute is their colour."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -61,21 +62,20 @@ def color_digits(
     # One stream for each split, so that the held-out ones are the same under every bias.
     rngs = np.random.default_rng([config.seed, _COLORING_STREAM]).spawn(3)
 
-    def paint(
-        digits: GreyDigits, colors: np.ndarray, rng: np.random.Generator, copies: int
-    ) -> Split:
+    def paint(digits: GreyDigits, colors: np.ndarray, rng: np.random.Generator) -> Split:
         tint = np.clip(palette[colors] + rng.normal(0, _COLOR_NOISE, (len(colors), 3)), 0, 1)
         inputs = {"grey": digits.images, "tint": tint.astype(np.float32)}
-        return Split(inputs, digits.labels.astype(np.int32), colors.astype(np.int32), copies)
+        return Split(inputs, digits.labels.astype(np.int32), colors.astype(np.int32))
 
     def held_out(digits: GreyDigits, rng: np.random.Generator) -> Split:
         if not held_out_in_every_color:
-            return paint(digits, assign_attributes(digits.labels, np.ones_like(joint), rng), rng, 1)
+            return paint(digits, assign_attributes(digits.labels, np.ones_like(joint), rng), rng)
         rows, colors = np.indices((len(digits.labels), len(COLORS))).reshape(2, -1)
-        return paint(digits.take(rows), colors, rng, len(COLORS))
+        painted = paint(digits.take(rows), colors, rng)
+        return dataclasses.replace(painted, copies=len(COLORS), sources=rows)
 
     return Dataset(
-        train=paint(train, assign_attributes(train.labels, joint, rngs[0]), rngs[0], 1),
+        train=paint(train, assign_attributes(train.labels, joint, rngs[0]), rngs[0]),
         validation=held_out(validation, rngs[1]),
         test=held_out(test, rngs[2]),
         class_names=tuple(str(digit) for digit in range(NUM_DIGITS)),

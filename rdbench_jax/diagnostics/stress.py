@@ -13,15 +13,7 @@ from rdbench_jax.diagnostics.linear import Target, fit_linear_heads
 from rdbench_jax.diagnostics.mlp_probe import fit_mlp_probe
 from rdbench_jax.diagnostics.stress_variants import StressVariants
 from rdbench_jax.errors import UserError
-from rdbench_jax.training.scores import (
-    Scores,
-    figure,
-    for_pooling,
-    interval,
-    score,
-    tally_by_group,
-    tally_for_worst_group,
-)
+from rdbench_jax.training.scores import Outcomes, Scores, figure, interval, score
 
 MOST_CURVATURE_ENTRIES = 2**27
 
@@ -85,15 +77,14 @@ class StressTest:
         balanced = score(self._balanced_head.predict(features), split, self._dataset)
         return StressScores(biased, balanced)
 
-    def _pooled(self, hits: np.ndarray, split: Split) -> metrics.GroupAccuracy:
-        return for_pooling(tally_by_group(hits, split, self._dataset), split)
-
     def _score_probes(self, features: np.ndarray, split: Split) -> dict[str, metrics.Estimate]:
         guesses = {name: [p(features) for p in pair] for name, pair in self._probes.items()}
         guesses["class_guess"] = [self._likeliest_value[split.labels]] * 2
         estimates = {}
         for name, pair in guesses.items():
-            plain, balanced = (self._pooled(guess == split.attributes, split) for guess in pair)
+            plain, balanced = (
+                Outcomes(guess == split.attributes, split, self._dataset) for guess in pair
+            )
             estimates[f"{name}_accuracy"] = plain.mean()
             estimates[f"{name}_balanced_accuracy"] = balanced.balanced()
         return estimates
@@ -104,13 +95,11 @@ class StressTest:
         estimates, answers = {}, variants.answers(split)
         for key, predictions in variants.predict(features).items():
             hits = predictions == answers.get(key, split.labels)
-            estimates[f"{key}_accuracy"] = self._pooled(hits, split).mean()
-            if key.startswith("cross_"):
-                tally = metrics.group_accuracy(predictions, answers[key], split.attributes)
-                estimates[f"{key}_worst_group_accuracy"] = tally.worst_group()
-            elif key not in answers:
-                tally = tally_for_worst_group(predictions, split, self._dataset)
-                estimates[f"{key}_worst_group_accuracy"] = tally.worst_group()
+            other_target = answers[key] if key.startswith("cross_") else None
+            outcomes = Outcomes(hits, split, self._dataset, other_target)
+            estimates[f"{key}_accuracy"] = outcomes.mean()
+            if other_target is not None or key not in answers:
+                estimates[f"{key}_worst_group_accuracy"] = outcomes.worst_group()
         return estimates
 
 

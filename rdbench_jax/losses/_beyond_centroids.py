@@ -8,6 +8,7 @@ from rdbench_jax._arrays import (
     EXACT,
     AxisName,
     as_float,
+    centre,
     divide_or_zero,
     group_examples,
     nan_unless,
@@ -35,7 +36,7 @@ def _global_batch(
     axis_name: AxisName,
 ) -> tuple[jax.Array, jax.Array]:
     """All devices' features [N, D] with a total variance of 1, and group membership [N, K, A]."""
-    features = as_float("features", features, "N, D")
+    features = as_float("features", features, "N, D", where)
     grouping = group_examples(labels, attributes, *sizes, where, axis_name)
     if len(features) != len(grouping.groups):
         raise ValueError(f"Got {len(features)} rows of features for {len(grouping.groups)} labels.")
@@ -45,7 +46,7 @@ def _global_batch(
     if axis_name is not None:
         features, members = (_gather(rows, axis_name) for rows in (features, members))
         mask = members.any(axis=1, keepdims=True)
-    centred = jnp.where(mask, features - divide_or_zero(jnp.sum(features, axis=0), mask.sum()), 0)
+    centred, _ = centre(features, mask[:, 0], None)
     spread = safe_sqrt(divide_or_zero(jnp.sum(centred**2), mask.sum()))
     scaled = nan_unless(grouping.valid, divide_or_zero(centred, spread))
     return scaled, members.reshape(-1, *grouping.shape)
@@ -134,7 +135,7 @@ def within_class_share(
     >>> float(within_class_share([[0.0], [2.0], [2.0], [4.0]], [0, 0, 1, 1]))
     0.5
     """
-    one_value = jnp.zeros(len(as_float("features", features, "N, D")), int)
+    one_value = jnp.zeros(len(as_float("features", features, "N, D", where)), int)
     classes = group_centroids(
         features,
         labels,

@@ -8,7 +8,9 @@ from rdbench_jax._arrays import AxisName, divide_or_zero, is_concrete, nan_unles
 from rdbench_jax.metrics._bias import as_counts
 from rdbench_jax.metrics._centroids import (
     GroupCentroids,
+    align_centroids,
     all_finite,
+    float_counts,
     group_centroids,
     merge_centroids,
     within_class_offsets,
@@ -115,7 +117,8 @@ def running_centroids(
     """Centroids of all batches so far, for groups that are too many or too rare for one batch.
 
     An example seen t steps ago counts `decay ** t`. The result has the running values and the
-    batch centroids' gradient, so that the weight of BFR needn't change with the decay.
+    batch centroids' gradient, so that the weight of BFR needn't change with the decay. Groups of
+    words are matched by name.
 
     Args:
         history: the previous result. Start with `means`, `counts` and `variances` of float zeros.
@@ -127,14 +130,14 @@ def running_centroids(
     2.0
     """
     valid = require((decay >= 0) & (decay < 1), f"decay must lie in [0, 1), got {decay}.")
-    faded = history._replace(counts=jnp.asarray(history.counts, float) * decay)
+    history, batch = align_centroids(history, batch)
+    faded = history._replace(counts=float_counts(history) * decay)
     merged = jax.lax.stop_gradient(merge_centroids(faded, batch))
 
     def with_gradient(value: jax.Array, source: jax.Array) -> jax.Array:
         return nan_unless(valid, value + (source - jax.lax.stop_gradient(source)))
 
-    return GroupCentroids(
-        with_gradient(merged.means, batch.means),
-        merged.counts,
-        with_gradient(merged.variances, batch.variances),
+    return merged._replace(
+        means=with_gradient(merged.means, batch.means),
+        variances=with_gradient(merged.variances, batch.variances),
     )

@@ -15,6 +15,7 @@ from rdbench_jax._arrays import (
     require,
     sum_by_group,
     total,
+    whole_numbers,
 )
 
 
@@ -47,7 +48,7 @@ def group_dro_loss(
     >>> float(loss), weights.tolist()
     (2.0, [0.5, 0.5])
     """
-    losses = as_float("example_losses", example_losses, "N")
+    losses = as_float("example_losses", example_losses, "N", where)
     weights = as_float("weights", weights, "G")
     bonus = jnp.zeros_like(weights)
     if adjustments is not None:
@@ -55,7 +56,13 @@ def group_dro_loss(
     if bonus.shape != weights.shape:
         raise ValueError(f"adjustments must have shape {weights.shape}, got {bonus.shape}.")
     mask = as_mask(where, len(losses))
-    members = as_indices("groups", groups, mask, len(weights), "the number of weights")
+    members = as_indices(
+        "groups",
+        whole_numbers("groups", groups, where),
+        mask,
+        len(weights),
+        "the number of weights",
+    )
     valid = (
         everywhere(members.in_range, axis_name)
         & require(step_size >= 0, f"step_size must not be negative, got {step_size}.")

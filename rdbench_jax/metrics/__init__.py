@@ -8,7 +8,8 @@ examples share these keywords:
 - `axis_name`: reduce over all devices of this `pmap`, `shard_map` or `vmap` axis.
 
 Arrays may come from NumPy, JAX or pandas, and are matched by position. Outside `jit`, labels,
-attributes and predictions may be words, which are numbered in sorted order.
+attributes and predictions may be words, which are numbered in sorted order. Results remember their
+words, and are combined by name or not at all.
 
 Bad values raise `ValueError` when they are concrete, and give NaN when they are traced. A figure
 that the data doesn't define is NaN.

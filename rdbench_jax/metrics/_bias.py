@@ -11,8 +11,10 @@ from rdbench_jax._arrays import (
     divide_or_zero,
     group_examples,
     nan_unless,
+    number_groups,
     require,
 )
+from rdbench_jax.metrics._group_tables import remember_words
 
 ALIGNED, CONFLICTING, NEUTRAL = 0, 1, 2
 
@@ -33,8 +35,12 @@ def group_counts(
     >>> group_counts([0, 0, 1], [0, 1, 1]).tolist()
     [[1, 1], [0, 1]]
     """
-    grouping = group_examples(labels, attributes, num_classes, num_attributes, where, axis_name)
-    return jnp.where(grouping.valid, grouping.counts(), -1)
+    sizes = (num_classes, num_attributes)
+    labels, attributes, names = number_groups(labels, attributes, *sizes, where)
+    grouping = group_examples(labels, attributes, *sizes, where, axis_name)
+    counts = jnp.where(grouping.valid, grouping.counts(), -1)
+    remember_words(counts, names)
+    return counts
 
 
 def as_counts(counts: ArrayLike) -> jax.Array:

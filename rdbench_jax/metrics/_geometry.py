@@ -9,9 +9,13 @@ from rdbench_jax.metrics._bias import as_counts
 from rdbench_jax.metrics._centroids import (
     GroupCentroids,
     all_finite,
+    beyond_rounding,
+    centred_means,
+    column_rounding,
+    float_counts,
     group_centroids,
-    rounding_floor,
 )
+from rdbench_jax.metrics._group_tables import in_order_of
 
 
 def mean_over_classes(values: jax.Array, defined: jax.Array) -> jax.Array:
@@ -31,11 +35,12 @@ def class_attribute_cosines(
     centroids: GroupCentroids, balanced: bool, pairing_counts: ArrayLike | None = None
 ) -> tuple[jax.Array, jax.Array]:
     """cos(d_y, d_a) for each class, and whether it is defined: [K] and [K]."""
-    shape = centroids.counts.shape
-    pairing = centroids.counts if pairing_counts is None else as_counts(pairing_counts)
-    if pairing.shape != shape:
-        raise ValueError(f"pairing_counts must have shape {shape}, got {pairing.shape}.")
-    weights = (centroids.counts > 0).astype(jnp.int32) if balanced else centroids.counts
+    counts = pairing = float_counts(centroids)
+    if pairing_counts is not None:
+        pairing = as_counts(in_order_of(centroids, "pairing_counts", pairing_counts))
+    if pairing.shape != counts.shape:
+        raise ValueError(f"pairing_counts must have shape {counts.shape}, got {pairing.shape}.")
+    weights = (counts > 0).astype(float) if balanced else counts
     return _cosines(centroids, weights, pairing)
 
 
@@ -43,7 +48,7 @@ def class_attribute_cosines(
 def _cosines(
     centroids: GroupCentroids, weights: jax.Array, pairing: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    sums = weights[..., None] * (centroids.means - centroids.overall_mean())
+    sums = weights[..., None] * centred_means(centroids)
     class_directions, class_defined = _one_against_rest(sums.sum(axis=1), weights.sum(axis=1))
     value_directions, value_defined = _one_against_rest(sums.sum(axis=0), weights.sum(axis=0))
 
@@ -51,8 +56,8 @@ def _cosines(
     partner = jnp.argmax(divide_or_zero(pairing, pairing.sum(axis=0)), axis=1)
 
     def unit(directions: jax.Array) -> jax.Array:
-        lengths = safe_norm(directions)[:, None]
-        return divide_or_zero(directions, lengths * (lengths > rounding_floor(centroids)))
+        lengths = safe_norm(directions) * beyond_rounding(directions, centroids)
+        return divide_or_zero(directions, lengths[:, None])
 
     cosines = jnp.sum(unit(class_directions) * unit(value_directions)[partner], axis=-1)
     return cosines, class_defined & value_defined[partner] & (pairing.sum(axis=1) > 0)
@@ -76,7 +81,8 @@ def within_class_distances(centroids: GroupCentroids) -> tuple[jax.Array, jax.Ar
 def feature_spread(centroids: GroupCentroids) -> jax.Array:
     """The root of the total variance; 0 for features that are constant up to rounding."""
     spread = safe_sqrt(centroids.total_variance())
-    return spread * (spread > rounding_floor(centroids))
+    apart = beyond_rounding(centred_means(centroids), centroids) & (centroids.counts > 0)
+    return spread * (apart.any() | (spread > safe_norm(column_rounding(centroids))))
 
 
 def ibmi_from_centroids(

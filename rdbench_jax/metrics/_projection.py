@@ -13,6 +13,7 @@ from rdbench_jax._arrays import (
     AxisName,
     as_float,
     as_mask,
+    centre,
     divide_or_zero,
     nan_unless,
     safe_sqrt,
@@ -21,6 +22,7 @@ from rdbench_jax._arrays import (
 from rdbench_jax.metrics._centroids import (
     GroupCentroids,
     all_finite,
+    column_rounding,
     group_centroids,
     rounding_floor,
     within_class_offsets,
@@ -57,8 +59,9 @@ def attribute_directions(centroids: GroupCentroids) -> jax.Array:
 
     # The SVD has no gradient at the zero singular value that is always there. So it only finds
     # the rank and a well-conditioned basis, and the gradient flows through a Cholesky factor.
-    left, singular, _ = jnp.linalg.svd(jax.lax.stop_gradient(offsets), full_matrices=False)
-    floor = rounding_floor(centroids) * num_values**0.5
+    left, singular, right = jnp.linalg.svd(jax.lax.stop_gradient(offsets), full_matrices=False)
+    along_each = _product(jnp.abs(right), column_rounding(centroids))
+    floor = jnp.maximum(along_each, rounding_floor(centroids)) * num_values**0.5
     kept = (singular > floor) & (jnp.arange(len(singular)) < num_values - 1)
     basis = divide_or_zero(_product(left.T, offsets), (singular * kept)[:, None])
     factor = jnp.linalg.cholesky(_product(basis, basis.T) + jnp.diag(~kept))
@@ -87,7 +90,7 @@ def projection_effect(
     >>> float(effect.sensitivity), float(effect.flip_rate)
     (2.0, 1.0)
     """
-    features = as_float("features", features, "N, D")
+    features = as_float("features", features, "N, D", where)
     directions = as_float("directions", directions, "R, D")
     kernel = as_float("head_kernel", head_kernel, "D, K")
     width = features.shape[1]
@@ -117,27 +120,23 @@ def _remove_directions(
     mask: jax.Array,
     axis_name: AxisName,
 ) -> ProjectionEffect:
-    features = jnp.where(mask[:, None], features, 0)
     size = total(mask.sum(), axis_name)
-    mean = total(features.sum(axis=0), axis_name) / size
-    centred = jnp.where(mask[:, None], features - mean, 0)
-    # Rounding leaves a constant feature a constant residual, which would pass for varying logits.
-    residual = total(centred.sum(axis=0), axis_name) / size
-    centred = jnp.where(mask[:, None], centred - residual, 0)
+    centred, mean = centre(features, mask, axis_name)
     relative = kernel - kernel[:, :1]
     centred_kernel = relative - relative.mean(axis=1, keepdims=True)
     removed = _product(_product(centred, directions.T), _product(directions, centred_kernel))
 
-    logits = _product(features, kernel) + bias
+    # What all examples share is added last, so that a large constant doesn't round away the rest.
+    varying = _product(centred, centred_kernel)
+    shared = _product(mean, relative) + bias
+    logits = varying + (shared - shared.max())
     flipped = mask & (logits.argmax(axis=1) != (logits - removed).argmax(axis=1))
     removed_square, whole_square, flips = total(
-        (jnp.sum(removed**2), jnp.sum(_product(centred, centred_kernel) ** 2), flipped.sum()),
+        (jnp.sum(removed**2), jnp.sum(varying**2), flipped.sum()),
         axis_name,
     )
-    # What is left after both passes is far below the precision of the features themselves.
-    noise = jnp.finfo(features.dtype).eps ** 3 * size * jnp.sum(mean**2) * jnp.sum(relative**2)
     return ProjectionEffect(
-        nan_unless(whole_square > noise, safe_sqrt(removed_square) / safe_sqrt(whole_square)),
+        nan_unless(whole_square > 0, safe_sqrt(removed_square) / safe_sqrt(whole_square)),
         nan_unless(jnp.isfinite(removed_square) & ~jnp.isnan(bias).any(), flips / size),
     )
 

@@ -7,8 +7,17 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from rdbench_jax._arrays import as_integers, as_mask, check_table_size, index_bound, number_words
+from rdbench_jax._arrays import (
+    as_integers,
+    as_mask,
+    check_table_size,
+    index_bound,
+    number_groups,
+    unwrappable,
+    without_masked,
+)
 from rdbench_jax.metrics._centroids import GroupCentroids
+from rdbench_jax.metrics._group_tables import with_names
 
 _CHUNK_ROWS = 1024  # A chunk stays in the processor's cache, so memory is read once.
 _PARTS = 4  # BLAS multiplies a quarter of a chunk without first copying it.
@@ -16,6 +25,7 @@ _THREADS = 2
 _FEW_GROUPS = 8  # cheaper to sum all of, than to find those in a chunk
 # Squares in float32 lose as many digits of a variance as the squared mean has more than it.
 _FAR = 100
+_MOST_FURTHER_PASSES = 2
 
 _Chunk = tuple[np.ndarray, np.ndarray]  # rows [n, D], and their groups [n]
 
@@ -61,18 +71,21 @@ def stream_centroids(
 ) -> GroupCentroids:
     """`group_centroids` of a NumPy array or memory map [N, D], with no copy of it.
 
-    It takes one pass, and a second over groups that lie ten times their spread from zero.
+    It takes one pass, and one or two more over groups that lie ten times their spread from zero.
     It runs on the host, so not under `jit`; there, use `merge_centroids`.
 
     >>> stream_centroids(np.array([[1.0], [3.0], [5.0]]), [0, 0, 1], [0, 0, 0]).means.tolist()
     [[[2.0]], [[5.0]]]
     """
-    features = np.asarray(features)
+    features = np.asarray(without_masked(features, where))
+    if features.dtype.kind in "OUT":
+        raise ValueError(f"features must hold numbers, with none missing, got {features.dtype}.")
     if features.ndim != 2:
         raise ValueError(f"features must have shape [N, D], got {features.shape}.")
     size, width = features.shape
-    labels = number_words("labels", labels, where, num_classes).codes
-    attributes = number_words("attributes", attributes, where, num_attributes).codes
+    labels, attributes, names = number_groups(
+        labels, attributes, num_classes, num_attributes, where
+    )
     labels = np.asarray(as_integers("labels", labels, size))
     attributes = np.asarray(as_integers("attributes", attributes, size))
     mask = True if where is None else np.asarray(as_mask(where, size))
@@ -89,19 +102,25 @@ def stream_centroids(
         return features[rows], np.ravel_multi_index((labels[rows], attributes[rows]), shape)
 
     counts, means, variances = _moments(read, size, shape[0] * shape[1], width)
+    anchors = np.zeros(means.shape, np.float32)
     far = np.vecdot(means, means) > _FAR * variances
-    if far.any():
-        anchors = means.astype(np.float32)
 
-        def read_offsets(start: int) -> _Chunk:
-            rows, groups = read(start)
-            kept = far[groups]
-            return rows[kept] - anchors[groups[kept]], groups[kept]
+    def read_offsets(start: int) -> _Chunk:
+        rows, groups = read(start)
+        kept = far[groups]
+        return rows[kept] - anchors[groups[kept]], groups[kept]
 
+    for _ in range(_MOST_FURTHER_PASSES):
+        if not far.any():
+            break
+        anchors[:] = means
         _, shifts, exact = _moments(read_offsets, size, len(counts), width)
         means[far], variances[far] = anchors[far] + shifts[far], exact[far]
-    return GroupCentroids(
+        # The anchor of a huge constant feature can itself be off by more than the spread.
+        far &= np.vecdot(shifts, shifts) > _FAR * exact
+    centroids = GroupCentroids(
         jnp.asarray(means.reshape(*shape, width), jnp.float32),
-        jnp.asarray(counts.reshape(shape), jnp.int32),
+        jnp.asarray(unwrappable(counts.reshape(shape))),
         jnp.asarray(variances.reshape(shape), jnp.float32),
     )
+    return with_names(centroids, names)

@@ -1,5 +1,6 @@
 """The accuracy figures that results hold for one set of predictions."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,6 +10,8 @@ import numpy as np
 
 from rdbench_jax import metrics
 from rdbench_jax.data.dataset import Dataset, Split
+from rdbench_jax.metrics._copies import Copies
+from rdbench_jax.metrics._intervals import pooled_estimate, weighted_estimate, worst_estimate
 from rdbench_jax.training.update import KINDS
 
 Figures = dict[str, float | None]
@@ -22,6 +25,12 @@ class Scores(NamedTuple):
     groups: list[dict[str, Any]]
 
 
+class _Tally(NamedTuple):
+    correct: np.ndarray
+    counts: np.ndarray
+    inflation: np.ndarray  # of each group's variance, by copies within it
+
+
 def figure(value: Any) -> float | None:
     """A number for JSON, where an undefined one is null."""
     return float(value) if math.isfinite(value) else None
@@ -31,20 +40,74 @@ def interval(estimate: metrics.Estimate) -> list[float] | None:
     return [float(estimate.low), float(estimate.high)] if math.isfinite(estimate.value) else None
 
 
-def tally_by_group(hits: np.ndarray, split: Split, dataset: Dataset) -> metrics.GroupAccuracy:
-    correct = metrics.group_counts(split.labels, split.attributes, **dataset.sizes, where=hits)
-    return metrics.GroupAccuracy(correct, dataset.counts(split))  # type: ignore[arg-type]
+class Outcomes:
+    """Which examples of a split were predicted rightly, with summaries that allow for copies.
 
+    Groups are class x attribute value. `labels` puts another target in the place of the class.
+    """
 
-def for_pooling(tally: metrics.GroupAccuracy, split: Split) -> metrics.GroupAccuracy:
-    """Copies of an example lie in different groups. Pooled, they mustn't narrow an interval."""
-    return metrics.GroupAccuracy(tally.correct / split.copies, tally.counts / split.copies)
+    def __init__(
+        self, hits: np.ndarray, split: Split, dataset: Dataset, labels: np.ndarray | None = None
+    ) -> None:
+        self._hits, self._split = np.asarray(hits), split
+        self._labels = np.asarray(split.labels if labels is None else labels, np.intp)
+        num_classes = dataset.num_classes if labels is None else int(labels.max()) + 1
+        self._shape = (num_classes, dataset.num_attributes)
+        self._groups = np.ravel_multi_index((self._labels, split.attributes), self._shape)
+        self._identities = split.identities if labels is None and dataset.identity_names else None
+        self._copies = Copies(self._hits, split.sources, split.copies)
+        self._by_group = self._tally(np.arange(len(split)), self._groups, self._shape)
+
+    def mean(self, groups: np.ndarray | None = None) -> metrics.Estimate:
+        """Over all examples, or over those of the groups that a mask [K, A] selects."""
+        chosen = np.ones(self._shape, bool) if groups is None else groups
+        rows = np.flatnonzero(self._flat(chosen)[self._groups])
+        return pooled_estimate(*self._tally(rows, np.zeros_like(rows), ()))
+
+    def balanced(self) -> metrics.Estimate:
+        return self.weighted(np.ones(self._shape))
+
+    def weighted(self, weights: np.ndarray) -> metrics.Estimate:
+        weights = self._flat(weights).astype(float)
+        if (weights < 0).any():
+            raise ValueError("weights must not be negative.")
+        correct, counts, inflation = (part.ravel() for part in self._by_group)
+        jointly = self._copies.across_groups(self._groups, weights)
+        return weighted_estimate(correct, counts, weights, inflation, jointly)
+
+    def worst_class(self) -> metrics.Estimate:
+        rows = np.arange(len(self._labels))
+        return worst_estimate(*self._tally(rows, self._labels, self._shape[:1]))
+
+    def worst_group(self) -> metrics.Estimate:
+        return worst_estimate(*self.listed_groups)
+
+    @functools.cached_property
+    def listed_groups(self) -> _Tally:
+        """By class and identity where the data has overlapping groups, else by class and value."""
+        if self._identities is None:
+            return self._by_group
+        rows, identities = np.nonzero(self._identities)
+        shape = (self._shape[0], self._identities.shape[1])
+        return self._tally(rows, self._labels[rows] * shape[1] + identities, shape)
+
+    def _flat(self, table: np.ndarray) -> np.ndarray:
+        if np.shape(table) != self._shape:
+            raise ValueError(f"Expected a table of shape {self._shape}, got {np.shape(table)}.")
+        return np.ravel(table)
+
+    def _tally(self, rows: np.ndarray, groups: np.ndarray, shape: tuple[int, ...]) -> _Tally:
+        size = math.prod(shape)
+        correct = np.bincount(groups, self._hits[rows], size).astype(float)
+        counts = np.bincount(groups, minlength=size).astype(float)
+        inflation = self._copies.within_groups(rows, groups, size)
+        return _Tally(*(part.reshape(shape) for part in (correct, counts, inflation)))
 
 
 def _list_groups(
-    tally: metrics.GroupAccuracy, dataset: Dataset, values: Sequence[str], kinds: np.ndarray | None
+    tally: _Tally, dataset: Dataset, values: Sequence[str], kinds: np.ndarray | None
 ) -> list[dict[str, Any]]:
-    by_group = np.stack(jax.device_get(tally.by_group()), axis=-1)
+    by_group = np.stack(jax.device_get(pooled_estimate(*tally)), axis=-1)
     kind_names = {kind: name for name, kind in KINDS.items()}
     return [
         {
@@ -59,18 +122,6 @@ def _list_groups(
     ]
 
 
-def tally_for_worst_group(
-    predictions: np.ndarray, split: Split, dataset: Dataset
-) -> metrics.GroupAccuracy:
-    """By class and identity where the data has overlapping groups, else by class and value."""
-    if split.identities is None:
-        return tally_by_group(predictions == split.labels, split, dataset)
-    in_class = split.labels[:, None] == np.arange(dataset.num_classes)
-    membership = (in_class[:, :, None] & split.identities[:, None]).reshape(len(split), -1)
-    tally = metrics.accuracy_by_membership(predictions, split.labels, membership)
-    return metrics.GroupAccuracy(*(part.reshape(dataset.num_classes, -1) for part in tally))
-
-
 def gaps(figures: Figures, dataset: Dataset) -> Figures:
     """The data set's named differences between two of its mixtures' accuracies."""
     differences: Figures = {}
@@ -81,31 +132,29 @@ def gaps(figures: Figures, dataset: Dataset) -> Figures:
 
 
 def score(predictions: np.ndarray, split: Split, dataset: Dataset) -> Scores:
-    tally = tally_by_group(predictions == split.labels, split, dataset)
-    pooled = for_pooling(tally, split)
+    outcomes = Outcomes(predictions == split.labels, split, dataset)
     estimates = {
-        "accuracy": pooled.mean(),
-        "balanced_accuracy": pooled.balanced(),
-        "train_weighted_accuracy": pooled.weighted(dataset.train_counts),
-        "worst_group_accuracy": tally.worst_group(),
-        "worst_class_accuracy": pooled.worst_class(),
+        "accuracy": outcomes.mean(),
+        "balanced_accuracy": outcomes.balanced(),
+        "train_weighted_accuracy": outcomes.weighted(dataset.train_counts),
+        "worst_group_accuracy": outcomes.worst_group(),
+        "worst_class_accuracy": outcomes.worst_class(),
     }
     for name, kind in KINDS.items():
-        estimates[f"{name}_accuracy"] = pooled.mean(dataset.group_kinds == kind)
+        estimates[f"{name}_accuracy"] = outcomes.mean(dataset.group_kinds == kind)
     for name, weights in dataset.mixtures.items():
-        estimates[f"{name}_accuracy"] = pooled.weighted(weights)
+        estimates[f"{name}_accuracy"] = outcomes.weighted(weights)
 
-    groups = _list_groups(tally, dataset, dataset.attribute_names, dataset.group_kinds)
-    if dataset.identity_names:
-        overlapping = tally_for_worst_group(predictions, split, dataset)
-        estimates["worst_group_accuracy"] = overlapping.worst_group()
-        groups = _list_groups(overlapping, dataset, dataset.identity_names, None)
     if not dataset.has_attributes:
         undefined = metrics.Estimate(*np.full(3, np.nan))
         estimates |= {
             name: undefined for name in estimates if name not in _DEFINED_WITHOUT_ATTRIBUTES
         }
-        groups = _list_groups(tally, dataset, dataset.attribute_names, None)
+    values = dataset.identity_names or dataset.attribute_names
+    has_kinds = dataset.has_attributes and not dataset.identity_names
+    groups = _list_groups(
+        outcomes.listed_groups, dataset, values, dataset.group_kinds if has_kinds else None
+    )
     return Scores(
         {name: figure(estimate.value) for name, estimate in estimates.items()},
         {name: interval(estimate) for name, estimate in estimates.items()},

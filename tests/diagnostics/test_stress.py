@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 
 from rdbench_jax.data.dataset import Dataset, Split
 from rdbench_jax.diagnostics.linear import Target, fit_linear_heads
-from rdbench_jax.diagnostics.stress import StressTest
+from rdbench_jax.diagnostics.stress import StressTest, standardizer
 from rdbench_jax.diagnostics.stress_variants import tempered_joint
 
 
@@ -111,3 +111,33 @@ def test_the_variants_reach_the_best_rules_for_their_own_bias_and_target():
     assert figures["strength_100_accuracy"] == pytest.approx(figures["accuracy"], abs=1e-3)
     assert figures["projected_probe_accuracy"] < 0.6
     assert figures["cross_up_worst_group_accuracy"] > 0.97
+
+
+def test_copies_of_the_test_examples_narrow_none_of_the_intervals():
+    def made(split):
+        noise = np.random.default_rng(0).normal(size=(len(split), 3))
+        features = np.float32(
+            noise + np.stack([split.labels, split.attributes, 0 * split.labels], 1)
+        )
+        others = {"up": (noise[:, 2] + np.sin(np.arange(len(split))) > 0) * 1}
+        return features, dataclasses.replace(
+            split, other_labels=others, sources=np.arange(len(split))
+        )
+
+    (features, train), (held_out, test) = made(TRAIN), made(split([60] * 4))
+    settings = ConfigDict({"strengths": (0,), "cross_targets": ("up",), "inverse_l2": 1.0})
+    stress = StressTest(features, dataclasses.replace(DATASET, train=train), 1.0, settings)
+    rows = np.repeat(np.arange(len(test)), 5)
+    once = stress.score(held_out, test).biased_head.intervals
+    copied = stress.score(held_out[rows], test.take(rows)).biased_head.intervals
+    assert once["cross_up_worst_group_accuracy"]
+    for name, ends in once.items():
+        assert copied[name] == pytest.approx(ends, abs=1e-5), name
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_large_constant_column_is_switched_off_and_leaves_the_others_alone(dtype):
+    small = np.random.default_rng(0).normal(size=1000) * 1e-3
+    features = np.stack([small, np.full(1000, 2e6 + 0.1)], axis=1).astype(dtype)
+    expected = np.stack([(small - small.mean()) / small.std(), 0 * small], axis=1)
+    np.testing.assert_allclose(standardizer(features)(features), expected, atol=1e-5)

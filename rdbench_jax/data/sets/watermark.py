@@ -87,14 +87,15 @@ def _kinds(is_marked: np.ndarray, is_biased: bool) -> np.ndarray:
     return np.where(points, kinds, metrics.NEUTRAL)
 
 
-def _split(images: Rows, labels: np.ndarray, marked: np.ndarray, copies: int = 1) -> Split:
-    return Split({"image": images, "marked": marked.astype(np.float32)}, labels, marked, copies)
+def _split(images: Rows, labels: np.ndarray, marked: np.ndarray) -> Split:
+    return Split({"image": images, "marked": marked.astype(np.float32)}, labels, marked)
 
 
 def _with_and_without(images: Rows, labels: np.ndarray) -> Split:
     rows, marked = np.indices((len(labels), 2), np.int32).reshape(2, -1)
     twice = _split(images, labels, np.zeros_like(labels)).take(rows)
-    return _split(twice.inputs["image"], twice.labels, marked, copies=2)
+    stamped = _split(twice.inputs["image"], twice.labels, marked)
+    return dataclasses.replace(stamped, copies=2, sources=rows)
 
 
 def load(config: ConfigDict) -> Dataset:

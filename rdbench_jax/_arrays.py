@@ -52,7 +52,10 @@ def as_array(value: Any) -> Any:
     """Leaves concrete values concrete inside `jit`, where `jnp.asarray` would trace them."""
     if isinstance(value, jax.Array):
         return value
-    array = np.asarray(value)
+    try:
+        array = np.asarray(value)
+    except jax.errors.TracerArrayConversionError:  # a list of traced numbers
+        return jnp.asarray(value)
     # pandas hands over its nullable numbers, and frames of mixed types, as objects.
     if array.dtype == object and all(map(is_number, array.flat)):
         return np.array(array.tolist())
@@ -64,7 +67,8 @@ def unwrappable(value: Any) -> Any:
     if not (isinstance(value, np.ndarray | np.integer) and value.dtype.kind in "iu"):
         return value
     is_large = max(int(value.max(initial=0)), -int(value.min(initial=0))) >= 2**30
-    return value.astype(np.float64) if is_large and not jax.config.jax_enable_x64 else value
+    is_narrowed = jax.dtypes.canonicalize_dtype(np.int64) != np.int64
+    return value.astype(np.float64) if is_large and is_narrowed else value
 
 
 def without_masked(value: Any, where: ArrayLike | None) -> Any:

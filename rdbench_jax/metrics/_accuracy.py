@@ -79,9 +79,9 @@ class GroupAccuracy(_Tallies):
     def weighted(self, weights: ArrayLike) -> Estimate:
         """A weighted mean of the groups' accuracies; train-weighted, given the training counts."""
         weights = self._one_per_group("weights", weights).astype(float)
-        weights = nan_unless(require(weights >= 0, "weights must not be negative."), weights)
+        checked = nan_unless(require(weights >= 0, "weights must not be negative."), weights)
         correct, counts = self._as_floats()
-        return weighted_estimate(correct, counts, weights, 1.0, self._inflation(weights, counts))
+        return weighted_estimate(correct, counts, checked, 1.0, self._inflation(checked, counts))
 
     def worst_group(self) -> Estimate:
         """The lowest accuracy of any group."""

@@ -65,8 +65,8 @@ class Copies:
         residuals = scales * self._residuals(np.arange(len(groups)), groups, size)
         # A source's copies within one group are one term, since `within_groups` covers them.
         terms, term_of = np.unique(self._sources * size + groups, return_inverse=True)
-        sums = (np.bincount(term_of, values) for values in (residuals, scales))
-        return float(_design_effects(*sums, terms // size, np.zeros_like(terms), 1)[0])
+        residuals, scales = (np.bincount(term_of, values) for values in (residuals, scales))
+        return float(_design_effects(residuals, scales, terms // size, np.zeros_like(terms), 1)[0])
 
     def _residuals(self, rows: np.ndarray, groups: np.ndarray, size: int) -> np.ndarray:
         hits = self._hits[rows]

@@ -71,7 +71,8 @@ def _named_type(kind: type, names: Names) -> type:
 
 def with_names(table: Any, names: Names) -> Any:
     """A table without words, as one that remembers these."""
-    return _named_type(type(table), names)(*table) if any(names) else table
+    kind: type = type(table)
+    return _named_type(kind, names)(*table) if any(names) else table
 
 
 def names_of(table: Any) -> Names:

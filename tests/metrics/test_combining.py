@@ -14,6 +14,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from rdbench_jax import losses, metrics
 
+pytestmark = pytest.mark.usefixtures("unoptimized")
+
 VALUES = ["x", "x"]
 AB = metrics.group_centroids([[1.0], [2.0]], ["a", "b"], VALUES)
 AC = metrics.group_centroids([[3.0], [10.0]], ["a", "c"], VALUES)

@@ -191,4 +191,4 @@ def test_wilson_by_hand():
 def test_impossible_successes_raise_eagerly_and_give_nan_under_jit(successes):
     with pytest.raises(ValueError, match="between 0 and trials"):
         metrics.wilson_interval(successes, 10)
-    assert np.isnan(jax.jit(metrics.wilson_interval)(successes, 10)).all()
+    assert np.isnan(jax.jit(metrics.wilson_interval)([successes], [10])).all()

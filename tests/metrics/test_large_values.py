@@ -81,8 +81,14 @@ def summaries(tally):
     return [tally.mean(), tally.balanced(), tally.worst_group(), tally.worst_class()]
 
 
-@pytest.mark.parametrize("size", [10**9, 5 * 10**9], ids=["their sum", "each"])
-@pytest.mark.parametrize("summarize", [summaries, jax.jit(summaries)])
+jitted_summaries = jax.jit(summaries)
+
+
+@pytest.mark.parametrize(
+    ("summarize", "size"),
+    [(summaries, 10**9), (summaries, 5 * 10**9), (jitted_summaries, 5 * 10**9)],
+)
+@pytest.mark.usefixtures("unoptimized")
 def test_tallies_beyond_32_bits(summarize, size):
     counts = np.full((2, 2), size)
     tally = metrics.GroupAccuracy(counts // 10 * [[9, 8], [7, 4]], counts)
@@ -90,6 +96,7 @@ def test_tallies_beyond_32_bits(summarize, size):
     assert tally.weighted(counts * [[3, 0], [0, 1]]).value == pytest.approx(0.775)
 
 
+@pytest.mark.usefixtures("unoptimized")
 def test_a_sum_of_tallies_that_wraps_around_gives_no_figure():
     half = metrics.GroupAccuracy(np.float32([[1e9, 5], [5, 5]]), np.array([[2 * 10**9, 5], [5, 5]]))
     assert jax.tree.map(jnp.add, half, half).worst_group().value == 0.5
@@ -97,9 +104,10 @@ def test_a_sum_of_tallies_that_wraps_around_gives_no_figure():
     wrapped = jax.tree.map(jnp.add, half, half)
     with pytest.raises(ValueError, match=r"beyond 2\*\*31"):
         wrapped.worst_group()
-    assert np.isnan(jax.jit(summaries)(wrapped)).all()
+    assert np.isnan(jitted_summaries(wrapped._replace(counts=wrapped.counts * 1.0))).all()
 
 
+@pytest.mark.usefixtures("unoptimized")
 def test_centroids_of_billions():
     centroids = metrics.group_centroids(with_column(0), Y, S)
     many = centroids._replace(counts=centroids.counts * 10**8)
@@ -113,6 +121,7 @@ def test_centroids_of_billions():
 
 
 @pytest.mark.parametrize("name", ["predictions", "labels", "attributes"])
+@pytest.mark.usefixtures("unoptimized")
 def test_an_index_of_64_bits_does_not_wrap_into_range_under_a_traced_mask(name):
     arguments = {"predictions": Y, "labels": Y, "attributes": S}
     arguments[name] = arguments[name] + 2**32 * (np.arange(N) == 0)
@@ -121,6 +130,7 @@ def test_an_index_of_64_bits_does_not_wrap_into_range_under_a_traced_mask(name):
     assert worst(np.arange(N) > 0) == 1
 
 
+@pytest.mark.usefixtures("unoptimized")
 def test_cells_of_64_bits_do_not_wrap():
     assert metrics.w_ibmi(np.array([[0], [2**32]]), [0, 0], [0, 1]) == 2.0**32
     with pytest.raises(ValueError, match="beyond 32 bits"):

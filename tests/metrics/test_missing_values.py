@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from rdbench_jax import destroy, losses, metrics
 from tests.metrics import cases
 
+pytestmark = pytest.mark.usefixtures("unoptimized")
+
 Z, Y, S = cases.examples()
 Y, S, P = Y % 2, S % 2, cases.noisy_predictions(Y) % 2
 KEPT = np.arange(cases.N) % 5 > 0

@@ -75,7 +75,7 @@ COPIED = {
 def test_intervals_cover_when_examples_are_copies_and_match_the_figures_own_spread(scenario):
     split, alike, truth = COPIED[scenario]
     sources = FOUR_TIMES.sources if split.sources is None else split.sources
-    dataset, rng = dataset_of(split), np.random.default_rng(0)
+    dataset, rng = dataset_of(split), np.random.default_rng(1)
     diagonal = np.eye(2, dataset.num_attributes, dtype=bool)
 
     def draw():

@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 from rdbench_jax import metrics
 from rdbench_jax.data.dataset import Dataset, Prepare, Split
 from rdbench_jax.diagnostics.monitor import capture_layers, head_reliance, layer_geometry
+from rdbench_jax.diagnostics.shared_noise import shared_noise
 from rdbench_jax.diagnostics.stress import check_stress_settings, fits_the_solver, stress_test
 from rdbench_jax.methods.stage import AUXILIARY, View
 from rdbench_jax.models import FEATURE_LAYER, Classifier
@@ -135,7 +136,8 @@ class Inspector:
             centroids = metrics.group_centroids(
                 features, split.labels, split.attributes, **dataset.sizes
             )
-            values = _layer_geometry(centroids, train_counts)
+            noise = shared_noise(features, split, centroids)
+            values = _layer_geometry(centroids, train_counts, noise=noise)
             if name == FEATURE_LAYER:
                 key = jax.random.key(0)
                 values |= _head_reliance(key, features, centroids, head["kernel"], head["bias"])

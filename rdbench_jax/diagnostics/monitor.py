@@ -92,13 +92,17 @@ def _recording(kind: Any, outputs: list[Any]) -> type:
 
 
 def layer_geometry(
-    centroids: metrics.GroupCentroids, pairing_counts: ArrayLike | None = None
+    centroids: metrics.GroupCentroids,
+    pairing_counts: ArrayLike | None = None,
+    *,
+    noise: ArrayLike | None = None,
 ) -> dict[str, jax.Array]:
-    """IBMI, plain and balanced, and W-IBMI, plain and normalised.
+    """IBMI, plain and balanced, and W-IBMI, plain and normalised, with and without its noise.
 
     Args:
         centroids: `metrics.group_centroids` of a layer's output on held-out data.
         pairing_counts: the training set's group counts; see `metrics.ibmi`.
+        noise: for examples that aren't independent; see `metrics.corrected_w_ibmi_from_centroids`.
     """
     return {
         "ibmi": metrics.ibmi_from_centroids(centroids, pairing_counts=pairing_counts),
@@ -107,6 +111,10 @@ def layer_geometry(
         ),
         "w_ibmi": metrics.w_ibmi_from_centroids(centroids),
         "normalized_w_ibmi": metrics.w_ibmi_from_centroids(centroids, normalize=True),
+        "corrected_w_ibmi": metrics.corrected_w_ibmi_from_centroids(centroids, noise=noise),
+        "normalized_corrected_w_ibmi": metrics.corrected_w_ibmi_from_centroids(
+            centroids, normalize=True, noise=noise
+        ),
     }
 
 

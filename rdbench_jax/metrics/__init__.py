@@ -35,6 +35,7 @@ from rdbench_jax.metrics._centroids import GroupCentroids, group_centroids, merg
 from rdbench_jax.metrics._distributions import RDBENCH_BIASES, biased_joint, rdbench_joint
 from rdbench_jax.metrics._geometry import ibmi, ibmi_from_centroids, w_ibmi, w_ibmi_from_centroids
 from rdbench_jax.metrics._intervals import Estimate, wilson_interval
+from rdbench_jax.metrics._noise import corrected_w_ibmi_from_centroids
 from rdbench_jax.metrics._projection import (
     ProjectionEffect,
     attribute_directions,
@@ -58,6 +59,7 @@ __all__ = [
     "bias_prevalence",
     "bias_targets",
     "biased_joint",
+    "corrected_w_ibmi_from_centroids",
     "group_accuracy",
     "group_centroids",
     "group_counts",

@@ -41,6 +41,7 @@ def test_unbiased_held_out_data_is_paired_as_the_training_data_is(train_counts, 
     features = (LABELS + ATTRIBUTES)[:, None].astype(float)
     figures = layer_geometry(metrics.group_centroids(features, LABELS, ATTRIBUTES), train_counts)
     expected = {"ibmi": sign, "balanced_ibmi": sign, "w_ibmi": 1, "normalized_w_ibmi": 2**0.5}
+    expected |= {"corrected_w_ibmi": 1, "normalized_corrected_w_ibmi": 2**0.5}
     assert figures == pytest.approx(expected)
 
 

@@ -12,6 +12,8 @@ from rdbench_jax.data.dataset import Dataset
 from rdbench_jax.training.scores import figure
 
 _THRESHOLD = 0.1
+_SMOOTHING = 0.5
+_NOTEWORTHY = 0.01  # a difference in prevalence
 
 
 def _measure(counts: np.ndarray, values: Sequence[str]) -> dict[str, Any]:
@@ -22,11 +24,42 @@ def _measure(counts: np.ndarray, values: Sequence[str]) -> dict[str, Any]:
             for name, magnitude in zip(values, magnitudes, strict=True)
         },
         "prevalence": float(metrics.bias_prevalence(counts, _THRESHOLD)),
+        "smoothed_prevalence": float(metrics.bias_prevalence(counts, _THRESHOLD, _SMOOTHING)),
     }
 
 
+def _note_empty_cells(dataset: Dataset) -> list[str]:
+    counts = dataset.train_counts
+    is_infinite = np.isinf(metrics.bias_magnitude(counts))
+    fragile = is_infinite & (np.asarray(metrics.bias_targets(counts, _THRESHOLD, _SMOOTHING)) < 0)
+    sizes = counts.sum(axis=0) * fragile
+    if (share := sizes.sum() / counts.sum()) < _NOTEWORTHY:
+        return []
+    value = sizes.argmax()
+    label = np.argmax(counts.sum(axis=1) * (counts[:, value] == 0))
+    return [
+        f"{share:.1%} of the training examples count as biased only because of an empty group, "
+        f"which makes a magnitude infinite: {dataset.attribute_names[value]!r} never occurs with "
+        f"the class {dataset.class_names[label]!r} ({counts[label].sum():,} examples). Don't quote "
+        "the prevalence as the sign of a bias."
+    ]
+
+
+def _note_design(dataset: Dataset, prevalence: float) -> list[str]:
+    """`hmlp` stands for low prevalence, yet at the usual threshold all its values are biased."""
+    counts, is_biased = dataset.train_counts, (dataset.group_kinds == metrics.ALIGNED).any(axis=0)
+    if abs((share := counts[:, is_biased].sum() / counts.sum()) - prevalence) < _NOTEWORTHY:
+        return []
+    return [
+        f"The values that are biased by design hold {share:.1%} of the training examples, and "
+        f"aligned and conflicting refer to them. The prevalence, {prevalence:.1%}, differs because "
+        f"it counts every value above {_THRESHOLD} nats, whether by design, as a side effect or "
+        "by chance."
+    ]
+
+
 def describe_data(dataset: Dataset) -> dict[str, Any]:
-    description = {
+    description: dict[str, Any] = {
         "classes": list(dataset.class_names),
         "attribute_values": list(dataset.attribute_names),
         "counts": {name: dataset.counts(s).tolist() for name, s in dataset.splits().items()},
@@ -40,9 +73,14 @@ def describe_data(dataset: Dataset) -> dict[str, Any]:
         "threshold": _THRESHOLD,
         "magnitudes": dict.fromkeys(dataset.attribute_names),
         "prevalence": None,
+        "smoothed_prevalence": None,
+        "notes": [],
     }
     if dataset.has_attributes:
         description |= _measure(dataset.train_counts, dataset.attribute_names)
+        description["notes"] = _note_empty_cells(dataset) + _note_design(
+            dataset, description["prevalence"]
+        )
     if dataset.factors:
         each = zip(
             dataset.factors.items(), dataset.counts_by_attribute(dataset.train_counts), strict=True

@@ -1,5 +1,7 @@
 """Turns a stream of text cells into a column of small codes, with numbers cut into ranges."""
 
+import decimal
+import itertools
 import re
 from typing import NamedTuple
 
@@ -66,18 +68,31 @@ def _range_starts(counts: np.ndarray, bins: int) -> np.ndarray:
     return np.concatenate([[0], np.unique(nearest) + 1])
 
 
+def _rounded(number: float, digits: int, rounding: str) -> float:
+    if number.is_integer() and abs(number) < 1e16:
+        return number
+    return float(decimal.Context(digits, rounding).create_decimal(repr(number)))
+
+
 def _range_names(lows: np.ndarray, highs: np.ndarray) -> list[str]:
-    """With the fewest digits, from four up, that tell all the ends apart."""
-    ends = {*lows.tolist(), *highs.tolist()}
+    """Ends are rounded outwards, to the fewest digits from four up that keep the ranges apart."""
+    ranges = list(zip(lows.tolist(), highs.tolist(), strict=True))
     for digits in range(4, 18):
-        text = {
-            end: f"{end:.0f}" if end.is_integer() and abs(end) < 1e16 else f"{end:.{digits}g}"
-            for end in ends
-        }
-        if len(set(text.values())) == len(ends):
+        ends = [
+            (
+                _rounded(low, digits, decimal.ROUND_FLOOR),
+                _rounded(high, digits, decimal.ROUND_CEILING),
+            )
+            if low < high
+            else (low, high)
+            for low, high in ranges
+        ]
+        if all(before[1] < after[0] for before, after in itertools.pairwise(ends)):
             break
-    pairs = zip(lows, highs, strict=True)
-    return [text[low] if low == high else f"{text[low]} to {text[high]}" for low, high in pairs]
+    return [
+        " to ".join(repr(end + 0.0).removesuffix(".0") for end in dict.fromkeys(pair))
+        for pair in ends
+    ]
 
 
 def _counts_rows(numbers: np.ndarray, distinct: np.ndarray) -> bool:

@@ -7,18 +7,16 @@ from typing import Any
 
 import jax
 import numpy as np
-from scipy import special
 
 from rdbench_jax import metrics
+from rdbench_jax.auditing.prevalence import credibly_biased, prevalence_interval
 from rdbench_jax.errors import UserError
 
 CURVE = tuple(
     float(f"{step}e{power}") for power in range(-3, 1) for step in (1, 1.5, 2, 3, 4, 5, 7)
 )
 
-_ALPHA = 0.05
-_MOST_RESAMPLES, _FEWEST_RESAMPLES = 1000, 200
-_CELLS_AT_ONCE = 2_000_000
+_SOME_SMOOTHING = 0.5
 # Each lies midway between RDBench's designs: `lmlp` pulls by 0.44 and the others by 0.98, which
 # in `hmlp` affects 10% of the examples and in `hmhp` all.
 _STRONG_PULL = 0.7
@@ -57,58 +55,24 @@ def _bias(counts: jax.Array, threshold: float, smoothing: float) -> tuple[jax.Ar
     )
 
 
-_magnitudes_of_each = jax.jit(jax.vmap(metrics.bias_magnitude, (0, None)))
-
-
-def beyond_chance(counts: np.ndarray) -> np.ndarray:
-    """Whether each value's classes differ from the other rows': G-tests, with Bonferroni. [A]"""
-    classes = counts.sum(axis=1, keepdims=True)
-    statistic = 2 * sum(
-        special.rel_entr(part, classes / classes.sum() * part.sum(axis=0)).sum(axis=0)
-        for part in (counts, classes - counts)
-    )
-    chance = special.chdtrc(np.count_nonzero(classes) - 1, np.maximum(statistic, 0))
-    return chance < _ALPHA / counts.shape[1]
-
-
-def prevalence_interval(
-    counts: np.ndarray, prevalence: float, threshold: float, smoothing: float
-) -> list[float]:
-    """A percentile bootstrap over rows, widened to hold the estimate.
-
-    Noise alone lifts the magnitude of a value with n rows by about (K - 1) / 2n, and resampling
-    does so again. The lower end allows for both, and leaves out the values within chance.
-    """
-    total, lows, highs = counts.sum(), [], []
-    lifted = threshold + (len(counts) - 1) / counts.sum(axis=0)
-    strict = np.where(beyond_chance(counts), lifted, np.inf)
-    at_once = int(np.clip(_CELLS_AT_ONCE // _padded(counts).size, 1, _MOST_RESAMPLES))
-    rng, padded = np.random.default_rng(0), np.zeros((at_once, *_padded(counts).shape))
-    for _ in range(math.ceil(_FEWEST_RESAMPLES / at_once)):
-        draws = rng.multinomial(total, counts.ravel() / total, at_once).reshape(-1, *counts.shape)
-        padded[..., : counts.shape[1]] = draws
-        with _in_float64():
-            magnitudes = np.array(_magnitudes_of_each(padded, float(smoothing)))
-        magnitudes, sizes = magnitudes[:, : counts.shape[1]], draws.sum(axis=1)
-        lows.append(np.sum(sizes * (magnitudes > strict), axis=1) / total)
-        highs.append(np.sum(sizes * (magnitudes > threshold), axis=1) / total)
-    low, high = np.quantile(lows, _ALPHA / 2), np.quantile(highs, 1 - _ALPHA / 2)
-    return [min(float(low), prevalence), max(float(high), prevalence)]
-
-
-def nearest_bias(counts: np.ndarray, targets: np.ndarray) -> str:
-    """The RDBench bias that the table most resembles, given the class that each value points to.
+def _strongly_biased_rows(counts: np.ndarray, targets: np.ndarray) -> float:
+    """How many rows have a value that nearly settles the class.
 
     Magnitudes grow with the number of classes, so they can't be held against RDBench's. A value's
     pull can: how far it moves its class from the usual share towards all of its rows.
     """
     (biased,) = np.nonzero(targets >= 0)
-    if not len(biased):
-        return "unbiased"
     sizes, usual = counts.sum(axis=0)[biased], (counts.sum(axis=1) / counts.sum())[targets[biased]]
     pull = (counts[targets[biased], biased] / sizes - usual) / (1 - usual)
-    strong = sizes[pull > _STRONG_PULL].sum()
-    if strong < min(counts.sum() / 100, sizes.sum() / 2):
+    return float(sizes[pull > _STRONG_PULL].sum())
+
+
+def nearest_bias(counts: np.ndarray, targets: np.ndarray) -> str:
+    """The RDBench bias that the table most resembles, given the class that each value points to."""
+    if not (biased := counts[:, targets >= 0].sum()):
+        return "unbiased"
+    strong = _strongly_biased_rows(counts, targets)
+    if strong < min(counts.sum() / 100, biased / 2):
         return "lmlp"
     return "hmhp" if strong > _HIGH_SHARE * counts.sum() else "hmlp"
 
@@ -132,17 +96,22 @@ def describe_bias(
     smoothing: float = 0.0,
 ) -> Figures:
     magnitudes, targets, prevalence, curve = measure_bias(counts, threshold, smoothing)
-    real, biased = beyond_chance(counts), np.flatnonzero(targets >= 0).tolist()
+    real, biased = credibly_biased(counts, threshold), np.flatnonzero(targets >= 0).tolist()
+    smoothed = measure_bias(counts, threshold, _SOME_SMOOTHING)[1]
+    fragile = np.isinf(magnitudes) & (smoothed < 0) & ~real
+    credible = np.where(real, targets, -1)
     return {
         "prevalence": prevalence,
-        "prevalence_interval": prevalence_interval(counts, prevalence, threshold, smoothing),
-        "nearest_bias": nearest_bias(counts, np.where(real, targets, -1)),
+        "prevalence_interval": prevalence_interval(counts, prevalence, threshold),
+        "nearest_bias": nearest_bias(counts, credible),
+        "strong_share": _strongly_biased_rows(counts, credible) / float(counts.sum()),
         "magnitudes": {
             value: "inf" if math.isinf(magnitude) else magnitude
             for value, magnitude in zip(values, magnitudes.tolist(), strict=True)
         },
         "points_to": {values[a]: classes[targets[a]] for a in biased},
         "within_chance": [values[a] for a in biased if not real[a]],
+        "biased_by_empty_cell": [values[a] for a in np.flatnonzero(fragile)],
         "counts": {
             value: dict(zip(classes, column, strict=True))
             for value, column in zip(values, counts.T.tolist(), strict=True)

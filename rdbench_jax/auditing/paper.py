@@ -174,10 +174,17 @@ def _sections(comparison: Figures, has_plot: bool) -> list[Section]:
     at = f"At {comparison['threshold']:g}, %"
     headers = ["Data set: class, attribute", "Kind", "Least", "Most", "Mean", at, "At 1, %"]
     blocks: list[Block] = [
-        "The least, most and mean magnitude of the attribute's values, in nats, then prevalence at "
-        "two thresholds. The measures are this project's reconstruction of the paper's.",
+        "A value's magnitude is how far the classes among its rows are from those of all rows, in "
+        "nats. Prevalence is the share of rows whose value's magnitude is above a threshold. The "
+        "table has the least, most and mean magnitude, then prevalence at two thresholds. The "
+        "measures are this project's reconstruction of the RDBench paper's.",
         *map(Note, comparison["notes"]),
         Table(headers, rows, text_columns=2),
+        "RDBench's names give the magnitude and then the prevalence as low or high: hmlp is high "
+        "magnitude, low prevalence. They fit only thresholds between 0.37 and 3.2 nats. Below 0.28 "
+        "all three have 100%: hmlp's one strong value takes most of a class, which leaves the "
+        "other values short of it. The percentage after Colored MNIST is the share of examples "
+        "that have their class's usual value.",
         "Adult, COMPAS and CelebA's training split are counted from your files. The others come "
         "from published counts or from the benchmark's design. The paper is reported to find "
         "prevalences of 8 to 15% in real tables, which these columns and definitions don't give.",

@@ -98,6 +98,27 @@ def _note_small_classes(classes: dict[str, int]) -> list[str]:
     return [note] if small else []
 
 
+def _note_empty_cells(figures: Mapping[str, Figures], classes: dict[str, int]) -> list[str]:
+    """Says so if at least 1% of the rows count as biased only because a rare class misses them."""
+    cases = {}
+    for name, found in figures.items():
+        sizes = {v: sum(found["counts"][v].values()) for v in found["biased_by_empty_cell"]}
+        if sum(sizes.values()) >= sum(classes.values()) / 100:
+            cases[name] = max(sizes, key=sizes.__getitem__)
+    if not cases:
+        return []
+    (name, value), *others = cases.items()
+    absent = [label for label, count in figures[name]["counts"][value].items() if not count]
+    listed = " or ".join(f"{label[:40]!r} ({classes[label]:,} rows)" for label in absent[:3])
+    return [
+        f"The value {value[:40]!r} of {name[:40]!r} counts as biased only because it never occurs "
+        f"with the class {listed}{' and others' * (len(absent) > 3)}. An empty cell makes a "
+        "magnitude infinite, however rare the class. "
+        + f"The same happens in {len(others):,} other column(s). " * bool(others)
+        + "Trust the interval over the prevalence, or pass --smoothing=0.5."
+    ]
+
+
 def _score(name: str, predictions: Column, labels: Column, notes: list[str]) -> _Outcomes:
     codes = {tables.category_key(value): code for code, value in enumerate(labels.values)}
     classes = np.array([codes.get(tables.category_key(value), -1) for value in predictions.values])
@@ -249,6 +270,8 @@ def audit_table(
             "Name one with --attribute."
         )
     ranking = None if chosen else sorted(figures, key=lambda k: (-figures[k]["explained"], k))
+    figures = {name: figures[name] for name in ranking or chosen}
+    notes += _note_empty_cells(figures, classes)
     return table_report(
         {
             "format_version": FORMAT_VERSION,
@@ -264,6 +287,6 @@ def audit_table(
             "notes": notes,
             "ranking": ranking,
             "not_ranked": dict(sorted(not_ranked.items())),
-            "attributes": {name: figures[name] for name in ranking or chosen},
+            "attributes": figures,
         }
     )

@@ -34,6 +34,11 @@ _BIASES = {
     "hmlp": "some values nearly settle the class, and many rows have no such value",
     "hmhp": "most rows have a value that nearly settles the class, as in the classic benchmarks",
 }
+_NAMES = {
+    "lmlp": "low magnitude, low prevalence",
+    "hmlp": "high magnitude, low prevalence",
+    "hmhp": "high magnitude, high prevalence",
+}
 _ACCURACIES = {
     "accuracy": "All rows",
     "balanced_accuracy": "Group-balanced mean",
@@ -91,8 +96,9 @@ def _summary(audit: Figures, room: _Room) -> Section:
         f"in {len(classes):,} classes of {_short(audit['target'])}: "
         f"{_some(classes, room.classes)}.",
         "A value's magnitude is how far the classes among its rows are from those of all rows, in "
-        f"nats. Above {audit['threshold']:g} it is biased. Prevalence is the share of rows with a "
-        f"biased value.{smoothing} Brackets hold 95% intervals.",
+        f"nats. Above {audit['threshold']:g} it is biased, and points to the class that it favours "
+        f"most. Prevalence is the share of rows with a biased value.{smoothing} Brackets hold 95% "
+        "intervals. A value counts wholly or not at all, so one near the threshold widens them.",
         *map(Note, audit["notes"]),
     ]
     return Section("The table", blocks)
@@ -118,6 +124,8 @@ def _ranking(audit: Figures, room: _Room) -> Section:
         "is for you to judge."
         + (f" The first {len(rows)} of {total:,} are listed." if total > len(rows) else ""),
         Table(headers, rows, text_columns=2),
+        "The nearest of RDBench's biases goes by how many rows have a value that nearly settles "
+        "the class, not by the prevalence: next to none in lmlp, some in hmlp and most in hmhp.",
     ]
     if reasons := [f"{_short(name)} ({why})" for name, why in audit["not_ranked"].items()]:
         blocks.append(f"Not ranked: {_some(reasons, room.ranked)}.")
@@ -151,7 +159,8 @@ def _groups(figures: Figures, classes: list[str], room: _Room) -> list[Block]:
             "missing"
         ],
         "inf: the value never occurs with some class.": "inf" in figures["magnitudes"].values(),
-        "(chance?): too few rows to tell the bias from chance.": doubtful.intersection(values),
+        "(chance?): above the threshold, but perhaps only because the value or a class has few "
+        "rows.": doubtful.intersection(values),
         "The column has one value, so it can't be biased.": len(figures["counts"]) == 1,
     }
     return [
@@ -214,6 +223,8 @@ def _accuracy(figures: Figures, room: _Room) -> list[Block]:
     ]
     blocks: list[Block] = [
         Table(["Predictions", "Accuracy, %"], rows),
+        "A row is aligned if its value points to its class, conflicting if to another, and neutral "
+        "if to none. A group is a class with one value; the worst come first.",
         Table(["Class", "Value", "Rows", "Accuracy, %"], groups, text_columns=2),
     ]
     if len(worst) < len(figures["groups"]):
@@ -224,12 +235,27 @@ def _accuracy(figures: Figures, room: _Room) -> list[Block]:
     return blocks
 
 
+def _nearest_bias(figures: Figures) -> str:
+    """RDBench's names speak of prevalence too, but not of the one at the threshold."""
+    name, strong = figures["nearest_bias"], percent(figures["strong_share"])
+    text = f"Nearest RDBench bias: {name} ({_BIASES[name]})."
+    if name in _NAMES:
+        text += (
+            f" The name is short for {_NAMES[name]}. It goes by the values that nearly settle the "
+            f"class, which hold {strong}% of the rows, while the prevalence above counts mildly "
+            "biased values too."
+        )
+        if not figures["prevalence_interval"][0]:
+            text += " The interval reaches 0, so it may be that no value is above the threshold."
+    return text
+
+
 def _attribute(audit: Figures, name: str, room: _Room) -> Section:
     figures, threshold = audit["attributes"][name], audit["threshold"]
     low, high = map(percent, figures["prevalence_interval"])
     blocks: list[Block] = [
         f"Prevalence at {threshold:g} nats: {percent(figures['prevalence'])}% [{low}, {high}].",
-        f"Nearest RDBench bias: {figures['nearest_bias']} ({_BIASES[figures['nearest_bias']]}).",
+        _nearest_bias(figures),
         *_groups(figures, list(audit["classes"]), room),
         _curve(figures),
     ]

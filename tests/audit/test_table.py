@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from rdbench_jax import metrics
-from rdbench_jax.auditing import columns, measures
+from rdbench_jax.auditing import columns, measures, prevalence
 from rdbench_jax.auditing.table import audit_table
 from rdbench_jax.errors import UserError
 from rdbench_jax.tables import _delimited
@@ -70,12 +70,12 @@ def test_the_lower_end_stays_low_though_noise_lifts_the_estimate():
     assert stats.entropy(joint.sum(axis=1), joint[:, 0]) < 0.05
     tables = np.random.default_rng(0).multinomial(3000, joint.ravel(), 10).reshape(-1, 10, 10)
     assert np.mean([measures.measure_bias(t, 0.05)[2] for t in tables]) > 0.4
-    assert np.mean([measures.prevalence_interval(t, 1.0, 0.05, 0.0)[0] for t in tables]) < 0.03
+    assert np.mean([prevalence.prevalence_interval(t, 1.0, 0.05)[0] for t in tables]) < 0.03
 
 
 def test_a_magnitude_near_the_threshold_widens_the_interval():
     counts = np.array([[71, 29], [29, 71]])
-    assert measures.prevalence_interval(counts, 0.0, 0.1, 0.0) == [0, 1]
+    assert prevalence.prevalence_interval(counts, 0.0, 0.1) == [0, 1]
 
 
 @pytest.mark.parametrize("name", metrics.RDBENCH_BIASES)
@@ -166,6 +166,40 @@ def test_numbers_that_are_not_read_as_such_get_a_note(audit, cells):
 def test_one_common_number_gets_its_own_range(audit, common, ranges):
     table = {"y": [0, 1] * 200, "s": [common] * 370 + list(range(1, 31))}
     assert list(audit(table, "s")["attributes"]["s"]["counts"]) == ranges
+
+
+@pytest.mark.parametrize(
+    "numbers",
+    [
+        np.round(90.003 + 0.1 * np.arange(25), 3),
+        np.round(-90.007 - 0.1 * np.arange(25), 3),
+        1e9 + np.arange(25) / 7,
+        np.random.default_rng(0).normal(size=200) * 1e-7,
+        np.append(np.arange(25) / 3, [12.345678] * 200),
+    ],
+)
+def test_each_range_holds_its_own_rows_and_no_others(audit, numbers):
+    counts = audit({"y": np.arange(len(numbers)) % 2, "s": numbers}, "s")["attributes"]["s"][
+        "counts"
+    ]
+    assert len(counts) > 1
+    for name, rows in counts.items():
+        ends = [float(end) for end in name.split(" to ")]
+        assert np.sum((ends[0] <= numbers) & (numbers <= ends[-1])) == sum(rows.values())
+
+
+def test_predictions_may_be_spelt_otherwise_than_the_classes(audit):
+    table = {"y": ["yes", "no"] * 10, "s": "a", "p": [" Yes", "NO"] * 10}
+    assert audit(table, "s", predictions="p")["attributes"]["s"]["predictions"]["accuracy"] == 1
+
+
+def test_counts_beyond_32_bits_keep_their_figures():
+    counts = np.array([[4_500_000_000, 5_000_000_000], [500_000_000, 10_000_000_000]])
+    bias = measures.describe_bias(counts, "01", "ab", 0.1)
+    assert bias["magnitudes"]["a"] == pytest.approx(stats.entropy([95, 105], [9, 1]))
+    assert bias["prevalence_interval"] == pytest.approx([0.25, 0.25], abs=1e-5)
+    accuracy = measures.describe_accuracy(counts // 10 * 9, counts, "01", bias)
+    assert accuracy["intervals"]["accuracy"] == pytest.approx([0.9, 0.9], abs=1e-5)
 
 
 def test_blocks_decimal_commas_and_many_values_change_nothing(audit, monkeypatch):

@@ -17,7 +17,8 @@ from rdbench_jax.auditing.features_file import (
     read_features,
     seeded_split,
 )
-from rdbench_jax.auditing.features_geometry import measure_geometry
+from rdbench_jax.auditing.features_geometry import measure_geometry, shuffled_within
+from rdbench_jax.auditing.features_repeats import counted_once, first_rows
 from rdbench_jax.auditing.features_suspects import find_suspects
 from rdbench_jax.auditing.features_text import (
     stress_sections,
@@ -25,15 +26,17 @@ from rdbench_jax.auditing.features_text import (
     with_plots,
 )
 from rdbench_jax.auditing.report import Report
+from rdbench_jax.auditing.significance import LEVEL, clearest_gap
 from rdbench_jax.auditing.text import as_text
 from rdbench_jax.data.dataset import Dataset, Split
 from rdbench_jax.diagnostics.description import describe_data
+from rdbench_jax.diagnostics.linear import LinearHead
 from rdbench_jax.diagnostics.monitor import head_reliance
 from rdbench_jax.diagnostics.stress import StressTest, fits_the_solver
 from rdbench_jax.diagnostics.stress_variants import STRENGTHS
 from rdbench_jax.errors import UserError
 from rdbench_jax.report.page import Note, Section
-from rdbench_jax.training.scores import figure, score
+from rdbench_jax.training.scores import Figures, figure, score
 
 _INVERSE_L2 = 1.0
 _HEADS = ("test", "stress", "balanced_head")
@@ -42,7 +45,8 @@ _HEADS = ("test", "stress", "balanced_head")
 def _train_and_test_rows(data: FeatureFile, attributes: Column) -> tuple[np.ndarray, np.ndarray]:
     split = data.split
     if split is None:
-        split = seeded_split(data.labels.codes * len(attributes.names) + attributes.codes)
+        groups = data.labels.codes * len(attributes.names) + attributes.codes
+        split = seeded_split(groups[first_rows(data.sources)])[data.sources]
         data.notes.append(
             "The file has no split, so a seeded 30% of every group is the test split."
         )
@@ -55,16 +59,56 @@ def _train_and_test_rows(data: FeatureFile, attributes: Column) -> tuple[np.ndar
     if not len(train) or not len(test):
         raise UserError(
             "The audit needs train (0) and test (2) rows. Leave split out to get a seeded one, "
-            "which needs groups of two examples or more."
+            "which needs groups of two different examples or more."
         )
     if len(absent := np.setdiff1d(data.labels.codes, data.labels.codes[train])):
         raise UserError(f"The class {data.labels.names[absent[0]]!r} has no train row. Add some.")
     return train, test
 
 
+def _count_shared_rows(data: FeatureFile, train: np.ndarray, test: np.ndarray) -> int:
+    if shared := int(np.isin(data.sources[test], data.sources[train]).sum()):
+        data.notes.append(
+            f"The splits share examples: {shared:,} of the {len(test):,} scored rows are identical "
+            "to a train row, so the accuracies are too good. Remove them, or leave split out."
+        )
+    return shared
+
+
+def _group_gap(predictions: np.ndarray, test: Split, dataset: Dataset) -> dict[str, Any] | None:
+    """The group that most clearly trails the rest of its class, and whether chance explains it."""
+    hits = predictions == test.labels
+    once = np.arange(len(test)) if test.sources is None else counted_once(test.sources, test.labels)
+    correct, counts = np.zeros((2, *dataset.train_counts.shape), int)
+    for table, rows in ((correct, once[hits[once]]), (counts, once)):
+        np.add.at(table, (test.labels[rows], test.attributes[rows]), 1)
+    if not (gap := clearest_gap(correct, counts)):
+        return None
+    in_class, has_value = test.labels == gap["class"], test.attributes == gap["attribute"]
+    return {
+        "class": dataset.class_names[gap["class"]],
+        "attribute": dataset.attribute_names[gap["attribute"]],
+        "accuracy": float(hits[in_class & has_value].mean()),
+        "rest_of_class_accuracy": float(hits[in_class & ~has_value].mean()),
+        "p_value": gap["p_value"],
+        "significant": gap["p_value"] <= LEVEL,
+    }
+
+
+def _reliance(
+    features: np.ndarray, test: Split, attributes: np.ndarray, head: LinearHead, dataset: Dataset
+) -> Figures:
+    centroids = metrics.stream_centroids(features, test.labels, attributes, **dataset.sizes)
+    reliance = jax.jit(head_reliance)(jax.random.key(0), features, centroids, *head)
+    return {name: figure(value) for name, value in reliance.items()}
+
+
 def _measure(data: FeatureFile, attributes: Column) -> dict[str, Any]:
     train_rows, test_rows = _train_and_test_rows(data, attributes)
-    everything = Split({}, data.labels.codes, attributes.codes)
+    shared_rows = _count_shared_rows(data, train_rows, test_rows)
+    has_copies = data.sources.max() + 1 < len(data.sources)
+    sources = data.sources if has_copies else None
+    everything = Split({}, data.labels.codes, attributes.codes, sources=sources)
     train, test = everything.take(train_rows), everything.take(test_rows)
     # The features are given, so there is nothing to prepare, and nothing is chosen on validation.
     dataset = Dataset(
@@ -73,21 +117,30 @@ def _measure(data: FeatureFile, attributes: Column) -> dict[str, Any]:
     variants = ConfigDict({"strengths": STRENGTHS, "cross_targets": (), "inverse_l2": _INVERSE_L2})
     stress = StressTest(data.features[train_rows], dataset, _INVERSE_L2, variants)
     scores = dict(zip(_HEADS[1:], stress.score(data.features[test_rows], test), strict=True))
-    if data.predictions is not None:
-        scores["test"] = score(data.predictions[test_rows], test, dataset)
-
     held_out = stress.standardize(data.features[test_rows])
-    centroids = metrics.stream_centroids(held_out, test.labels, test.attributes, **dataset.sizes)
-    reliance = jax.jit(head_reliance)(jax.random.key(0), held_out, centroids, *stress.biased_head)
+    predictions = {"stress": stress.biased_head.predict(held_out)}
+    if data.predictions is not None:
+        predictions["test"] = data.predictions[test_rows]
+        scores["test"] = score(predictions["test"], test, dataset)
+
+    reliance, blind_reliance = (
+        _reliance(held_out, test, values, stress.biased_head, dataset)
+        for values in (test.attributes, shuffled_within(test.labels, test.attributes))
+    )
+    once = counted_once(data.sources, everything.labels) if has_copies else slice(None)
     geometry = measure_geometry(
-        data.features, everything.labels, everything.attributes, dataset.sizes
+        data.features[once], everything.labels[once], everything.attributes[once], dataset.sizes
     )
     description = describe_data(dataset)
     del description["counts"]["validation"]
+    data.notes.extend(description["notes"])
     return {
         "split": "seeded" if data.split is None else "given",
-        "geometry": geometry["values"] | {name: figure(value) for name, value in reliance.items()},
-        "geometry_control": geometry["control"],
+        "shared_test_rows": shared_rows,
+        "geometry": geometry["values"] | reliance,
+        "geometry_control": geometry["control"] | blind_reliance,
+        "geometry_test": geometry["test"],
+        "group_gaps": {head: _group_gap(p, test, dataset) for head, p in predictions.items()},
         **{head: scores[head].figures if head in scores else None for head in _HEADS},
         "intervals": {"geometry": geometry["intervals"]}
         | {k: s.intervals for k, s in scores.items()},
@@ -108,6 +161,7 @@ def audit_features(path: Path) -> Report:
     audit: dict[str, Any] = {
         "format_version": 1,
         "examples": size,
+        "distinct_examples": int(data.sources.max()) + 1,
         "features": width,
         "notes": data.notes,
     }
@@ -117,8 +171,9 @@ def audit_features(path: Path) -> Report:
         train, test = (np.sum(audit["data"]["counts"][split]) for split in ("train", "test"))
         summary += (
             f" The attribute has {len(data.attributes.names)} values. Heads are fitted on "
-            f"{train:,} rows, of which {audit['data']['prevalence']:.1%} have a biased value (the "
-            f"prevalence), and scored on {test:,}."
+            f"{train:,} rows, of which {audit['data']['prevalence']:.1%} have an attribute value "
+            f"that is biased towards a class (the prevalence, at {audit['data']['threshold']} "
+            f"nats), and scored on {test:,}."
         )
         sections = stress_sections(audit)
     else:

@@ -1,6 +1,7 @@
 """Reads a user's `.npz` of features, and refuses one that cannot be audited."""
 
 import math
+import re
 import zipfile
 import zlib
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rdbench_jax.auditing.features_repeats import find_sources
 from rdbench_jax.data.sampling import ranks_within
 from rdbench_jax.errors import UserError
 
@@ -17,8 +19,10 @@ MOST_BYTES = 4 * 2**30
 MOST_CLASSES = 100  # and as many attribute values
 MOST_GROUPS = 1000
 _LARGEST_FEATURE = 1e15  # its square must fit in float32
+_FAR = 1000  # times a column's range
 _KEYS = ("features", "labels", "attributes", "split", "predictions", "names")
 _SPLITS = {"0": 0, "1": 1, "2": 2, "train": 0, "val": 1, "valid": 1, "validation": 1, "test": 2}
+_ZERO_FRACTION = re.compile(r"^(-?\d+)\.0+$")
 _TEST_SHARE = 0.3
 _SAVE = "np.savez(FILE, features=..., labels=..., attributes=...)"
 
@@ -36,6 +40,7 @@ class FeatureFile(NamedTuple):
     predictions: np.ndarray | None  # of the user's own head, numbered as the labels are
     names: np.ndarray | None  # of the examples
     notes: list[str]
+    sources: np.ndarray  # [N]; copies of an example share a number
 
 
 def _declared_bytes(archive: zipfile.ZipFile, member: str, path: Path) -> int:
@@ -107,7 +112,13 @@ def _features(array: np.ndarray) -> np.ndarray:
             f"features are NaN, infinite or beyond {_LARGEST_FEATURE:g} in {np.sum(~usable):,} "
             f"rows, first in row {usable.argmin()}. Export them again, or leave those rows out."
         )
-    return array.astype(np.float32, copy=False)
+    if np.can_cast(array.dtype, np.float32):
+        return array.astype(np.float32, copy=False)
+    # float32 would round away the variation of a column far from 0, such as a time stamp. No
+    # figure depends on where 0 lies.
+    low, high = array.min(axis=0).astype(float), array.max(axis=0).astype(float)
+    origin = np.where(np.abs(low) > _FAR * (high - low), low, 0)
+    return np.subtract(array, origin, out=np.empty(array.shape, np.float32), casting="same_kind")
 
 
 def _vector(key: str, array: np.ndarray, size: int) -> np.ndarray:
@@ -123,14 +134,21 @@ def as_word(entry: object) -> str:
     return entry.decode(errors="replace") if isinstance(entry, bytes) else str(entry)
 
 
+def _key(word: str) -> str:
+    """Equal for words that differ only in case or padding, and for 1 and 1.0."""
+    return _ZERO_FRACTION.sub(r"\1", word.strip().casefold())
+
+
 def _column(key: str, values: np.ndarray, notes: list[str]) -> Column:
-    """Whole numbers or words, in sorted order. Words that differ in case or padding are merged."""
+    """Whole numbers or words, in sorted order. Spellings of one value are merged."""
     if values.dtype.kind == "f":
         if not np.isfinite(values).all():
             missing = np.sum(~np.isfinite(values))
             raise UserError(f"{key} is missing in {missing:,} rows. Fill them or leave them out.")
         if (values != values.round()).any():
             raise UserError(f"{key} must be whole numbers or words. Bin fractions, or take argmax.")
+        if np.abs(values).max() >= np.float64(2**63):
+            raise UserError(f"{key} has numbers too large to be classes. Number them from 0.")
     if values.dtype.kind in "fb":
         values = values.astype(np.int64)
     distinct, codes = np.unique(values, return_inverse=True)
@@ -138,12 +156,14 @@ def _column(key: str, values: np.ndarray, notes: list[str]) -> Column:
         raise UserError(f"{key} has {len(distinct):,} values; the limit is {MOST_CLASSES}.")
     words = list(map(as_word, distinct))
     first: dict[str, str] = {}
-    merged = [first.setdefault(word.strip().casefold(), word.strip()) for word in words]
+    merged = [first.setdefault(_key(word), word.strip()) for word in words]
     if "" in first:
         missing = np.isin(codes, [i for i, word in enumerate(merged) if not word]).sum()
         raise UserError(f"{key} is empty in {missing:,} rows. Fill them or leave them out.")
     if len(first) < len(words):
-        notes.append(f"Values of {key} that differ only in letter case or padding were merged.")
+        notes.append(
+            f"Values of {key} that differ only in case, padding or number format were merged."
+        )
     if len(first) > MOST_CLASSES:
         raise UserError(f"{key} has {len(first):,} values; the limit is {MOST_CLASSES}.")
     names = tuple(first.values())
@@ -162,9 +182,9 @@ def _note_stand_ins(key: str, column: Column) -> list[str]:
 
 def _translate(key: str, column: Column, meanings: dict[str, int]) -> np.ndarray:
     for name in column.names:
-        if name.casefold() not in meanings:
+        if _key(name) not in meanings:
             raise UserError(f"{key} has the value {name!r}, not one of {', '.join(meanings)}.")
-    return np.array([meanings[name.casefold()] for name in column.names])[column.codes]
+    return np.array([meanings[_key(name)] for name in column.names])[column.codes]
 
 
 def read_features(path: Path) -> FeatureFile:
@@ -184,12 +204,14 @@ def read_features(path: Path) -> FeatureFile:
         raise UserError(f"There are {groups:,} groups; the limit is {MOST_GROUPS:,}. Merge values.")
     for key, column in (("labels", labels), ("attributes", attributes)):
         notes += _note_stand_ins(key, column) if column else []
-    classes = {name.casefold(): code for code, name in enumerate(labels.names)}
+    classes = {_key(name): code for code, name in enumerate(labels.names)}
     split, predictions = (
         _translate(key, columns[key], meanings) if key in columns else None
         for key, meanings in (("split", _SPLITS), ("predictions", classes))
     )
-    return FeatureFile(features, labels, attributes, split, predictions, names, notes)
+    groups = labels.codes * MOST_CLASSES + (attributes.codes if attributes else 0)
+    sources = find_sources(features, groups, notes)
+    return FeatureFile(features, labels, attributes, split, predictions, names, notes, sources)
 
 
 def shuffled_ranks(strata: np.ndarray) -> np.ndarray:

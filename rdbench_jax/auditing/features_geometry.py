@@ -1,24 +1,24 @@
-"""The geometry of a file of features, with intervals and a control."""
+"""The geometry of a file of features, with a control, a test and intervals for the true values."""
 
-import functools
 from typing import Any
 
 import jax
 import numpy as np
-import scipy.stats
 
 from rdbench_jax import metrics
+from rdbench_jax.auditing.cosine_interval import cosine_interval
+from rdbench_jax.auditing.distance_interval import distance_interval
 from rdbench_jax.auditing.features_file import shuffled_ranks
+from rdbench_jax.auditing.group_noise import GroupNoise, t_quantile
+from rdbench_jax.auditing.significance import LEVEL, SHUFFLES, shuffle_p_value
 from rdbench_jax.diagnostics.monitor import layer_geometry
-from rdbench_jax.training.scores import figure
-
-_BLOCKS = 20
+from rdbench_jax.training.scores import Figures, figure
 
 _measure = jax.jit(layer_geometry)
-_merge = jax.jit(metrics.merge_centroids)
 
 
-def _shuffled_within(labels: np.ndarray, attributes: np.ndarray) -> np.ndarray:
+def shuffled_within(labels: np.ndarray, attributes: np.ndarray) -> np.ndarray:
+    """With the same group sizes, this keeps the class confound and the noise of small groups."""
     shuffled = np.empty_like(attributes)
     shuffled[np.lexsort((shuffled_ranks(labels), labels))] = attributes[
         np.argsort(labels, kind="stable")
@@ -26,34 +26,57 @@ def _shuffled_within(labels: np.ndarray, attributes: np.ndarray) -> np.ndarray:
     return shuffled
 
 
+def _normalized(ends: list[float], distance: float, centred: np.ndarray) -> list[float]:
+    """Divides an interval by the features' spread, and adds the spread's own uncertainty."""
+    squares, size = np.einsum("nd,nd->n", centred, centred, dtype=np.float64), len(centred)
+    error = squares.std(ddof=1) / (2 * squares.mean() * np.sqrt(size))
+    reach = t_quantile(np.ones(1), np.array([size - 1])) * error + 1 / (2 * size)
+    below, above = np.hypot(np.subtract(ends, distance), distance * np.expm1([-reach, reach]))
+    return (np.array([max(distance - below, 0), distance + above]) / squares.mean() ** 0.5).tolist()
+
+
+def _intervals(
+    centred: np.ndarray, noise: GroupNoise, counts: np.ndarray, values: Figures, is_found: bool
+) -> dict[str, list[float] | None]:
+    intervals: dict[str, list[float] | None] = {}
+    partners = np.argmax(counts / np.maximum(counts.sum(axis=0), 1), axis=1)
+    for name, balanced in (("ibmi", False), ("balanced_ibmi", True)):
+        if values[name] is not None:
+            intervals[name] = cosine_interval(noise, partners, balanced)
+    if (distance := values["corrected_w_ibmi"]) is not None:
+        low, high = distance_interval(noise)
+        # The exact test has the last word on whether the distance may be 0.
+        ends = [min(low, distance) if is_found else 0.0, max(high, distance)]
+        intervals["w_ibmi"] = intervals["corrected_w_ibmi"] = ends
+        if values["normalized_w_ibmi"] is not None:
+            ends = _normalized(ends, distance, centred)
+            intervals["normalized_w_ibmi"] = intervals["normalized_corrected_w_ibmi"] = ends
+    return intervals
+
+
 def measure_geometry(
     features: np.ndarray, labels: np.ndarray, attributes: np.ndarray, sizes: dict[str, Any]
 ) -> dict[str, Any]:
-    """Over all rows. The intervals are the jackknife's, leaving out one of 20 blocks at a time."""
-    block_of = shuffled_ranks(np.zeros(len(labels), int)) % _BLOCKS
-    blocks = [
-        metrics.stream_centroids(features[rows], labels[rows], attributes[rows], **sizes)
-        for rows in (np.flatnonzero(block_of == block) for block in np.unique(block_of))
-    ]
-    whole = functools.reduce(_merge, blocks)
-    values = _measure(whole, whole.counts)
-    replicates = [
-        _measure(functools.reduce(_merge, blocks[:left_out] + blocks[left_out + 1 :]), whole.counts)
-        for left_out in range(len(blocks))
-    ]
-    reach = scipy.stats.t.ppf(0.975, len(blocks) - 1) * np.sqrt(len(blocks) - 1)
-    intervals = {}
-    for name, value in values.items():
-        half_width = reach * np.std([replicate[name] for replicate in replicates])
-        bounds = (0, np.inf) if "w_ibmi" in name else (-1, 1)
-        ends = np.clip([value - half_width, value + half_width], *bounds)
-        intervals[name] = ends.tolist() if np.isfinite(ends).all() else None
-    # With the same group sizes, this keeps the class confound and the noise of small groups.
-    blind = metrics.stream_centroids(
-        features, labels, _shuffled_within(labels, attributes), **sizes
+    """Of independent rows. An interval is for the true value, so it needn't hold a plain figure."""
+    # No figure depends on the origin, and far from it float32 blurs the centroids.
+    centred = features - features.mean(axis=0, dtype=np.float64).astype(np.float32)
+    whole, blind = (
+        metrics.stream_centroids(centred, labels, values, **sizes)
+        for values in (attributes, shuffled_within(labels, attributes))
     )
+    values, control = (
+        {name: figure(value) for name, value in _measure(centroids, whole.counts).items()}
+        for centroids in (whole, blind)
+    )
+    p_value = None if values["w_ibmi"] is None else shuffle_p_value(centred, labels, attributes)
+    is_found = p_value is not None and p_value <= LEVEL
+    intervals, counts = dict.fromkeys(values), np.asarray(whole.counts)
+    if counts.max() > 1:
+        noise = GroupNoise(centred, labels, attributes)
+        intervals |= _intervals(centred, noise, counts, values, is_found)
     return {
-        "values": {name: figure(value) for name, value in values.items()},
+        "values": values,
         "intervals": intervals,
-        "control": {name: figure(value) for name, value in _measure(blind, whole.counts).items()},
+        "control": control,
+        "test": {"p_value": p_value, "significant": is_found, "shuffles": SHUFFLES},
     }

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.special
 
 from rdbench_jax.auditing.features_file import FeatureFile, as_word, shuffled_ranks
+from rdbench_jax.auditing.features_repeats import first_rows
 from rdbench_jax.diagnostics.linear import Target, fit_linear_heads
 from rdbench_jax.diagnostics.stress import standardizer
 from rdbench_jax.errors import UserError
@@ -16,13 +17,14 @@ _INVERSE_L2 = 0.01  # strong, so that the head takes the easy way
 
 def _held_out_probabilities(data: FeatureFile) -> np.ndarray:
     labels, names = data.labels
-    sizes = np.bincount(labels)
-    if sizes.min() < FOLDS:
+    originals = labels[first_rows(data.sources)]
+    sizes, distinct = np.bincount(labels), np.bincount(originals, minlength=len(names))
+    if distinct.min() < FOLDS:
         raise UserError(
-            f"The class {names[sizes.argmin()]!r} has {sizes.min()} examples, and every class "
-            f"needs {FOLDS}. Add examples, or leave it out."
+            f"The class {names[distinct.argmin()]!r} has {distinct.min()} different example(s), "
+            f"and every class needs {FOLDS}. Add examples, or leave it out."
         )
-    folds = shuffled_ranks(labels) % FOLDS
+    folds = shuffled_ranks(originals)[data.sources] % FOLDS
     probabilities = np.empty((len(labels), len(names)), np.float32)
     for fold in range(FOLDS):
         seen = folds != fold
@@ -43,6 +45,7 @@ def find_suspects(data: FeatureFile) -> dict[str, Any]:
     suspects = {}
     for label, name in enumerate(names):
         errors = np.flatnonzero((labels == label) & (guesses != label))
+        listed = errors[first_rows(data.sources[errors])]
         suspects[name] = {
             "count": int(np.sum(labels == label)),
             "errors": len(errors),
@@ -53,7 +56,7 @@ def find_suspects(data: FeatureFile) -> dict[str, Any]:
                     "taken_for": names[guesses[row]],
                     "probability": float(own[row]),
                 }
-                for row in errors[np.argsort(own[errors], kind="stable")[:LISTED]]
+                for row in listed[np.argsort(own[listed], kind="stable")[:LISTED]]
             ],
         }
     return suspects

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rdbench_jax.auditing.features_suspects import FOLDS
+from rdbench_jax.auditing.significance import LEVEL
 from rdbench_jax.report.page import Block, Note, Plot, Section, Table, plot
-from rdbench_jax.report.run import GEOMETRY, HEADS, PROBES
+from rdbench_jax.report.run import HEADS, PROBES
 from rdbench_jax.report.stress import UNDEFINED, VARIANT_HEADERS, percent, variant_rows
 
 if TYPE_CHECKING:
@@ -18,11 +19,21 @@ Audit = Mapping[str, Any]
 _MOST_GROUPS_SHOWN = 16
 _SMALL_GROUP = 50
 _ABOUT_EQUAL = 0.9
+_GEOMETRY = {  # a title, and the figure's form without the noise
+    "ibmi": ("IBMI", None),
+    "balanced_ibmi": ("Balanced IBMI", None),
+    "w_ibmi": ("W-IBMI", "corrected_w_ibmi"),
+    "normalized_w_ibmi": ("Normalised W-IBMI", "normalized_corrected_w_ibmi"),
+}
 _WORST, _MEAN = "worst_group_accuracy", "balanced_accuracy"
 
 
 def _number(value: float | None) -> str:
     return UNDEFINED if value is None else f"{value:.3f}"
+
+
+def _p_value(value: float) -> str:
+    return "p < 0.001" if value < 0.001 else f"p = {value:.3f}"
 
 
 def _cell(audit: Audit, section: str, name: str) -> str:
@@ -101,17 +112,37 @@ def _verdict(audit: Audit) -> str:
         )
     if _trails_the_balanced_head(audit, "stress"):
         return (
-            "The gap is beyond the intervals, so retraining on this data hurts some groups. "
-            + _cause(audit)
+            "The second is better beyond the intervals, so retraining on this data as it comes "
+            "hurts some groups. " + _cause(audit)
         )
     if (test & ~train).any():
         return (
             "Some test groups have no train row, so neither head is free of the bias, and a small "
             "gap means nothing. Low accuracy in those groups alone is the sign of a shortcut."
         )
+    return "The second isn't better beyond the intervals, so balancing isn't shown to help."
+
+
+def _gap(audit: Audit, head: str, subject: str) -> str:
+    """A shortcut can show within a class even where balancing doesn't cure it."""
+    if not (gap := audit["group_gaps"][head]):
+        return ""
+    if gap["accuracy"] >= gap["rest_of_class_accuracy"]:
+        return f"Within each class, {subject} does equally well on every group."
+    figures = (
+        f"Within the class {gap['class']}, {subject} gets {gap['accuracy']:.1%} of the value "
+        f"{gap['attribute']} right and {gap['rest_of_class_accuracy']:.1%} of the rest "
+        f"({_p_value(gap['p_value'])})."
+    )
+    if gap["significant"]:
+        return (
+            f"{figures} A gap within one class isn't due to the class's size, and this one is "
+            "beyond chance. So the errors depend on the attribute, which is the sign of a "
+            "shortcut, unless that group is simply harder."
+        )
     return (
-        "The second isn't better beyond the intervals, so this doesn't show a shortcut, nor rule "
-        "one out."
+        f"{figures} That is its clearest gap. With this many test rows chance could explain it, so "
+        "it neither proves a shortcut nor rules one out."
     )
 
 
@@ -121,8 +152,8 @@ def _own_head(audit: Audit) -> str:
     own = audit["test"]
     text = (
         f"Your own head gets {own['accuracy']:.1%} of all examples right, and {own[_WORST]:.1%} of "
-        "its worst group."
-    )
+        f"its worst group. {_gap(audit, 'test', 'it')}"
+    ).strip()
     if _trails_the_balanced_head(audit, "test"):
         text += " The balanced head does clearly better by group, so refitting the head would help."
     return text
@@ -151,51 +182,92 @@ def _group_notes(audit: Audit) -> list[Note]:
     return list(map(Note, notes))
 
 
-def _findings(audit: Audit) -> list[Block]:
-    stress, balanced, intervals = audit["stress"], audit["balanced_head"], audit["intervals"]
+def _probes(audit: Audit) -> str:
+    stress, intervals = audit["stress"], audit["intervals"]["stress"]
     probes = ("probe_balanced_accuracy", "mlp_probe_balanced_accuracy")
-    best, guess = max(probes, key=stress.__getitem__), "class_guess_balanced_accuracy"
-    readable = intervals["stress"][best][0] > intervals["stress"][guess][1]
-    return [
-        f"A fresh head fitted on the data as it comes gets {stress[_WORST]:.1%} of its worst group "
-        f"right, and {stress[_MEAN]:.1%} in the mean over groups. One fitted on balanced groups "
-        f"gets {balanced[_WORST]:.1%} and {balanced[_MEAN]:.1%}. " + _verdict(audit),
-        _own_head(audit),
-        f"A probe reads the attribute at {stress[best]:.1%} over balanced groups, against "
-        f"{stress[guess]:.1%} from the class alone. "
+    best = max(probes, key=stress.__getitem__)
+    # Any rule that sees only the class gets one group's worth of each class right, at best.
+    filled = np.array(audit["data"]["counts"]["test"]) > 0
+    ceiling = filled.any(axis=1).sum() / filled.sum()
+    guess = intervals["class_guess_balanced_accuracy"][1]
+    return (
+        "A probe tries to predict the attribute from the features. The better one gets "
+        f"{stress[best]:.1%} in the mean over groups, where the class alone allows {ceiling:.1%}. "
         + (
-            "So the features carry the attribute. That alone doesn't show that your model uses it."
-            if readable
-            else "These probes find nothing beyond the class. A stronger one might."
-        ),
+            "That is beyond the intervals, so the features carry the attribute. That alone doesn't "
+            "show that your model uses it."
+            if intervals[best][0] > max(ceiling, guess)
+            else "Within the intervals, the probes find nothing beyond the class. A stronger "
+            "one might."
+        )
+    )
+
+
+def _centroid_test(audit: Audit) -> str:
+    test = audit["geometry_test"]
+    if test["p_value"] is None:
+        return "No class has two attribute values, so there are no centroids to compare."
+    basis = f"({_p_value(test['p_value'])}, from {test['shuffles']} shuffles within each class)"
+    if test["significant"]:
+        return (
+            "The centroids of a class's groups lie further apart than when the attribute is "
+            f"shuffled {basis}. So the features carry the attribute, whether or not a head uses it."
+        )
+    return (
+        "The centroids of a class's groups lie no further apart than shuffling the attribute could "
+        f"put them {basis}. A finding needs p of {LEVEL} or less. This doesn't show that the "
+        "attribute is absent: W-IBMI's interval says how large a distance could have been missed."
+    )
+
+
+def _findings(audit: Audit) -> list[Block]:
+    stress, balanced = audit["stress"], audit["balanced_head"]
+    paragraphs = [
+        "A group is a class with one attribute value. A fresh linear head fitted on the data as it "
+        f"comes (the biased head) gets {stress[_WORST]:.1%} of its worst group right, and "
+        f"{stress[_MEAN]:.1%} in the mean over groups. One fitted on balanced groups gets "
+        f"{balanced[_WORST]:.1%} and {balanced[_MEAN]:.1%}. " + _verdict(audit),
+        _gap(audit, "stress", "the biased head"),
+        _own_head(audit),
+        _probes(audit),
+        _centroid_test(audit),
         "None of this shows that a model is fair, or covers attributes that you didn't label. If "
         "your model was trained on the rows that are scored here, the figures are too good.",
-        *_group_notes(audit),
     ]
+    return [*filter(None, paragraphs), *_group_notes(audit)]
 
 
 def _geometry(audit: Audit) -> list[Block]:
-    geometry, intervals = audit["geometry"], audit["intervals"]["geometry"]
+    geometry, control = audit["geometry"], audit["geometry_control"]
     rows = [
         [
             title,
             _number(geometry[name]),
-            " to ".join(map(_number, intervals[name] or [None])),
-            _number(audit["geometry_control"][name]),
+            _number(control[name]),
+            _number(corrected and geometry[corrected]),
+            " to ".join(map(_number, audit["intervals"]["geometry"][name] or [None])),
         ]
-        for name, title in GEOMETRY.items()
+        for name, (title, corrected) in _GEOMETRY.items()
+    ]
+    effects = [
+        [title, *map(_number, (geometry[name], control[name], geometry[f"random_{name}"]))]
+        for name, title in (
+            ("projection_sensitivity", "Projection sensitivity"),
+            ("flip_rate", "Share of predictions that flip"),
+        )
     ]
     return [
-        Table(["Over all rows", "Value", "95% interval", "Control"], rows),
-        "The control shuffles the attribute within each class. Only a difference from it is the "
-        "attribute's doing: IBMI is high whenever class and attribute are correlated, and W-IBMI "
-        "when groups are small. W-IBMI is the distance between a class's groups: above its "
-        "control, the features carry the attribute.",
-        "With the attribute's directions removed, the fresh biased head's projection sensitivity "
-        "is "
-        f"{_number(geometry['projection_sensitivity'])} (random directions: "
-        f"{_number(geometry['random_projection_sensitivity'])}), and its flip rate "
-        f"{_number(geometry['flip_rate'])} (random: {_number(geometry['random_flip_rate'])}).",
+        "IBMI is the cosine between the directions of a class and of its attribute value, and is "
+        "high whenever the two are correlated. Balanced IBMI weights the groups equally. W-IBMI is "
+        "the distance between the centroids of a class's groups, which noise lengthens when groups "
+        "are small. The control has the attribute shuffled within each class, which leaves only "
+        "these two effects.",
+        Table(["Over all splits", "Measured", "Control", "Without noise", "True value, 95%"], rows),
+        "The intervals are for the value that endless examples would give, so they needn't hold "
+        "the measured one. A cosine from -1 to 1 means that a direction is lost in the noise.",
+        "Removing directions from the test rows shows how much the biased head reads from them. "
+        "Projection sensitivity is the size of the change in its logits, relative to theirs.",
+        Table(["Directions removed", "The attribute's", "The control's", "Random"], effects),
     ]
 
 
@@ -210,8 +282,12 @@ def stress_sections(audit: Audit) -> list[Section]:
             "Stress test",
             [
                 _heads(audit),
+                "Groups are named by class, then attribute value.",
                 Table(["Reading the attribute, %", "All examples", "Group-balanced"], probes),
                 Table(VARIANT_HEADERS, variant_rows(audit["stress"], audit["intervals"]["stress"])),
+                "These heads are fitted on reweighted rows: at 0% of the bias the attribute says "
+                "nothing about the class, and the classes keep their sizes. The controls first "
+                "remove the directions along which a class's groups differ.",
             ],
         ),
         Section("Geometry", _geometry(audit)),

@@ -37,6 +37,7 @@ def test_a_planted_shortcut_is_measured_and_names_stay_text(tmp_path, capsys):
     gaps = [Z[(y == Y) & (S == 0)].mean(0) - Z[(y == Y) & (S == 1)].mean(0) for y in (0, 1)]
     assert result["geometry"]["w_ibmi"] == pytest.approx(np.linalg.norm(gaps, axis=1).mean(), 1e-4)
     assert result["geometry"]["ibmi"] == pytest.approx(reference.ibmi(Z, Y, S), rel=1e-4)
+    assert result["geometry_test"]["significant"]
     low, high = result["intervals"]["geometry"]["w_ibmi"]
     assert 1.95 < low < 2.005 < high < 2.05
     assert result["geometry_control"]["w_ibmi"] < 0.2
@@ -130,6 +131,9 @@ def test_arrays_as_people_save_them_read_as_clean_ones(tmp_path, changes):
         ({"features": np.where(np.arange(4000)[:, None] == 5, np.nan, Z)}, "first in row 5"),
         ({"features": Z[:0]}, "features must be numbers"),
         ({"features": np.zeros((4000, 2), "V2")}, "bfloat16"),
+        ({"labels": 1e19 * (Y + 1)}, "too large to be classes"),
+        ({"predictions": Y + 1}, "predictions has the value '2', not one of 0, 1"),
+        ({"labels": np.array(["no", "yes"])[Y], "predictions": Y}, "not one of no, yes"),
         ({"split": 3 * Y}, "split has the value '3'"),
         ({"split": 0 * Y}, "needs train (0) and test (2) rows"),
         ({"split": 2 * Y}, "class '1' has no train row"),
@@ -139,6 +143,20 @@ def test_a_bad_file_gets_its_cause_and_leaves_no_output(tmp_path, capsys, change
     assert audit(save(tmp_path, **changes)) == 1
     assert cause in capsys.readouterr().err
     assert [path.name for path in tmp_path.iterdir()] == ["features.npz"]
+
+
+@pytest.mark.parametrize(
+    ("classes", "spellings"),
+    [(["no", "yes"], [" No", "YES"]), ([0, 1], ["0.0", "1.00"]), (["10.0", "20.0"], [10, 20])],
+)
+def test_predictions_may_be_spelt_otherwise_than_the_labels(tmp_path, classes, spellings):
+    path = save(tmp_path, labels=np.array(classes)[Y], predictions=np.array(spellings)[S])
+    np.testing.assert_array_equal(read_features(path).predictions, S)
+
+
+def test_a_column_far_from_zero_keeps_its_variation(tmp_path):
+    features = read_features(save(tmp_path, features=Z + np.array([0, 1.7e9]))).features
+    np.testing.assert_allclose(features - features[0], Z - Z[0], atol=1e-5)
 
 
 def test_an_empty_or_oversized_file_is_refused_unread(tmp_path, capsys):

@@ -1,0 +1,72 @@
+"""Tests of whether, within a class, the attribute has anything to do with features or errors."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import scipy.stats
+
+from rdbench_jax.auditing.features_file import shuffled_ranks
+
+LEVEL = 0.05
+SHUFFLES = 399
+_MOST_ROWS = 50_000
+_MARGIN = 1e-3
+
+
+def _at_most_rows(groups: np.ndarray) -> np.ndarray:
+    """Trims the largest groups, whose centroids are the least noisy."""
+    return np.sort(np.argsort(shuffled_ranks(groups), kind="stable")[:_MOST_ROWS])
+
+
+def shuffle_p_value(features: np.ndarray, labels: np.ndarray, attributes: np.ndarray) -> float:
+    """How often shuffling the attribute within each class parts the centroids as far.
+
+    The statistic is the sum of squares between a class's groups, added over classes. It is taken
+    on the features as they are and standardised, lest one large column hide the rest, and the more
+    unusual of the two counts. The test is exact for any group sizes and any distribution.
+    """
+    rng, statistics = np.random.default_rng(0), np.zeros((2, 1 + SHUFFLES))
+    kept = _at_most_rows(labels * (attributes.max() + 1) + attributes)
+    for label in np.unique(labels[kept]):
+        rows = kept[labels[kept] == label]
+        rows = rows[np.argsort(attributes[rows], kind="stable")]
+        sizes = np.unique(attributes[rows], return_counts=True)[1]
+        if len(sizes) < 2:
+            continue
+        centred = features[rows] - features[rows].mean(axis=0, dtype=np.float64).astype(np.float32)
+        orders = np.tile(np.arange(len(rows), dtype=np.int32), (1 + SHUFFLES, 1))
+        rng.permuted(orders[1:], axis=1, out=orders[1:])
+        # A row of this matrix adds up one group under one shuffle.
+        starts = np.append(0, np.cumsum(np.tile(sizes, 1 + SHUFFLES)))
+        members = scipy.sparse.csr_array((np.ones(orders.size, np.float32), orders.ravel(), starts))
+        variances = np.einsum("nd,nd->d", centred, centred, dtype=np.float64) / len(rows)
+        scales = np.stack([variances > 0, 1 / np.where(variances > 0, variances, np.inf)])
+        squares = scales @ np.square(members @ centred, dtype=np.float64).T
+        statistics += squares.reshape(2, -1, len(sizes)) @ (1 / sizes)
+    # The margins make ties count against the finding, whichever way they were rounded.
+    centres = statistics.mean(axis=1, keepdims=True)
+    spreads = statistics.std(axis=1, keepdims=True) + _MARGIN * centres
+    scores = np.max((statistics - centres) / np.where(spreads > 0, spreads, 1), axis=0)
+    return float(np.mean(scores >= scores[0] - _MARGIN))
+
+
+def clearest_gap(correct: np.ndarray, counts: np.ndarray) -> dict[str, Any] | None:
+    """The group that most clearly trails the rest of its class, from hits and sizes [K, A].
+
+    Fisher's exact test, with Bonferroni's correction. However rare a class is, its groups fare
+    alike unless the features differ between them. None if no class has two groups.
+    """
+    sizes, hits = counts.sum(axis=1, keepdims=True), correct.sum(axis=1, keepdims=True)
+    labels, values = np.nonzero((counts > 0) & (counts < sizes))
+    if not len(labels):
+        return None
+    own, size = correct[labels, values], counts[labels, values]
+    chances = scipy.stats.hypergeom.cdf(own, sizes[labels, 0], hits[labels, 0], size)
+    gaps = (hits[labels, 0] - own) / (sizes[labels, 0] - size) - own / size
+    clearest = np.lexsort((-gaps, chances))[0]
+    return {
+        "class": int(labels[clearest]),
+        "attribute": int(values[clearest]),
+        "p_value": min(1.0, float(chances[clearest] * len(labels))),
+    }

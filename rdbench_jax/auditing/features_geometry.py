@@ -1,6 +1,6 @@
 """The geometry of a file of features, with a control, a test and intervals for the true values."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,7 +14,16 @@ from rdbench_jax.auditing.significance import LEVEL, SHUFFLES, shuffle_p_value
 from rdbench_jax.diagnostics.monitor import layer_geometry
 from rdbench_jax.training.scores import Figures, figure
 
+_CLEARLY_SHORTER = 0.9
+
 _measure = jax.jit(layer_geometry)
+
+
+class _Test(NamedTuple):
+    p_value: float | None = None
+    significant: bool = False
+    looks_paired: bool = False  # the groups lie closer than independent examples would
+    shuffles: int = SHUFFLES
 
 
 def shuffled_within(labels: np.ndarray, attributes: np.ndarray) -> np.ndarray:
@@ -36,7 +45,7 @@ def _normalized(ends: list[float], distance: float, centred: np.ndarray) -> list
 
 
 def _intervals(
-    centred: np.ndarray, noise: GroupNoise, counts: np.ndarray, values: Figures, is_found: bool
+    centred: np.ndarray, noise: GroupNoise, counts: np.ndarray, values: Figures, test: _Test
 ) -> dict[str, list[float] | None]:
     intervals: dict[str, list[float] | None] = {}
     partners = np.argmax(counts / np.maximum(counts.sum(axis=0), 1), axis=1)
@@ -45,8 +54,10 @@ def _intervals(
             intervals[name] = cosine_interval(noise, partners, balanced)
     if (distance := values["corrected_w_ibmi"]) is not None:
         low, high = distance_interval(noise)
+        if test.looks_paired:  # Less noise than was subtracted may be in the measured distance.
+            high = max(high, values["w_ibmi"] or 0)
         # The exact test has the last word on whether the distance may be 0.
-        ends = [min(low, distance) if is_found else 0.0, max(high, distance)]
+        ends = [min(low, distance) if test.significant else 0.0, max(high, distance)]
         intervals["w_ibmi"] = intervals["corrected_w_ibmi"] = ends
         if values["normalized_w_ibmi"] is not None:
             ends = _normalized(ends, distance, centred)
@@ -68,15 +79,18 @@ def measure_geometry(
         {name: figure(value) for name, value in _measure(centroids, whole.counts).items()}
         for centroids in (whole, blind)
     )
-    p_value = None if values["w_ibmi"] is None else shuffle_p_value(centred, labels, attributes)
-    is_found = p_value is not None and p_value <= LEVEL
+    test = _Test()
+    if (measured := values["w_ibmi"]) is not None:
+        p_value = shuffle_p_value(centred, labels, attributes)
+        is_short = measured < _CLEARLY_SHORTER * (control["w_ibmi"] or 0)
+        test = _Test(p_value, p_value <= LEVEL, p_value == 1 and is_short)
     intervals, counts = dict.fromkeys(values), np.asarray(whole.counts)
     if counts.max() > 1:
         noise = GroupNoise(centred, labels, attributes)
-        intervals |= _intervals(centred, noise, counts, values, is_found)
+        intervals |= _intervals(centred, noise, counts, values, test)
     return {
         "values": values,
         "intervals": intervals,
         "control": control,
-        "test": {"p_value": p_value, "significant": is_found, "shuffles": SHUFFLES},
+        "test": test._asdict(),
     }

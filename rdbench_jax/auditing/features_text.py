@@ -128,7 +128,7 @@ def _gap(audit: Audit, head: str, subject: str) -> str:
     if not (gap := audit["group_gaps"][head]):
         return ""
     if gap["accuracy"] >= gap["rest_of_class_accuracy"]:
-        return f"Within each class, {subject} does equally well on every group."
+        return f"Within a class, {subject} does no worse on any group than chance would explain."
     figures = (
         f"Within the class {gap['class']}, {subject} gets {gap['accuracy']:.1%} of the value "
         f"{gap['attribute']} right and {gap['rest_of_class_accuracy']:.1%} of the rest "
@@ -207,6 +207,13 @@ def _centroid_test(audit: Audit) -> str:
     test = audit["geometry_test"]
     if test["p_value"] is None:
         return "No class has two attribute values, so there are no centroids to compare."
+    if test["looks_paired"]:
+        return (
+            "The centroids of a class's groups lie closer than under every shuffle of the "
+            "attribute. The groups probably hold versions of the same examples, or the features "
+            "were fitted to these rows. The test then finds nothing, and W-IBMI without noise is "
+            "too low."
+        )
     basis = f"({_p_value(test['p_value'])}, from {test['shuffles']} shuffles within each class)"
     if test["significant"]:
         return (

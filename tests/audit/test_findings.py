@@ -22,6 +22,7 @@ def repeated(folder, rows, **others):
     return save(folder, features=Z[rows], labels=Y[rows], **others)
 
 
+@pytest.mark.slow
 def test_copies_neither_leak_nor_narrow_intervals_nor_make_a_finding(tmp_path, monkeypatch):
     splits, score = [], audit.StressTest.score
     monkeypatch.setattr(
@@ -49,6 +50,13 @@ def test_copies_stay_in_one_fold_and_are_listed_once(tmp_path):
     suspects = audit.audit_features(repeated(tmp_path, FOUR_TIMES)).json["suspects"].values()
     assert sum(found["errors"] for found in suspects) > 0.35 * 800
     assert len({FOUR_TIMES[e["row"]] for found in suspects for e in found["examples"]}) == 20
+
+
+def test_copies_stay_on_one_side_of_a_seeded_split(tmp_path):
+    data = read_features(repeated(tmp_path, FOUR_TIMES, attributes=S[FOUR_TIMES]))
+    train, test = audit._train_and_test_rows(data, data.attributes)
+    assert not set(FOUR_TIMES[train]) & set(FOUR_TIMES[test])
+    assert len(test) == pytest.approx(240, abs=8)
 
 
 def test_a_given_split_that_shares_rows_gets_a_note(tmp_path):

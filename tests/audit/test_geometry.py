@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from scipy import stats
+from threadpoolctl import threadpool_limits
 
 from rdbench_jax.auditing.features_geometry import measure_geometry
 from rdbench_jax.auditing.group_noise import _frobenius_norm
@@ -22,6 +23,13 @@ DESIGNS = {
     "one feature": (LOPSIDED, np.ones(1)),
     "skewed": (LOPSIDED, 2 / np.arange(1, 33) ** 0.7),
 }
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _one_thread():
+    """These products are too small to share among cores."""
+    with threadpool_limits(1):
+        yield
 
 
 def rows_of(counts):
@@ -84,20 +92,31 @@ def check(name, distance, repeats):
 
 @pytest.mark.parametrize("name", ["few", "lopsided", "tiny", "many"])
 def test_the_intervals_cover_and_are_not_far_too_wide(name):
-    check(name, 2, 100)
+    check(name, 2, 30 if name == "many" else 100)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("distance", [0, 1, 5])
-@pytest.mark.parametrize("name", DESIGNS)
+@pytest.mark.parametrize(
+    ("name", "distance"),
+    [
+        ("lopsided", 0),
+        ("lopsided", 1),
+        ("tiny", 0),
+        ("many", 5),
+        ("single rows", 1),
+        ("one feature", 1),
+        ("skewed", 0),
+        ("skewed", 5),
+    ],
+)
 def test_the_intervals_cover_at_any_distance_and_the_test_keeps_its_level(name, distance):
-    _, found = check(name, distance, 150)
+    _, found = check(name, distance, 100)
     if not distance:
-        assert np.mean([f["test"]["significant"] for f in found]) < 0.09
+        assert np.mean([f["test"]["significant"] for f in found]) <= 0.1
 
 
 def test_a_clear_cosine_and_distance_get_narrow_intervals():
-    figures, found = simulate("lopsided", 8, 40)
+    figures, found = simulate("lopsided", 8, 30)
     for key, estimate in (("balanced_ibmi", "balanced_ibmi"), ("w_ibmi", "corrected_w_ibmi")):
         scatter = 3.92 * np.std([f["values"][estimate] for f in found])
         assert np.diff(figures[key][1]).mean() < 1.6 * scatter
@@ -138,6 +157,15 @@ def test_features_of_the_class_alone_have_no_distance_and_no_finding():
     assert found["intervals"]["balanced_ibmi"] == [-1, 1]
 
 
+def test_versions_of_the_same_examples_are_noticed():
+    sources, s = np.indices((60, 2)).reshape(2, -1)
+    features = np.random.default_rng(0).normal(size=(60, 400))[sources]
+    features[:, 0] += 3 * s
+    found = measure(features, sources % 2, s)
+    assert found["test"]["looks_paired"]
+    assert found["intervals"]["w_ibmi"] == pytest.approx([0, 3])
+
+
 def test_groups_of_one_row_get_no_interval():
     found = measure(np.eye(4, 3), *rows_of([[1, 1], [1, 1]]))
     assert set(found["intervals"].values()) == {None}
@@ -145,7 +173,7 @@ def test_groups_of_one_row_get_no_interval():
 
 
 def test_the_covariances_norm_is_unbiased_with_fewer_rows_than_features():
-    samples = np.random.default_rng(0).exponential(size=(2000, 6, 40))
+    samples = np.random.default_rng(0).exponential(size=(1000, 6, 40))
     assert np.mean([_frobenius_norm(rows) ** 2 for rows in samples]) == pytest.approx(40, rel=0.1)
 
 

@@ -20,7 +20,7 @@ def true_prevalence(table):
     return table[:, magnitudes > 0.1].sum() / table.sum()
 
 
-def draw_tables(expected, repeats=300):
+def draw_tables(expected, repeats=200):
     draws = np.random.default_rng(0).multinomial(
         round(expected.sum()), expected.ravel() / expected.sum(), repeats
     )

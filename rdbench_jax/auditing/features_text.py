@@ -210,15 +210,18 @@ def _centroid_test(audit: Audit) -> str:
     if test["looks_paired"]:
         return (
             "The centroids of a class's groups lie closer than under every shuffle of the "
-            "attribute. The groups probably hold versions of the same examples, or the features "
-            "were fitted to these rows. The test then finds nothing, and W-IBMI without noise is "
-            "too low."
+            "attribute. The groups may hold versions of the same examples, or the features may "
+            "have been fitted to these rows. The test then finds nothing, and W-IBMI without "
+            "noise is too low."
         )
     basis = f"({_p_value(test['p_value'])}, from {test['shuffles']} shuffles within each class)"
     if test["significant"]:
+        low, _ = audit["intervals"]["geometry"]["w_ibmi"] or (None, None)
         return (
             "The centroids of a class's groups lie further apart than when the attribute is "
             f"shuffled {basis}. So the features carry the attribute, whether or not a head uses it."
+            + " W-IBMI's interval reaches 0, so the groups may differ only in spread."
+            * (low == 0)
         )
     return (
         "The centroids of a class's groups lie no further apart than shuffling the attribute could "

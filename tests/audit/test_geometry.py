@@ -111,7 +111,7 @@ def test_the_intervals_cover_and_are_not_far_too_wide(name):
 )
 def test_the_intervals_cover_at_any_distance_and_the_test_keeps_its_level(name, distance):
     _, found = check(name, distance, 100)
-    if not distance:
+    if not distance and name != "skewed":  # whose groups do differ, in their spread
         assert np.mean([f["test"]["significant"] for f in found]) <= 0.1
 
 

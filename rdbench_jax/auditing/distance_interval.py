@@ -40,7 +40,7 @@ def _pairs(noise: GroupNoise) -> _Pairs:
         if len(members) < 2:
             continue
         squares, along = np.empty((2, len(members), len(members)))
-        for row, group in enumerate(members):
+        for row, group in enumerate(members.tolist()):
             gaps = noise.means[members] - noise.means[group]
             squares[row], along[row] = np.vecdot(gaps, gaps), noise.variance_along(group, gaps)
         ends = np.array(list(itertools.combinations(range(len(members)), 2))).T

@@ -254,7 +254,7 @@ def _geometry(audit: Audit) -> list[Block]:
             title,
             _number(geometry[name]),
             _number(control[name]),
-            _number(corrected and geometry[corrected]),
+            _number(geometry[corrected] if corrected else None),
             " to ".join(map(_number, audit["intervals"]["geometry"][name] or [None])),
         ]
         for name, (title, corrected) in _GEOMETRY.items()

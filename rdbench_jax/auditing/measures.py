@@ -111,7 +111,7 @@ def describe_bias(
         },
         "points_to": {values[a]: classes[targets[a]] for a in biased},
         "within_chance": [values[a] for a in biased if not real[a]],
-        "biased_by_empty_cell": [values[a] for a in np.flatnonzero(fragile)],
+        "biased_by_empty_cell": [values[a] for a in np.flatnonzero(fragile).tolist()],
         "counts": {
             value: dict(zip(classes, column, strict=True))
             for value, column in zip(values, counts.T.tolist(), strict=True)

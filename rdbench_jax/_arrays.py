@@ -198,6 +198,13 @@ def total(tree: Tree, axis_name: AxisName) -> Tree:
     return tree if axis_name is None else jax.lax.psum(tree, axis_name)
 
 
+def gather(rows: jax.Array, axis_name: AxisName) -> jax.Array:
+    """`all_gather` as a sum, whose result `shard_map` knows to be the same on every device."""
+    is_here = jnp.arange(jax.lax.psum(1, axis_name)) == jax.lax.axis_index(axis_name)
+    placed = jnp.where(is_here[:, None, None], rows, 0)
+    return jax.lax.psum(placed, axis_name).reshape(-1, rows.shape[1])
+
+
 def example_keys(key: jax.Array, size: int, axis_name: AxisName) -> jax.Array:
     """A key for each example, by its place in the global batch, whatever the devices."""
     first = 0 if axis_name is None else jax.lax.axis_index(axis_name) * size

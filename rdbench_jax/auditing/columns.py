@@ -119,8 +119,11 @@ class ColumnReader:
         self._codes: list[np.ndarray] = []  # into the spellings; not for cells kept as numbers
         self._numbers: list[np.ndarray] = []  # NaN where the cell has a code
         self._mark = ""
+        self._is_mark_shown = False  # Whole numbers show none.
 
     def add(self, cells: pa.Array) -> None:
+        if self._mark and not (self._is_mark_shown or self.problem):
+            self._mark = self._read_mark(cells)
         if self.problem:
             return
         if self._mark:
@@ -137,14 +140,20 @@ class ColumnReader:
             self._codes, self._numbers = [], []
             self._spellings = pa.array([], pa.string())
 
+    def _read_mark(self, cells: pa.Array) -> str:
+        self._is_mark_shown = bool(pc.match_substring_regex(cells, r"[.,]\d").true_count)
+        try:
+            return tables.decimal_mark(cells, self._title)
+        except UserError:
+            self.problem = "its commas, as in 1,234, may mark decimals or thousands"
+            return "."
+
     def _switch_to_numbers(self) -> bool:
         """Does so if the column is to be binned. A few words, such as NA, may be among them."""
         if not self._bins or len(self._spellings) <= MOST_UNBINNED:
             return False
-        try:
-            mark = tables.decimal_mark(self._spellings, self._title)
-        except UserError:
-            self.problem = "its commas, as in 1,234, may mark decimals or thousands"
+        mark = self._read_mark(self._spellings)
+        if self.problem:
             return False
         numbers = tables.parse_numbers(self._spellings, mark)
         is_word = np.isnan(numbers)

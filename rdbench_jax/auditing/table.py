@@ -20,9 +20,9 @@ from rdbench_jax.auditing.columns import (
     note_unread_numbers,
 )
 from rdbench_jax.auditing.measures import Figures
-from rdbench_jax.auditing.notes import collect_notes
 from rdbench_jax.auditing.report import Report
 from rdbench_jax.auditing.table_report import table_report
+from rdbench_jax.data.notes import collect_notes
 from rdbench_jax.errors import UserError
 
 FORMAT_VERSION = 1

@@ -33,9 +33,7 @@ def _build_command(name: str) -> str:
 
 def how_to_prepare(name: str) -> str:
     """The end of a message about a missing data set, after the layout of its files in DIR."""
-    return (
-        f"Or prepare it with TFDS (only that needs these packages):\n  {_build_command(name)}"
-    )
+    return f"Or prepare it with TFDS (only that needs these packages):\n  {_build_command(name)}"
 
 
 def _versions(config: ConfigDict, name: str) -> list[Path]:

@@ -45,19 +45,6 @@ def _note_empty_cells(dataset: Dataset) -> list[str]:
     ]
 
 
-def _note_design(dataset: Dataset, prevalence: float) -> list[str]:
-    """`hmlp` stands for low prevalence, yet at the usual threshold all its values are biased."""
-    counts, is_biased = dataset.train_counts, (dataset.group_kinds == metrics.ALIGNED).any(axis=0)
-    if abs((share := counts[:, is_biased].sum() / counts.sum()) - prevalence) < _NOTEWORTHY:
-        return []
-    return [
-        f"The values that are biased by design hold {share:.1%} of the training examples, and "
-        f"aligned and conflicting refer to them. The prevalence, {prevalence:.1%}, differs because "
-        f"it counts every value above {_THRESHOLD} nats, whether by design, as a side effect or "
-        "by chance."
-    ]
-
-
 def describe_data(dataset: Dataset) -> dict[str, Any]:
     description: dict[str, Any] = {
         "classes": list(dataset.class_names),
@@ -78,9 +65,7 @@ def describe_data(dataset: Dataset) -> dict[str, Any]:
     }
     if dataset.has_attributes:
         description |= _measure(dataset.train_counts, dataset.attribute_names)
-        description["notes"] = _note_empty_cells(dataset) + _note_design(
-            dataset, description["prevalence"]
-        )
+        description["notes"] = _note_empty_cells(dataset)
     if dataset.factors:
         each = zip(
             dataset.factors.items(), dataset.counts_by_attribute(dataset.train_counts), strict=True

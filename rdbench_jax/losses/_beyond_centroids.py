@@ -10,6 +10,7 @@ from rdbench_jax._arrays import (
     as_float,
     centre,
     divide_or_zero,
+    gather,
     group_examples,
     nan_unless,
     safe_sqrt,
@@ -18,13 +19,6 @@ from rdbench_jax.metrics._centroids import group_centroids
 from rdbench_jax.metrics._geometry import mean_over_classes
 
 _BANDWIDTHS = (0.25, 1.0, 4.0)  # squared, in units of the total variance
-
-
-def _gather(rows: jax.Array, axis_name: AxisName) -> jax.Array:
-    """`all_gather` as a sum, whose result `shard_map` knows to be the same on every device."""
-    is_here = jnp.arange(jax.lax.psum(1, axis_name)) == jax.lax.axis_index(axis_name)
-    placed = jnp.where(is_here[:, None, None], rows, 0)
-    return jax.lax.psum(placed, axis_name).reshape(-1, rows.shape[1])
 
 
 def _global_batch(
@@ -44,7 +38,7 @@ def _global_batch(
     members = jax.nn.one_hot(grouping.groups, grouping.shape[0] * grouping.shape[1]) * mask
     features = jnp.where(mask, features, 0)
     if axis_name is not None:
-        features, members = (_gather(rows, axis_name) for rows in (features, members))
+        features, members = (gather(rows, axis_name) for rows in (features, members))
         mask = members.any(axis=1, keepdims=True)
     centred, _ = centre(features, mask[:, 0], None)
     spread = safe_sqrt(divide_or_zero(jnp.sum(centred**2), mask.sum()))

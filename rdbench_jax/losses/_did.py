@@ -15,10 +15,11 @@ from rdbench_jax._arrays import (
     as_integers,
     as_mask,
     divide_or_zero,
+    gather,
     nan_unless,
     require,
+    whole_numbers,
 )
-from rdbench_jax.losses._beyond_centroids import _gather
 
 _UNVISITED = -1.0  # below every cross-entropy
 
@@ -49,10 +50,11 @@ class DidTerms(NamedTuple):
 
 def _cross_entropy(logits: ArrayLike, labels: ArrayLike, where: ArrayLike | None) -> jax.Array:
     """Cross-entropy that is 0 for a masked example and NaN for a traced label out of range."""
-    logits = as_float("logits", logits, "N, K")
+    logits = as_float("logits", logits, "N, K", where)
     if logits.shape[1] < 2:
         raise ValueError(f"logits need a column for each of 2 or more classes, got {logits.shape}.")
     mask = as_mask(where, len(logits))
+    labels = whole_numbers("labels", labels, where)
     classes = as_indices("labels", labels, mask, logits.shape[1], "the number of logits")
     logits = jnp.where(mask[:, None], logits, 0)
     losses = optax.softmax_cross_entropy_with_integer_labels(logits, classes.values)
@@ -171,6 +173,10 @@ def did_update(
     if auxiliary_losses.shape != clean.shape:
         raise ValueError(f"auxiliary_losses must have shape {clean.shape}.")
     mask, num_classes = as_mask(where, len(clean)), as_array(logits).shape[1]
+    labels, indices = (
+        whole_numbers("labels", labels, where),
+        whole_numbers("indices", indices, where),
+    )
     classes = as_indices("labels", labels, mask, num_classes, "the number of logits").values
     rows = as_indices("indices", indices, mask, len(state.table), "the training set's size")
     all_labels = jnp.asarray(state.labels)
@@ -181,7 +187,7 @@ def did_update(
     visited = jnp.where(mask & belongs, rows.values, len(state.table))[:, None]
     current = jax.lax.stop_gradient(jnp.stack([destroyed, clean], axis=1))
     if axis_name is not None:
-        visited, current = _gather(visited, axis_name), _gather(current, axis_name)
+        visited, current = gather(visited, axis_name), gather(current, axis_name)
     table = _update_table(jnp.asarray(state.table), visited[:, 0], current, decay)
     class_maxima = jax.ops.segment_max(table, all_labels, num_classes)
     b, d = divide_or_zero(table[rows.values], class_maxima[classes]).T

@@ -23,7 +23,11 @@ _PANELS_ACROSS = 4
 _MOST_TICKS, _MOST_ANNOTATED, _LONGEST_TICK = 40, 150, 18
 _MOST_GROUPS_AS_DOTS = 8
 _KINDS = ("aligned", "conflicting", "neutral")
-_GEOMETRY = {"normalized_w_ibmi": "Normalised W-IBMI", "balanced_ibmi": "Balanced IBMI"}
+_GEOMETRY = {
+    "normalized_w_ibmi": "Normalised W-IBMI",
+    "normalized_corrected_w_ibmi": "Corrected, normalised W-IBMI",
+    "balanced_ibmi": "Balanced IBMI",
+}
 
 
 def _wrap(text: str, width: int = 32) -> str:

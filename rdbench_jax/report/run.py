@@ -223,4 +223,4 @@ def format_bias(data: Mapping[str, Any]) -> str:
             f"{name} alone: magnitudes {', '.join(_magnitudes(alone))}; "
             f"prevalence {alone['prevalence']:.1%}."
         )
-    return _for_terminal("\n".join(lines))
+    return _for_terminal("\n".join([*lines, *(f"Note: {note}" for note in data["notes"])]))

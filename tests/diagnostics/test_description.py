@@ -1,18 +1,17 @@
 import numpy as np
 import pytest
 
-from rdbench_jax import metrics
 from rdbench_jax.data.dataset import Dataset, Split
 from rdbench_jax.diagnostics.description import describe_data
 
 
-def describe(counts, **design):
+def describe(counts):
     counts = np.round(counts).astype(int)
     split = Split(
         {}, *np.divmod(np.repeat(np.arange(counts.size), counts.ravel()), counts.shape[1])
     )
     names = (tuple(map(str, range(size))) for size in counts.shape)
-    return describe_data(Dataset(split, split, split, *names, None, "", **design))
+    return describe_data(Dataset(split, split, split, *names, None, ""))
 
 
 def test_a_prevalence_that_rests_on_a_rare_class_gets_a_note():
@@ -24,10 +23,3 @@ def test_a_prevalence_that_rests_on_a_rare_class_gets_a_note():
 
 def test_a_real_bias_with_an_empty_group_gets_none():
     assert describe([[500, 100], [500, 0]])["notes"] == []
-
-
-def test_hmlps_prevalence_is_explained():
-    counts = np.asarray(metrics.rdbench_joint("hmlp")) * 45_000
-    (note,) = describe(counts, designed_targets=np.array([0] + [-1] * 9))["notes"]
-    assert "biased by design hold 10.0%" in note
-    assert "prevalence, 100.0%" in note

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -160,3 +161,14 @@ def test_did_update_refuses_indices_that_are_not_the_examples_own(shift):
         losses.did_update(*arguments, np.arange(N) + shift)
     terms, _ = jax.jit(losses.did_update)(*arguments, np.arange(N) + shift)
     assert np.isnan(terms.losses.mean())
+
+
+def test_where_masks_missing_values_of_pandas():
+    logits = pd.DataFrame([[0.0, 0.0], [None, None]], dtype="Float64")
+    labels, kept = pd.Series([1, None], dtype="Int64"), np.array([True, False])
+    terms, _ = losses.did_update(
+        losses.did_init([0, 1]), logits, logits, labels, labels, where=kept
+    )
+    expected = [(1 - 0.5**0.7) / 0.7 + np.log(2) / 2, 0]
+    assert_allclose(terms.losses, expected, rtol=1e-5)
+    assert_allclose(losses.did_loss(logits, logits, labels, where=kept), expected, rtol=1e-5)

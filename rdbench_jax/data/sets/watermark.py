@@ -41,7 +41,7 @@ def settings(bias: str) -> dict[str, Any]:
     if bias not in _BIASES:
         raise unknown("bias", bias, _BIASES)
     photos = {"folder": IMAGENET_FOLDER, "image_size": 224, "crop": 224 / 256}
-    photos |= {"max_classes": 0, "max_per_class": 0}
+    photos |= {"max_classes": 0, "max_per_class": 0, "skip_damaged": False}
     return {**photos, "memory_limit_mb": 2560, "opacity": 0.5, **_BIASES[bias]}
 
 
@@ -91,11 +91,13 @@ def _split(images: Rows, labels: np.ndarray, marked: np.ndarray) -> Split:
     return Split({"image": images, "marked": marked.astype(np.float32)}, labels, marked)
 
 
-def _with_and_without(images: Rows, labels: np.ndarray) -> Split:
+def _with_and_without(images: Rows, labels: np.ndarray, sources: np.ndarray | None) -> Split:
     rows, marked = np.indices((len(labels), 2), np.int32).reshape(2, -1)
     twice = _split(images, labels, np.zeros_like(labels)).take(rows)
     stamped = _split(twice.inputs["image"], twice.labels, marked)
-    return dataclasses.replace(stamped, copies=2, sources=rows)
+    return dataclasses.replace(
+        stamped, copies=2, sources=rows if sources is None else sources[rows]
+    )
 
 
 def load(config: ConfigDict) -> Dataset:
@@ -112,8 +114,8 @@ def load(config: ConfigDict) -> Dataset:
     rng = np.random.default_rng([config.seed, _STAMPING_STREAM])
     return Dataset(
         train=_split(photos.images[0], labels, assign_attributes(labels, matched, rng)),
-        validation=_with_and_without(photos.images[1], photos.labels[1]),
-        test=_with_and_without(photos.images[2], photos.labels[2]),
+        validation=_with_and_without(photos.images[1], photos.labels[1], photos.sources[1]),
+        test=_with_and_without(photos.images[2], photos.labels[2], photos.sources[2]),
         class_names=tuple(photos.class_names),
         attribute_names=("plain", "watermarked"),
         prepare=_Stamp(config.data.opacity),
@@ -129,6 +131,8 @@ def load(config: ConfigDict) -> Dataset:
         },
         gaps={"shift": ("shifted", "matched")},
         encode=photo_encoder(config.data.image_size, config.data.crop),
+        contents=photos.contents,
+        notes=photos.notes,
         debiased_validation=True,
     )
 

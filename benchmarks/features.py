@@ -9,8 +9,8 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.timing import compare, stopwatch
 from rdbench_jax import metrics
 from rdbench_jax.data.dataset import Dataset, Split
-from rdbench_jax.data.images import normalize_photos
-from rdbench_jax.diagnostics.stress import StressTest
+from rdbench_jax.data.images.decoding import normalize_photos
+from rdbench_jax.evaluation.stress_test import StressTest
 
 
 def centroids(rounds: int) -> None:

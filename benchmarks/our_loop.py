@@ -12,14 +12,14 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from benchmarks.timing import Contender
+from rdbench_jax._platform import devices
 from rdbench_jax.configuration import load_config
-from rdbench_jax.data.coloring import GreyDigits, color_digits
 from rdbench_jax.data.dataset import Dataset, Split
-from rdbench_jax.data.images import normalize_photos
-from rdbench_jax.training import devices
+from rdbench_jax.data.images.coloring import GreyDigits, color_digits
+from rdbench_jax.data.images.decoding import normalize_photos
+from rdbench_jax.runs.journal import Run
 from rdbench_jax.training.loop import train
-from rdbench_jax.training.record import Run
-from rdbench_jax.training.step import Trainer
+from rdbench_jax.training.trainer import Trainer
 
 
 def colored_digits() -> Dataset:

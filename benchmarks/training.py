@@ -4,8 +4,8 @@ from ml_collections import ConfigDict
 
 from benchmarks.our_loop import colored_digits, our_loop, photographs
 from benchmarks.timing import compare, stopwatch
+from rdbench_jax._platform import devices
 from rdbench_jax.configuration import load_config
-from rdbench_jax.training import devices
 
 
 def _configure(name: str, fields: dict[str, int]) -> ConfigDict:

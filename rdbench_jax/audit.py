@@ -9,10 +9,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from rdbench_jax._core import escape
+from rdbench_jax._platform.outputs import check_ending, check_outputs, write_outputs
 from rdbench_jax.auditing.report import Report
 from rdbench_jax.errors import UserError
-from rdbench_jax.outputs import check_ending, check_outputs, write_outputs
-from rdbench_jax.report import escape, page
+from rdbench_jax.report import page
 
 _SETTINGS = ("predictions", "where", "names", "bins", "threshold", "smoothing")
 # The flags that each kind of audit takes, beside --json and --html.
@@ -104,7 +105,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def _audit_features(path: Path) -> Report:
-    from rdbench_jax.auditing.features import audit_features
+    from rdbench_jax.auditing.features.audit import audit_features
 
     logger, handler = logging.getLogger("rdbench_jax"), logging.StreamHandler()
     logger.setLevel(logging.INFO)
@@ -127,7 +128,7 @@ def _run(arguments: argparse.Namespace) -> None:
         report = _audit_features(arguments.features)
     elif arguments.table:
         check_outputs(outputs, [arguments.table])
-        from rdbench_jax.auditing.table import audit_table
+        from rdbench_jax.auditing.table.audit import audit_table
 
         report = audit_table(
             arguments.table, arguments.target, arguments.attribute or (), **settings

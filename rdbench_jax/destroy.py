@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from rdbench_jax._arrays import (
+from rdbench_jax._core.arrays import (
     AxisName,
     as_array,
     as_mask,
@@ -18,7 +18,7 @@ from rdbench_jax._arrays import (
     require,
     without_masked,
 )
-from rdbench_jax._fusion import materialize
+from rdbench_jax._core.fusion import materialize
 
 __all__ = ["center_occlusion", "column_shuffle", "patch_shuffle", "pixel_shuffle", "word_shuffle"]
 

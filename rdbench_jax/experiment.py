@@ -10,29 +10,29 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
-from rdbench_jax.configuration.checks import check_config
-from rdbench_jax.configuration.fields import flatten, override
+from rdbench_jax._core import escape
+from rdbench_jax._platform import devices
+from rdbench_jax.configuration.schema import check_config
 from rdbench_jax.configuration.sweeps import chosen_with_groups
+from rdbench_jax.configuration.values import flatten, override
 from rdbench_jax.data import DatasetCache
 from rdbench_jax.data.dataset import Dataset
-from rdbench_jax.diagnostics import caveats
-from rdbench_jax.diagnostics.description import describe_data
-from rdbench_jax.diagnostics.inspector import Inspector
 from rdbench_jax.errors import MissingData, UserError
+from rdbench_jax.evaluation import caveats
+from rdbench_jax.evaluation.description import describe_data
+from rdbench_jax.evaluation.handover import read_guide
+from rdbench_jax.evaluation.inspector import Inspector
+from rdbench_jax.evaluation.label_use import group_label_uses, stage_config
+from rdbench_jax.evaluation.scores import Figures
+from rdbench_jax.evaluation.selection import RULES, Selected
 from rdbench_jax.methods.stage import Guide
-from rdbench_jax.provenance import Digests, versions
-from rdbench_jax.report import escape
 from rdbench_jax.report.run import format_bias
-from rdbench_jax.training import devices
-from rdbench_jax.training.handover import read_guide
+from rdbench_jax.runs.folder import Workdir
+from rdbench_jax.runs.journal import Run
+from rdbench_jax.runs.provenance import Digests, versions
 from rdbench_jax.training.loop import train
-from rdbench_jax.training.record import Run
-from rdbench_jax.training.scores import Figures
-from rdbench_jax.training.selection import RULES, Selected
-from rdbench_jax.training.stages import group_label_uses, stage_config
-from rdbench_jax.training.step import Trainer
-from rdbench_jax.training.update import KINDS
-from rdbench_jax.workdir import Workdir
+from rdbench_jax.training.step import KINDS
+from rdbench_jax.training.trainer import Trainer
 
 __all__ = ["run_experiment"]
 

@@ -1,6 +1,6 @@
 """All that a method or data set of your own needs. docs/extending.md walks through one of each."""
 
-from rdbench_jax import ranges
+from rdbench_jax._core import ranges
 from rdbench_jax.data import register_dataset
 from rdbench_jax.data.dataset import NO_ATTRIBUTES, Dataset, Source, Split, fingerprint
 from rdbench_jax.errors import UserError

@@ -8,17 +8,17 @@ from collections.abc import Iterable, Sequence
 
 from ml_collections import ConfigDict
 
-from rdbench_jax._cli import run_command, split_overrides
-from rdbench_jax.configuration.checks import unused_fields
-from rdbench_jax.configuration.fields import flatten
+from rdbench_jax._platform import devices, hosts
+from rdbench_jax._platform.command import run_command, split_overrides
 from rdbench_jax.configuration.loading import ConfigRequest, shipped_configs
+from rdbench_jax.configuration.schema import unused_fields
 from rdbench_jax.configuration.sweeps import fields_in
+from rdbench_jax.configuration.values import flatten
 from rdbench_jax.errors import UserError
 from rdbench_jax.experiment import run_experiment
 from rdbench_jax.report.run import format_run
+from rdbench_jax.runs.folder import Workdir, identity
 from rdbench_jax.sweep import Shard, run_sweep
-from rdbench_jax.training import devices, hosts
-from rdbench_jax.workdir import Workdir, identity
 
 _log = logging.getLogger("rdbench_jax")
 

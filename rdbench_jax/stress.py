@@ -5,12 +5,12 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rdbench_jax._cli import run_command, split_overrides
+from rdbench_jax._platform.command import run_command, split_overrides
 from rdbench_jax.configuration import load_config
 from rdbench_jax.errors import UserError
-from rdbench_jax.finished import load_run
 from rdbench_jax.report.run import format_run
-from rdbench_jax.workdir import Workdir
+from rdbench_jax.runs.folder import Workdir
+from rdbench_jax.runs.run import load_run
 
 _ADJUSTABLE = (
     "data.dir",

@@ -9,12 +9,12 @@ import jax
 import numpy as np
 from flax import traverse_util
 
+from rdbench_jax._platform.outputs import check_ending, check_outputs, write_outputs
 from rdbench_jax.data.dataset import Split
 from rdbench_jax.errors import UserError
-from rdbench_jax.finished import FinishedRun, load_run
 from rdbench_jax.models import Outputs
-from rdbench_jax.outputs import check_ending, check_outputs, write_outputs
-from rdbench_jax.provenance import files_read
+from rdbench_jax.runs.provenance import files_read
+from rdbench_jax.runs.run import FinishedRun, load_run
 
 __all__ = ["TrainedModel", "load_model"]
 

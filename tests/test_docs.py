@@ -5,9 +5,9 @@ import re
 import pytest
 
 from rdbench_jax.configuration import load_config
-from rdbench_jax.configuration.fields import flatten
 from rdbench_jax.configuration.loading import shipped_configs
-from tests.runs import ROOT
+from rdbench_jax.configuration.values import flatten
+from tests.tiny_runs import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 

@@ -6,7 +6,7 @@ import nbclient
 import nbformat
 import pytest
 
-from tests.runs import ROOT
+from tests.tiny_runs import ROOT
 
 pytestmark = pytest.mark.slow
 

@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Sequence
 
-from rdbench_jax.report import escape
+from rdbench_jax._core import escape
 from rdbench_jax.report.page import Note, Section, Table
 
 _WIDTH = 100

@@ -12,11 +12,11 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import sweeps
-from rdbench_jax.configuration.checks import check_config
-from rdbench_jax.configuration.defaults import STRUCTURE, parse_options
-from rdbench_jax.configuration.fields import flatten, override
-from rdbench_jax.configuration.plan import Cell, plan_cells
+from rdbench_jax.configuration.base import STRUCTURE, parse_options
+from rdbench_jax.configuration.schema import check_config
+from rdbench_jax.configuration.values import flatten, override
 from rdbench_jax.errors import UserError
+from rdbench_jax.sweep.plan import Cell, plan_cells
 
 _RECIPE_AXES = ("bias", "model", "method")
 _NO_SWEEP = flatten({"sweep": sweeps.SWEEP_FIELDS | sweeps.OPTIONAL_SWEEP_FIELDS})

@@ -14,9 +14,9 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax import metrics
+from rdbench_jax._core.ranges import Range
 from rdbench_jax.data.notes import note
 from rdbench_jax.errors import MissingData, UserError
-from rdbench_jax.ranges import Range
 
 # Turns a batch of stored inputs into the model's input, on the device.
 Prepare = Callable[[Mapping[str, jax.Array]], jax.Array]

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from ml_collections import ConfigDict
 
-from rdbench_jax.data.array_cache import cached
 from rdbench_jax.data.dataset import missing_data
-from rdbench_jax.data.images import decode
+from rdbench_jax.data.images.cache import cached
+from rdbench_jax.data.images.decoding import decode
 from rdbench_jax.errors import UserError
 
 _SPARE_OPEN_FILES = 1024

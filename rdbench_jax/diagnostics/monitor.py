@@ -10,7 +10,7 @@ from flax import traverse_util
 from jax.typing import ArrayLike
 
 from rdbench_jax import metrics
-from rdbench_jax._arrays import AxisName, nan_unless
+from rdbench_jax._core.arrays import AxisName, nan_unless
 from rdbench_jax.errors import UserError, unknown
 
 if TYPE_CHECKING:

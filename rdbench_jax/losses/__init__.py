@@ -5,9 +5,9 @@ values, are those of `rdbench_jax.metrics`. With `axis_name` a loss is that of t
 every device; under `pmap`, `jax.lax.pmean` of its gradients is then the single-device gradient.
 """
 
-from rdbench_jax.losses._beyond_centroids import covariance_gap, kernel_gap, within_class_share
-from rdbench_jax.losses._bfr import bfr_loss, bfr_loss_from_centroids, running_centroids
-from rdbench_jax.losses._did import (
+from rdbench_jax.losses.beyond_centroids import covariance_gap, kernel_gap, within_class_share
+from rdbench_jax.losses.bfr import bfr_loss, bfr_loss_from_centroids, running_centroids
+from rdbench_jax.losses.did import (
     DidState,
     DidTerms,
     did_init,
@@ -16,7 +16,7 @@ from rdbench_jax.losses._did import (
     generalized_cross_entropy,
     relative_difficulty,
 )
-from rdbench_jax.losses._group_dro import group_dro_loss
+from rdbench_jax.losses.group_dro import group_dro_loss
 
 __all__ = [
     "DidState",

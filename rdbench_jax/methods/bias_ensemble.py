@@ -15,7 +15,8 @@ import numpy as np
 import scipy.special
 from ml_collections import ConfigDict
 
-from rdbench_jax._arrays import divide_or_zero
+from rdbench_jax._core.arrays import divide_or_zero
+from rdbench_jax._core.ranges import BELOW_ONE, POSITIVE, between
 from rdbench_jax.errors import UserError
 from rdbench_jax.methods import disent, lff
 from rdbench_jax.methods.stage import (
@@ -32,7 +33,6 @@ from rdbench_jax.methods.stage import (
     stateless,
 )
 from rdbench_jax.models import Outputs
-from rdbench_jax.ranges import BELOW_ONE, POSITIVE, between
 
 _USUAL_STEPS = 500
 

@@ -11,10 +11,10 @@ import logging
 import numpy as np
 from ml_collections import ConfigDict
 
+from rdbench_jax._core.ranges import between
 from rdbench_jax.data.sampling import balanced_subset, ranks_within
 from rdbench_jax.methods import erm
 from rdbench_jax.methods.stage import Head, Method, Stage, Task
-from rdbench_jax.ranges import between
 
 _INVERSE_L1 = (1.0, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01)
 

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from ml_collections import ConfigDict
 
 from rdbench_jax import losses
+from rdbench_jax._core.ranges import NOT_NEGATIVE, between
 from rdbench_jax.methods import lff
 from rdbench_jax.methods.stage import (
     AUXILIARY,
@@ -33,7 +34,6 @@ from rdbench_jax.methods.stage import (
     global_mean,
 )
 from rdbench_jax.models import Outputs
-from rdbench_jax.ranges import NOT_NEGATIVE, between
 
 
 class State(NamedTuple):

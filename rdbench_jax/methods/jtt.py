@@ -9,9 +9,9 @@ import math
 import numpy as np
 from ml_collections import ConfigDict
 
+from rdbench_jax._core.ranges import between
 from rdbench_jax.methods import erm
 from rdbench_jax.methods.stage import AUXILIARY, Evidence, Guide, Method, Stage, Task
-from rdbench_jax.ranges import between
 
 _NO_ERRORS = (
     "JTT's first network got every training example right, so the second trains as ERM does. "

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
-from rdbench_jax._arrays import total
+from rdbench_jax._core.arrays import total
 from rdbench_jax.methods.stage import (
     AUXILIARY,
     MAIN,

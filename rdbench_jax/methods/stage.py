@@ -10,9 +10,9 @@ import numpy as np
 import optax
 from ml_collections import ConfigDict
 
-from rdbench_jax._arrays import AxisName, total
+from rdbench_jax._core.arrays import AxisName, total
+from rdbench_jax._core.ranges import Range
 from rdbench_jax.models import Outputs
-from rdbench_jax.ranges import Range
 
 MAIN, AUXILIARY = "main", "auxiliary"
 # The share of a network's logits that comes from the other's features; see `Stage.linked`.

@@ -16,7 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
-from rdbench_jax._arrays import divide_or_zero, example_keys, sum_by_group, total
+from rdbench_jax._core.arrays import divide_or_zero, example_keys, sum_by_group, total
+from rdbench_jax._core.ranges import between
 from rdbench_jax.methods import group_dro
 from rdbench_jax.methods.stage import (
     Evaluation,
@@ -31,7 +32,6 @@ from rdbench_jax.methods.stage import (
     global_batch,
 )
 from rdbench_jax.models import Outputs
-from rdbench_jax.ranges import between
 
 _TWIN_A, _TWIN_B = "twin_a", "twin_b"
 _NO_GROUPS = (

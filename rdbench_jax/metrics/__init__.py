@@ -15,13 +15,13 @@ Bad values raise `ValueError` when they are concrete, and give NaN when they are
 that the data doesn't define is NaN.
 """
 
-from rdbench_jax.metrics._accuracy import (
+from rdbench_jax.metrics.accuracy import (
     GroupAccuracy,
     accuracy_by_membership,
     group_accuracy,
     worst_group_accuracy,
 )
-from rdbench_jax.metrics._bias import (
+from rdbench_jax.metrics.bias import (
     ALIGNED,
     CONFLICTING,
     NEUTRAL,
@@ -31,18 +31,18 @@ from rdbench_jax.metrics._bias import (
     group_counts,
     group_kinds,
 )
-from rdbench_jax.metrics._centroids import GroupCentroids, group_centroids, merge_centroids
-from rdbench_jax.metrics._distributions import RDBENCH_BIASES, biased_joint, rdbench_joint
-from rdbench_jax.metrics._geometry import ibmi, ibmi_from_centroids, w_ibmi, w_ibmi_from_centroids
-from rdbench_jax.metrics._intervals import Estimate, wilson_interval
-from rdbench_jax.metrics._noise import corrected_w_ibmi_from_centroids
-from rdbench_jax.metrics._projection import (
+from rdbench_jax.metrics.centroids import GroupCentroids, group_centroids, merge_centroids
+from rdbench_jax.metrics.distributions import RDBENCH_BIASES, biased_joint, rdbench_joint
+from rdbench_jax.metrics.geometry import ibmi, ibmi_from_centroids, w_ibmi, w_ibmi_from_centroids
+from rdbench_jax.metrics.intervals import Estimate, wilson_interval
+from rdbench_jax.metrics.noise import corrected_w_ibmi_from_centroids
+from rdbench_jax.metrics.projection import (
     ProjectionEffect,
     attribute_directions,
     projection_effect,
     projection_sensitivity,
 )
-from rdbench_jax.metrics._streaming import stream_centroids
+from rdbench_jax.metrics.streaming import stream_centroids
 
 __all__ = [
     "ALIGNED",

@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from rdbench_jax._arrays import AxisName
+from rdbench_jax._core.arrays import AxisName
 from rdbench_jax.errors import UserError, unknown
 from rdbench_jax.models.bert import Bert, DistilBert
 from rdbench_jax.models.cnn import SmallCNN

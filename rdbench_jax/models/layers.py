@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from rdbench_jax.models.convolution import convolve
+from rdbench_jax.models.cpu.convolution import convolve
 
 _MOMENTUM, _EPSILON = 0.9, 1e-5  # PyTorch's
 

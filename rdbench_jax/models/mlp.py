@@ -5,8 +5,8 @@ from typing import ClassVar
 import flax.linen as nn
 import jax
 
+from rdbench_jax.models.cpu.product import dense_product
 from rdbench_jax.models.layers import Backbone
-from rdbench_jax.models.product import dense_product
 
 
 class _Hidden(nn.Module):

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import flax.linen as nn
 import jax
 
-from rdbench_jax.models.convolution import max_pool
+from rdbench_jax.models.cpu.convolution import max_pool
 from rdbench_jax.models.layers import Backbone, ConvNorm
 
 _TORCH_NORM = {"scale": "weight", "bias": "bias", "mean": "running_mean", "var": "running_var"}

@@ -6,14 +6,14 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from rdbench_jax._cli import run_command
+from rdbench_jax._platform.command import run_command
+from rdbench_jax._platform.outputs import check_ending, check_outputs, write_outputs
 from rdbench_jax.errors import UserError
-from rdbench_jax.outputs import check_ending, check_outputs, write_outputs
-from rdbench_jax.provenance import files_read
 from rdbench_jax.report.comparison import Comparison
 from rdbench_jax.report.document import sections
+from rdbench_jax.report.finding import find_runs
 from rdbench_jax.report.page import render_page
-from rdbench_jax.report.stored import find_runs
+from rdbench_jax.runs.provenance import files_read
 
 _FORMS = {
     "markdown": "the table in Markdown",

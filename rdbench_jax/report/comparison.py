@@ -3,16 +3,12 @@
 import dataclasses
 from collections.abc import Sequence
 
+from rdbench_jax._core import escape
 from rdbench_jax.errors import UserError, unknown
-from rdbench_jax.report import escape
+from rdbench_jax.report.cells import UNDEFINED
+from rdbench_jax.report.finding import Findings
 from rdbench_jax.report.pooling import Row, describe_settings, pool
-from rdbench_jax.report.run import (
-    UNDEFINED,
-    describe_group_labels,
-    describe_model,
-    note_empty_groups,
-)
-from rdbench_jax.report.stored import Findings
+from rdbench_jax.report.run import describe_group_labels, describe_model, note_empty_groups
 from rdbench_jax.report.table import Table
 
 _KEYS = ("data", "scale", "bias", "model", "method")

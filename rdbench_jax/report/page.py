@@ -17,7 +17,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from rdbench_jax.report import escape
+from rdbench_jax._core import escape
 from rdbench_jax.report.table import Table
 
 if TYPE_CHECKING:

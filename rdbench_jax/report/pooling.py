@@ -10,14 +10,14 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import sweeps
-from rdbench_jax.configuration.checks import unused_fields
-from rdbench_jax.configuration.defaults import STRUCTURE, absent_fields
-from rdbench_jax.configuration.fields import show
+from rdbench_jax.configuration.base import STRUCTURE, absent_fields
+from rdbench_jax.configuration.schema import unused_fields
+from rdbench_jax.configuration.values import show
 from rdbench_jax.errors import UserError
 from rdbench_jax.models import FEATURE_LAYER
+from rdbench_jax.report.finding import StoredRun
 from rdbench_jax.report.run import Results, empty_groups, group_labels_used
-from rdbench_jax.report.stored import StoredRun
-from rdbench_jax.workdir import identity
+from rdbench_jax.runs.folder import identity
 
 _FINGERPRINT, _CONTENTS, _WEIGHTS = "data.fingerprint", "data.contents", "backbone.contents"
 _SET_BY_THE_BIAS = ("data.num_biased", "data.correlation")

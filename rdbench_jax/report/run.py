@@ -5,9 +5,9 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from rdbench_jax._core import escape
 from rdbench_jax.data import DATASETS
-from rdbench_jax.report import escape
-from rdbench_jax.report.stress import UNDEFINED, VARIANT_HEADERS, percent, variant_rows
+from rdbench_jax.report.cells import UNDEFINED, VARIANT_HEADERS, percent, variant_rows
 from rdbench_jax.report.table import Table
 
 Results = Mapping[str, Any]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from tabulate import tabulate
 
-from rdbench_jax.report import escape
+from rdbench_jax._core import escape
 
 _HEADER_WIDTH, _CELL_WIDTH = 11, 32
 

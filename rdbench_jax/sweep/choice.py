@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 from etils import epath
 
-from rdbench_jax.configuration.plan import Cell, Variant
 from rdbench_jax.configuration.sweeps import RULES
+from rdbench_jax.report.finding import FAILURE
 from rdbench_jax.report.pooling import describe_settings, summarize
-from rdbench_jax.report.stored import FAILURE
 from rdbench_jax.report.table import Table
-from rdbench_jax.workdir import Workdir
+from rdbench_jax.runs.folder import Workdir
+from rdbench_jax.sweep.plan import Cell, Variant
 
 
 class Choice(NamedTuple):

@@ -9,15 +9,15 @@ from typing import NamedTuple
 
 from ml_collections import ConfigDict
 
-from rdbench_jax.configuration.plan import Cell
 from rdbench_jax.errors import InUse, UserError
 from rdbench_jax.experiment import announce
-from rdbench_jax.provenance import Digests
 from rdbench_jax.report.comparison import Comparison
-from rdbench_jax.report.stored import MEMBERS, read_runs
+from rdbench_jax.report.finding import MEMBERS, read_runs
+from rdbench_jax.runs.folder import Workdir
+from rdbench_jax.runs.provenance import Digests
 from rdbench_jax.sweep.choice import choose, format_choices
+from rdbench_jax.sweep.plan import Cell
 from rdbench_jax.sweep.runner import Runner, Team, form_teams
-from rdbench_jax.workdir import Workdir
 
 _ATTEMPTS, _PAUSE_SECONDS = 100, 0.3
 

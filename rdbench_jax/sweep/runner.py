@@ -7,16 +7,16 @@ from collections.abc import Iterable, Sequence
 from etils import epath
 from ml_collections import ConfigDict
 
-from rdbench_jax.configuration.plan import Member
+from rdbench_jax._core import escape
+from rdbench_jax._platform import devices, hosts
 from rdbench_jax.configuration.sweeps import chosen_with_groups
 from rdbench_jax.data import DatasetCache
 from rdbench_jax.errors import Diverged, InUse, UserError
 from rdbench_jax.experiment import Experiment, finished_results, run_together
-from rdbench_jax.report import escape
-from rdbench_jax.report.stored import FAILURE
-from rdbench_jax.training import devices, hosts
-from rdbench_jax.training.step import Trainer
-from rdbench_jax.workdir import Workdir, identity
+from rdbench_jax.report.finding import FAILURE
+from rdbench_jax.runs.folder import Workdir, identity
+from rdbench_jax.sweep.plan import Member
+from rdbench_jax.training.trainer import Trainer
 
 # Members that differ only in their seed, and train side by side.
 Team = Sequence[Member]

@@ -12,19 +12,20 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from rdbench_jax._platform import devices, hosts
+from rdbench_jax._platform.prefetch import prefetch
 from rdbench_jax.data.dataset import Split
-from rdbench_jax.data.prefetch import prefetch
 from rdbench_jax.data.sampling import SAMPLERS, Sampler, with_repeats
 from rdbench_jax.errors import Preempted
+from rdbench_jax.evaluation.handover import make_guide, read_guide, refit_head
+from rdbench_jax.evaluation.label_use import stage_config
+from rdbench_jax.evaluation.selection import Selected
+from rdbench_jax.methods.networks import Variables
 from rdbench_jax.methods.stage import Guide, Stage
-from rdbench_jax.training import devices, hosts
-from rdbench_jax.training.handover import make_guide, read_guide, refit_head
+from rdbench_jax.runs.journal import Record, Run
 from rdbench_jax.training.progress import Progress
-from rdbench_jax.training.record import Record, Run
-from rdbench_jax.training.selection import Selected
-from rdbench_jax.training.stages import stage_config
-from rdbench_jax.training.step import Trainer, Variables
-from rdbench_jax.training.update import Batch
+from rdbench_jax.training.step import Batch
+from rdbench_jax.training.trainer import Trainer
 
 _log = logging.getLogger(__name__)
 

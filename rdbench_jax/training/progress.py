@@ -5,7 +5,7 @@ import time
 
 from tqdm import tqdm
 
-from rdbench_jax.training import devices, hosts
+from rdbench_jax._platform import devices, hosts
 
 _LONG_SECONDS = 3600
 _SECONDS_TO_MEASURE = 3

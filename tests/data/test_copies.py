@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rdbench_jax.data.row_copies import row_copies
 from rdbench_jax.data.splitting import TEST, draw_parts
+from rdbench_jax.data.tabular.row_copies import row_copies
 from tests.data.fakes import bar, cmnist
 from tests.data.fakes._photos import write_photo
 from tests.data.loading import load, notes

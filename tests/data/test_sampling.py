@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from rdbench_jax._platform.prefetch import prefetch
 from rdbench_jax.data.dataset import Split
-from rdbench_jax.data.prefetch import prefetch
 from rdbench_jax.data.sampling import SAMPLERS, with_repeats
 
 # Groups of 60, 30, 0 and 10 examples.

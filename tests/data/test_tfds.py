@@ -10,13 +10,13 @@ import pytest
 
 from rdbench_jax.configuration import load_config
 from rdbench_jax.data import DatasetCache
-from rdbench_jax.data.imagenet import read_photos
+from rdbench_jax.data.images.imagenet import read_photos
 from rdbench_jax.data.tfds import open_split, use_tfds
 from rdbench_jax.errors import UserError
 from tests.fake_data import CLASSES, COLUMNS, edit, write_celeba, write_imagenet, write_mnist
 from tests.fake_tfds import write_tfds
 from tests.loopback import isolated, needs_loopback
-from tests.runs import ROOT
+from tests.tiny_runs import ROOT
 
 MNIST = "tensorflow_datasets/mnist/3.0.1"
 SHARD = "mnist-train.array_record-00001-of-00002"

@@ -5,8 +5,8 @@ import pytest
 
 from rdbench_jax import metrics
 from rdbench_jax.data.dataset import Dataset, Split
-from rdbench_jax.diagnostics.inspector import Inspector
 from rdbench_jax.diagnostics.shared_noise import shared_noise
+from rdbench_jax.evaluation.inspector import Inspector
 
 RNG = np.random.default_rng(0)
 SOURCES, VALUES = np.indices((40, 3)).reshape(2, -1)

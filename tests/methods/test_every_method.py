@@ -10,15 +10,15 @@ import pytest
 from etils import epath
 
 from rdbench_jax.errors import Preempted, UserError
+from rdbench_jax.evaluation.handover import read_guide
+from rdbench_jax.evaluation.label_use import check_stages, group_label_uses
 from rdbench_jax.methods import METHODS
-from rdbench_jax.training.handover import read_guide
+from rdbench_jax.methods.networks import Reading
+from rdbench_jax.runs.journal import Run
 from rdbench_jax.training.loop import train
-from rdbench_jax.training.predictor import Reading
-from rdbench_jax.training.record import Run
-from rdbench_jax.training.stages import check_stages, group_label_uses
-from rdbench_jax.training.step import Trainer
+from rdbench_jax.training.trainer import Trainer
 from tests.methods.toy import SCRAMBLED, TOY, UNLABELLED, toy_config
-from tests.runs import read_log
+from tests.tiny_runs import read_log
 
 PLAIN = [name for name, method in METHODS.items() if not method.needs_did]
 WITH_DID = [

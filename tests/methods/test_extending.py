@@ -15,11 +15,11 @@ from rdbench_jax.errors import UserError
 from rdbench_jax.methods import METHODS, erm
 from rdbench_jax.models import BACKBONES
 from rdbench_jax.models.mlp import MLP
+from rdbench_jax.runs.journal import Run
 from rdbench_jax.training.loop import train
-from rdbench_jax.training.record import Run
-from rdbench_jax.training.step import Trainer
+from rdbench_jax.training.trainer import Trainer
 from tests.methods.toy import TOY, toy_config
-from tests.runs import ROOT, read_log, read_results
+from tests.tiny_runs import ROOT, read_log, read_results
 
 
 def forget_plugins():

@@ -8,9 +8,9 @@ from etils import epath
 from rdbench_jax import destroy, losses
 from rdbench_jax.data.sampling import SAMPLERS
 from rdbench_jax.models import build_model
+from rdbench_jax.runs.journal import Run
 from rdbench_jax.training.loop import train
-from rdbench_jax.training.record import Run
-from rdbench_jax.training.step import Trainer
+from rdbench_jax.training.trainer import Trainer
 from tests.methods.toy import TOY, toy_config
 
 

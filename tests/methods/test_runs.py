@@ -10,18 +10,18 @@ from etils import epath
 
 from rdbench_jax.data import DATASETS
 from rdbench_jax.data.dataset import Split
-from rdbench_jax.diagnostics import caveats
 from rdbench_jax.errors import UserError
+from rdbench_jax.evaluation import caveats
+from rdbench_jax.evaluation.handover import make_guide
 from rdbench_jax.experiment import Experiment, run_experiment, run_together
-from rdbench_jax.finished import load_run
 from rdbench_jax.models.tokenizer import encode
-from rdbench_jax.training.handover import make_guide
-from rdbench_jax.training.record import Run
-from rdbench_jax.training.step import Trainer
-from rdbench_jax.workdir import Workdir
+from rdbench_jax.runs.folder import Workdir
+from rdbench_jax.runs.journal import Run
+from rdbench_jax.runs.run import load_run
+from rdbench_jax.training.trainer import Trainer
 from tests.fake_models import write_tiny_bert
 from tests.methods.toy import TOY, UNLABELLED, toy_config, with_splits
-from tests.runs import read_log, saved_steps
+from tests.tiny_runs import read_log, saved_steps
 
 
 @pytest.fixture

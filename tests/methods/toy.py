@@ -7,7 +7,7 @@ import numpy as np
 
 from rdbench_jax.data.dataset import NO_ATTRIBUTES, Dataset, Split
 from rdbench_jax.models.layers import Backbone
-from tests.runs import tiny_config
+from tests.tiny_runs import tiny_config
 
 SMALL_ENSEMBLES = {"bel__members": 2, "bel__votes": 2, "bed__members": 2, "bed__votes": 2}
 _SETTINGS = {

@@ -9,7 +9,7 @@ from huggingface_hub import hf_hub_download
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
-from rdbench_jax.data.images import normalize_photos
+from rdbench_jax.data.images.decoding import normalize_photos
 from rdbench_jax.diagnostics import capture_layers
 from rdbench_jax.models import BACKBONES, build_model, load_backbone, monitored_layers
 from rdbench_jax.models.tokenizer import PADDING, encode

@@ -2,8 +2,8 @@
 
 import json
 
-from rdbench_jax.provenance import Digests
-from rdbench_jax.workdir import Workdir
+from rdbench_jax.runs.folder import Workdir
+from rdbench_jax.runs.provenance import Digests
 
 
 def fake_results(config, accuracy=0.5, validation=0.5, classes=("a", "b"), values=("x", "y")):

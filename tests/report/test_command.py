@@ -11,7 +11,7 @@ from rdbench_jax.report.__main__ import main
 from tests.full_disk import files_limited_to
 from tests.report.fakes import fake_results, store_run
 from tests.report.test_page import HOSTILE, Page
-from tests.runs import tiny_config
+from tests.tiny_runs import tiny_config
 
 
 @pytest.fixture

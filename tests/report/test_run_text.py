@@ -2,11 +2,11 @@
 
 from rdbench_jax.configuration import load_config
 from rdbench_jax.data import DatasetCache
-from rdbench_jax.diagnostics.description import describe_data
+from rdbench_jax.evaluation.description import describe_data
 from rdbench_jax.experiment import announce
 from rdbench_jax.report.run import format_bias
-from rdbench_jax.workdir import Workdir
-from tests.runs import tiny_config
+from rdbench_jax.runs.folder import Workdir
+from tests.tiny_runs import tiny_config
 
 
 def announced(bias):

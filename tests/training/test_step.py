@@ -9,9 +9,9 @@ from rdbench_jax.methods import METHODS
 from rdbench_jax.methods.stage import Guide
 from rdbench_jax.models import BACKBONES
 from rdbench_jax.models.layers import Backbone, ConvNorm
-from rdbench_jax.training.step import Trainer
+from rdbench_jax.training.trainer import Trainer
 from tests.methods.toy import SMALL_ENSEMBLES, OneLayer
-from tests.runs import tiny_config
+from tests.tiny_runs import tiny_config
 
 # The losses of these are parts of the others'.
 COVERED = {"erm", "jtt", "dfr", "rwg", "subg", "disent", "bel", "group_dro"}

@@ -7,11 +7,16 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax.data.dataset import Dataset, Source
-from rdbench_jax.data.labelling import describe_task, read_labels, task_columns, with_targets
+from rdbench_jax.data.images.photos import locate
 from rdbench_jax.data.notes import collect_notes, note
-from rdbench_jax.data.photo_folders import locate
 from rdbench_jax.data.splitting import TEST, draw_parts
-from rdbench_jax.data.tabular import table_dataset, table_settings
+from rdbench_jax.data.tabular.labelling import (
+    describe_task,
+    read_labels,
+    task_columns,
+    with_targets,
+)
+from rdbench_jax.data.tabular.rows import table_dataset, table_settings
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,7 +9,7 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from rdbench_jax.data.dataset import NO_ATTRIBUTES, Dataset, Source, note_unofficial_counts
-from rdbench_jax.data.photo_folders import Photos, locate, photo_dataset, photo_settings, photos_in
+from rdbench_jax.data.images.photos import Photos, locate, photo_dataset, photo_settings, photos_in
 from rdbench_jax.data.quotas import hold_out
 from rdbench_jax.errors import UserError
 

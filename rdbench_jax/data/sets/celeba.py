@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from ml_collections import ConfigDict
 
-from rdbench_jax.data.celeba_tables import find_columns, read_annotations
 from rdbench_jax.data.copies import with_copies_marked
 from rdbench_jax.data.dataset import (
     Dataset,
@@ -21,10 +20,11 @@ from rdbench_jax.data.dataset import (
     missing_data,
     note_unofficial_counts,
 )
-from rdbench_jax.data.image_checks import check_files, check_records
-from rdbench_jax.data.image_store import open_images, open_record_images
-from rdbench_jax.data.images import normalize_photos, photo_encoder
-from rdbench_jax.data.photo_folders import photo_settings
+from rdbench_jax.data.images.celeba_tables import find_columns, read_annotations
+from rdbench_jax.data.images.checks import check_files, check_records
+from rdbench_jax.data.images.decoding import normalize_photos, photo_encoder
+from rdbench_jax.data.images.photos import photo_settings
+from rdbench_jax.data.images.store import open_images, open_record_images
 from rdbench_jax.data.splitting import members
 from rdbench_jax.data.tfds import how_to_prepare, open_split, use_tfds
 from rdbench_jax.errors import UserError

@@ -8,7 +8,6 @@ from ml_collections import ConfigDict
 
 from rdbench_jax.data import tfds
 from rdbench_jax.data.copies import pixel_copies, with_copies_marked
-from rdbench_jax.data.corruptions import CORRUPTIONS, corrupt
 from rdbench_jax.data.dataset import (
     Dataset,
     Source,
@@ -18,7 +17,8 @@ from rdbench_jax.data.dataset import (
     missing_data,
     note_unofficial_counts,
 )
-from rdbench_jax.data.images import normalize_photos, photo_encoder
+from rdbench_jax.data.images.corruptions import CORRUPTIONS, corrupt
+from rdbench_jax.data.images.decoding import normalize_photos, photo_encoder
 from rdbench_jax.data.quotas import assign_attributes, bias_settings, designed_bias, hold_out
 from rdbench_jax.errors import UserError
 

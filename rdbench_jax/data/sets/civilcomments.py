@@ -8,10 +8,10 @@ from ml_collections import ConfigDict
 
 from rdbench_jax.data import tfds
 from rdbench_jax.data.dataset import Dataset, Source, data_root, missing_data
-from rdbench_jax.data.labelling import Labels
 from rdbench_jax.data.notes import note
 from rdbench_jax.data.splitting import SPLIT_NAMES, draw_parts, named_parts
-from rdbench_jax.data.texts import (
+from rdbench_jax.data.tabular.labelling import Labels
+from rdbench_jax.data.text.texts import (
     CAPS,
     TEXT_RANGES,
     require_text_model,

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from ml_collections import ConfigDict
 
-from rdbench_jax.data.coloring import NUM_DIGITS, GreyDigits, color_digits, settings
 from rdbench_jax.data.copies import pixel_copies, with_copies_marked
 from rdbench_jax.data.dataset import Dataset, Source, data_root, missing_data
+from rdbench_jax.data.images.coloring import NUM_DIGITS, GreyDigits, color_digits, settings
 from rdbench_jax.data.tfds import how_to_prepare, open_split, use_tfds
 from rdbench_jax.errors import UserError
 

@@ -5,11 +5,16 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from rdbench_jax.data.dataset import Dataset, Source
-from rdbench_jax.data.labelling import describe_task, read_labels, task_columns, with_targets
+from rdbench_jax.data.images.photos import locate
 from rdbench_jax.data.notes import note
-from rdbench_jax.data.photo_folders import locate
 from rdbench_jax.data.splitting import draw_parts
-from rdbench_jax.data.tabular import table_dataset, table_settings
+from rdbench_jax.data.tabular.labelling import (
+    describe_task,
+    read_labels,
+    task_columns,
+    with_targets,
+)
+from rdbench_jax.data.tabular.rows import table_dataset, table_settings
 
 _LAYOUT = """\
   DIR/compas/compas-scores-two-years.csv

@@ -7,21 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from rdbench_jax import ranges
-from rdbench_jax.data.class_folders import list_class_folders
+from rdbench_jax._core import ranges
 from rdbench_jax.data.copies import first_copies, note_shared, text_copies
 from rdbench_jax.data.dataset import NO_ATTRIBUTES, Dataset, Source
-from rdbench_jax.data.image_checks import file_digests
-from rdbench_jax.data.labelling import (
-    Labels,
-    describe_task,
-    named_columns,
-    read_labels,
-    with_targets,
-)
+from rdbench_jax.data.images.checks import file_digests
+from rdbench_jax.data.images.class_folders import list_class_folders
+from rdbench_jax.data.images.photos import Photos, photo_dataset, photo_settings
 from rdbench_jax.data.notes import collect_notes, note
-from rdbench_jax.data.photo_folders import Photos, photo_dataset, photo_settings
-from rdbench_jax.data.roles import USUAL, Roles, find_roles, table_roles, unused_image_columns
 from rdbench_jax.data.splitting import (
     SPLIT_NAMES,
     TEST,
@@ -31,8 +23,22 @@ from rdbench_jax.data.splitting import (
     members,
     named_parts,
 )
-from rdbench_jax.data.tabular import list_columns, table_copies, table_dataset, table_settings
-from rdbench_jax.data.texts import TEXT_RANGES, require_text_model, text_dataset, text_settings
+from rdbench_jax.data.tabular.labelling import (
+    Labels,
+    describe_task,
+    named_columns,
+    read_labels,
+    with_targets,
+)
+from rdbench_jax.data.tabular.roles import (
+    USUAL,
+    Roles,
+    find_roles,
+    table_roles,
+    unused_image_columns,
+)
+from rdbench_jax.data.tabular.rows import list_columns, table_copies, table_dataset, table_settings
+from rdbench_jax.data.text.texts import TEXT_RANGES, require_text_model, text_dataset, text_settings
 from rdbench_jax.errors import MissingData, UserError
 
 if TYPE_CHECKING:
@@ -179,7 +185,7 @@ def _split(
 
 
 def _table_inputs(train: "pd.DataFrame", roles: Roles, data: ConfigDict) -> list[str]:
-    from rdbench_jax.data.columns import is_identifier
+    from rdbench_jax.data.tabular.columns import is_identifier
 
     columns = list(train)
     inputs = [name for name in columns if name not in (roles.target, *roles.split)]

@@ -3,8 +3,8 @@
 import numpy as np
 from ml_collections import ConfigDict
 
-from rdbench_jax.data.coloring import GreyDigits, color_digits, settings
 from rdbench_jax.data.dataset import Dataset, Source
+from rdbench_jax.data.images.coloring import GreyDigits, color_digits, settings
 
 _TRAIN_SIZE, _VALIDATION_SIZE = 1200, 200
 

@@ -9,11 +9,11 @@ from ml_collections import ConfigDict
 
 from rdbench_jax.data import tfds
 from rdbench_jax.data.dataset import Dataset, Source, data_root, missing_data
-from rdbench_jax.data.labelling import Labels
-from rdbench_jax.data.multinli_files import CLASSES, Pair, read_pairs
 from rdbench_jax.data.notes import note
 from rdbench_jax.data.splitting import TRAIN, draw_parts, named_parts
-from rdbench_jax.data.texts import TEXT_RANGES, require_text_model, text_dataset, text_settings
+from rdbench_jax.data.tabular.labelling import Labels
+from rdbench_jax.data.text.multinli_files import CLASSES, Pair, read_pairs
+from rdbench_jax.data.text.texts import TEXT_RANGES, require_text_model, text_dataset, text_settings
 from rdbench_jax.errors import UserError
 
 _TFDS_NAME = "multi_nli"

@@ -7,8 +7,8 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax.data.dataset import Dataset, Source, incomplete_data, note_unofficial_counts
-from rdbench_jax.data.images import list_images
-from rdbench_jax.data.photo_folders import Photos, locate, photo_dataset, photo_settings
+from rdbench_jax.data.images.decoding import list_images
+from rdbench_jax.data.images.photos import Photos, locate, photo_dataset, photo_settings
 
 _SPLITS = (
     "bg-0.95_co_occur_obj-0.95/train",

@@ -9,10 +9,11 @@ import numpy as np
 from ml_collections import ConfigDict
 from PIL import Image
 
-from rdbench_jax import metrics, ranges
+from rdbench_jax import metrics
+from rdbench_jax._core import ranges
 from rdbench_jax.data.dataset import Dataset, Rows, Source, Split
-from rdbench_jax.data.imagenet import IMAGENET_FOLDER, read_photos
-from rdbench_jax.data.images import normalize_photos, photo_encoder
+from rdbench_jax.data.images.decoding import normalize_photos, photo_encoder
+from rdbench_jax.data.images.imagenet import IMAGENET_FOLDER, read_photos
 from rdbench_jax.data.quotas import assign_attributes
 from rdbench_jax.errors import UserError, unknown
 

@@ -1,0 +1,89 @@
+"""Everything that knows about `pmap`."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from ml_collections import ConfigDict
+
+from rdbench_jax._platform import hosts
+from rdbench_jax.errors import UserError
+
+AXIS = "devices"
+
+_FASTER_ON_TWO_DEVICES = ("resnet18", "resnet20")  # The MLP and the small CNN are not.
+
+
+def split_cpu(configs: Sequence[ConfigDict]) -> None:
+    """Makes the CPU two devices if that suits all of `configs`, and nobody has chosen a number.
+
+    One device makes poor use of a second core in a convolutional network. With an accelerator, or
+    after any JAX work, nothing changes.
+    """
+    is_chosen = jax.config.values["jax_num_cpu_devices"] >= 0 or (
+        "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    )
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    suits = all(c.model in _FASTER_ON_TWO_DEVICES and c.train.batch_size % 2 == 0 for c in configs)
+    if suits and cores != 1 and not is_chosen and not hosts.is_connected():
+        with contextlib.suppress(RuntimeError):  # JAX has started.
+            jax.config.update("jax_num_cpu_devices", 2)
+
+
+def data_parallel(function: Callable[[Any, Any], Any], donate: bool = False) -> Callable[..., Any]:
+    """Maps `function(shared, shard)` over all devices. Every device must return the same result.
+
+    Neither `shared` nor the result has a device axis, so checkpoints fit any number of devices.
+    """
+    return jax.pmap(
+        function, AXIS, in_axes=(None, 0), out_axes=None, donate_argnums=(0,) if donate else ()
+    )
+
+
+def mean(tree: Any) -> Any:
+    """The mean over the devices, without the copy that `pmean` makes on a single one."""
+    return tree if jax.lax.axis_size(AXIS) == 1 else jax.lax.pmean(tree, AXIS)
+
+
+def check_batch_size(batch_size: int) -> None:
+    count = jax.device_count()
+    if batch_size % count:
+        raise UserError(
+            f"train.batch_size={batch_size} doesn't divide among {count} devices. Use a multiple "
+            f"of {count}, such as --config.train.batch_size={round_up(batch_size)}."
+        )
+
+
+def round_up(batch_size: int) -> int:
+    return batch_size + -batch_size % jax.device_count()
+
+
+def local_share(batch: np.ndarray) -> np.ndarray:
+    """This host's part of a global batch: [..., B] -> [local devices, ..., B / all devices]."""
+    by_device = batch.reshape(*batch.shape[:-1], jax.process_count(), jax.local_device_count(), -1)
+    return np.moveaxis(by_device[..., jax.process_index(), :, :], -2, 0)
+
+
+@functools.cache
+def _local_sharding(*axes: str) -> NamedSharding:
+    return NamedSharding(Mesh(np.array(jax.local_devices()), (AXIS,)), PartitionSpec(*axes))
+
+
+def replicate(tree: Any) -> Any:
+    """Copies the `shared` argument of a `data_parallel` function to the devices."""
+    return jax.device_put(tree, _local_sharding())
+
+
+def scatter(tree: Any) -> Any:
+    """Sends arrays [local devices, ...] to the devices, as the `shard` argument."""
+    return jax.device_put(tree, _local_sharding(AXIS))
+
+
+def describe() -> str:
+    count = jax.device_count()
+    return f"{count} {jax.default_backend().upper()} device{'s' * (count > 1)}"

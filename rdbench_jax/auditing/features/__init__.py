@@ -1,0 +1,1 @@
+"""How much the features of any model lean on a bias."""

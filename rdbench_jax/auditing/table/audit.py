@@ -1,0 +1,292 @@
+"""How biased a table is, which columns give its classes away, and accuracy by group."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rdbench_jax import tables
+from rdbench_jax.auditing.report import Report
+from rdbench_jax.auditing.table import measures, suspects
+from rdbench_jax.auditing.table.columns import (
+    EMPTY,
+    MOST_UNBINNED,
+    Column,
+    ColumnReader,
+    Unusable,
+    note_unread_numbers,
+)
+from rdbench_jax.auditing.table.measures import Figures
+from rdbench_jax.auditing.table.sections import table_report
+from rdbench_jax.data.notes import collect_notes
+from rdbench_jax.errors import UserError
+
+FORMAT_VERSION = 1
+MOST_CLASSES = 1_000
+MOST_GROUPS = 250_000
+MOST_BINS = 100
+_FEWEST_ROWS_OF_A_CLASS = 5
+
+
+class _Outcomes(NamedTuple):
+    predicted: np.ndarray  # bool [N]
+    correct: np.ndarray  # bool [N]
+
+
+def _rows_where(table: tables.Table, name: str, value: str) -> Iterator[list[pa.Array]]:
+    index, key, found, example = table.names.index(name), tables.category_key(value), 0, ""
+    for batch in table.batches:
+        encoded = batch[index].dictionary_encode()
+        spellings = encoded.dictionary.to_pylist()
+        fits = pa.array([tables.category_key(cell) == key for cell in spellings], pa.bool_())
+        kept = fits.take(encoded.indices)
+        found += kept.true_count
+        example = example or ", ".join(repr(cell[:40]) for cell in spellings[:5])
+        yield [column.filter(kept) for column in batch]
+    if not found:
+        raise UserError(f"No row has {value!r} in {name!r}. Its values include {example}.")
+
+
+def _read(
+    table: tables.Table, class_columns: list[str], attributes: list[str], bins: int
+) -> tuple[dict[str, ColumnReader], int]:
+    """Reads the rows that have a class, and counts the others. The target comes first."""
+    named = [*class_columns, *attributes]
+    readers = {
+        name: ColumnReader(name, 0 if name in class_columns else bins)
+        for name in (named if attributes else table.names)
+    }
+    unlabelled = 0
+    for batch in table.batches:
+        cells = dict(zip(table.names, batch, strict=True))
+        labelled = pc.not_equal(pc.utf8_trim_whitespace(cells[class_columns[0]]), "")
+        lacking = labelled.false_count
+        unlabelled += lacking
+        for name, reader in readers.items():
+            reader.add(cells[name].filter(labelled) if lacking else cells[name])
+            if reader.problem and name in named:
+                raise Unusable(name, reader.problem)
+    return readers, unlabelled
+
+
+def _check_classes(target: str, labels: Column) -> None:
+    size = len(labels.values)
+    if size == 1:
+        raise UserError(
+            f"The column {target!r} has only one class, {labels.values[0][:40]!r}. "
+            "A bias needs at least two: choose another --target."
+        )
+    if size > MOST_CLASSES:
+        raise Unusable(target, f"it has {size:,} classes, and the limit is {MOST_CLASSES:,}")
+    keys = [tables.category_key(name)[1] for name in labels.values]
+    has_fractions = any(not isinstance(key, str) and key != int(key) for key in keys)
+    if size > MOST_UNBINNED and (has_fractions or size > len(labels.codes) / 2):
+        raise Unusable(target, f"its {size:,} values look like measurements or names")
+
+
+def _note_small_classes(classes: dict[str, int]) -> list[str]:
+    small = [f"{k[:40]!r} ({n})" for k, n in classes.items() if n < _FEWEST_ROWS_OF_A_CLASS]
+    note = (
+        f"{len(small):,} class(es) have under {_FEWEST_ROWS_OF_A_CLASS} rows, such as "
+        f"{', '.join(small[:3])}. A value that never occurs with a class has an infinite "
+        "magnitude: correct any stray labels, or pass --smoothing=0.5."
+    )
+    return [note] if small else []
+
+
+def _note_empty_cells(figures: Mapping[str, Figures], classes: dict[str, int]) -> list[str]:
+    """Says so if at least 1% of the rows count as biased only because a rare class misses them."""
+    cases = {}
+    for name, found in figures.items():
+        sizes = {v: sum(found["counts"][v].values()) for v in found["biased_by_empty_cell"]}
+        if sum(sizes.values()) >= sum(classes.values()) / 100:
+            cases[name] = max(sizes, key=sizes.__getitem__)
+    if not cases:
+        return []
+    (name, value), *others = cases.items()
+    absent = [label for label, count in figures[name]["counts"][value].items() if not count]
+    listed = " or ".join(f"{label[:40]!r} ({classes[label]:,} rows)" for label in absent[:3])
+    return [
+        f"The value {value[:40]!r} of {name[:40]!r} counts as biased only because it never occurs "
+        f"with the class {listed}{' and others' * (len(absent) > 3)}. An empty cell makes a "
+        "magnitude infinite, however rare the class. "
+        + f"The same happens in {len(others):,} other column(s). " * bool(others)
+        + "Trust the interval over the prevalence, or pass --smoothing=0.5."
+    ]
+
+
+def _score(name: str, predictions: Column, labels: Column, notes: list[str]) -> _Outcomes:
+    codes = {tables.category_key(value): code for code, value in enumerate(labels.values)}
+    classes = np.array([codes.get(tables.category_key(value), -1) for value in predictions.values])
+    predicted, guesses = predictions.codes >= 0, classes[predictions.codes]
+    if strays := int(np.count_nonzero(predicted & (guesses < 0))):
+        example = predictions.values[int(np.argmin(classes))][:40]
+        problem = f"{strays:,} prediction(s) in {name!r} name no class, such as {example!r}"
+        # A class that is never predicted beside a name that is no class suggests two spellings.
+        is_respelt = len(set(classes[classes >= 0])) < len(codes)
+        if strays > predicted.sum() / 2 or is_respelt:
+            raise UserError(
+                f"{problem}. Give classes, not scores, written as in the target: "
+                f"{', '.join(repr(value[:40]) for value in labels.values[:5])}."
+            )
+        notes.append(f"{problem}. They count as wrong.")
+    if predictions.missing:
+        notes.append(
+            f"{predictions.missing:,} row(s) have no prediction in {name!r}, and are left out of "
+            "the accuracies."
+        )
+    return _Outcomes(predicted, predicted & (guesses == labels.codes))
+
+
+def _values(column: Column) -> list[str]:
+    """An empty cell is a value of its own: whether a cell is filled can give the class away."""
+    name = "(empty)"
+    while name in column.values:
+        name = f"({name})"
+    return column.values + [name] * bool(column.missing)
+
+
+def _count(labels: Column, column: Column, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+    shape = len(labels.values), len(_values(column))
+    codes = np.where(column.codes < 0, len(column.values), column.codes)
+    groups = labels.codes.astype(np.intp) * shape[1] + codes
+    return np.bincount(groups[rows], minlength=shape[0] * shape[1]).reshape(shape)
+
+
+def _tally(
+    reader: ColumnReader, labels: Column, notes: list[str], is_suspect: bool
+) -> tuple[Column, np.ndarray]:
+    column = reader.finish()
+    notes += note_unread_numbers(reader.name, column)
+    if (groups := len(labels.values) * len(column.values)) > MOST_GROUPS:
+        raise Unusable(reader.name, f"it makes {groups:,} groups, and the limit is {MOST_GROUPS:,}")
+    counts = _count(labels, column)
+    if is_suspect and (reason := suspects.reason_not_to_rank(reader.name, column, counts)):
+        raise Unusable(reader.name, reason)
+    return column, counts
+
+
+def _describe(
+    labels: Column,
+    column: Column,
+    counts: np.ndarray,
+    outcomes: _Outcomes | None,
+    threshold: float,
+    smoothing: float,
+) -> Figures:
+    figures = measures.describe_bias(counts, labels.values, _values(column), threshold, smoothing)
+    accuracy = None
+    if outcomes:
+        tallies = (_count(labels, column, rows) for rows in (outcomes.correct, outcomes.predicted))
+        correct, predicted = tallies
+        accuracy = measures.describe_accuracy(correct, predicted, labels.values, figures)
+    return {
+        "explained": suspects.explained(counts),
+        "missing": column.missing,
+        "bins": column.ranges,
+        **figures,
+        "predictions": accuracy,
+    }
+
+
+def _check_request(named: list[str], threshold: float, smoothing: float, bins: int) -> None:
+    measures.check_setting("threshold", threshold)
+    measures.check_setting("smoothing", smoothing)
+    if bins != 0 and not 2 <= bins <= MOST_BINS:
+        raise UserError(f"--bins must be 0, or from 2 to {MOST_BINS}, not {bins}.")
+    if twice := [name for name in named if named.count(name) > 1]:
+        raise UserError(
+            f"The column {twice[0]!r} is named twice. The target, the predictions and each "
+            "attribute must be different columns."
+        )
+
+
+def audit_table(
+    path: str | os.PathLike[str],
+    target: str,
+    attributes: str | Sequence[str] = (),
+    *,
+    predictions: str | None = None,
+    where: Mapping[str, str] | None = None,
+    names: Sequence[str] | None = None,
+    bins: int = 5,
+    threshold: float = 0.1,
+    smoothing: float = 0.0,
+) -> Report:
+    """Measures the bias of each attribute. The arguments are those of the command line.
+
+    Args:
+        path: any file that `tables.read_table` takes.
+        target: the column of classes.
+        attributes: the suspect columns. With none, every column is measured and ranked.
+        predictions: a column of predicted classes, for accuracy by group.
+        where: audits only the rows that have these values in these columns.
+        names: the columns of a file without a header.
+        bins: how many ranges a numeric column is cut into; 0 keeps each value.
+        threshold: the magnitude, in nats, above which a value is biased.
+        smoothing: added to each group's count.
+    """
+    chosen = [attributes] if isinstance(attributes, str) else list(dict.fromkeys(attributes))
+    class_columns = [target] if predictions is None else [target, predictions]
+    wanted = [*class_columns, *chosen]
+    _check_request(wanted, threshold, smoothing, bins)
+    where = {name: str(value) for name, value in (where or {}).items()}
+    wanted += where
+    with collect_notes() as notes:
+        with tables.open_table(path, wanted=wanted, names=names, only_wanted=bool(chosen)) as table:
+            for name, value in where.items():
+                table = table._replace(batches=_rows_where(table, name, value))
+            readers, unlabelled = _read(table, class_columns, chosen, bins)
+        labels = readers.pop(target).finish()
+        _check_classes(target, labels)
+        classes = dict(zip(labels.values, np.bincount(labels.codes).tolist(), strict=True))
+        if unlabelled:
+            notes.append(f"{unlabelled:,} row(s) are missing {target!r}, and are left out.")
+        notes += _note_small_classes(classes)
+        outcomes = None
+        if predictions is not None:
+            outcomes = _score(predictions, readers.pop(predictions).finish(), labels, notes)
+
+        figures, not_ranked = {}, {}
+        for name, reader in readers.items():
+            try:
+                column, counts = _tally(reader, labels, notes, is_suspect=not chosen)
+            except Unusable as error:
+                if chosen:
+                    raise
+                if not (name.startswith(tables.UNNAMED) and error.reason == EMPTY):
+                    not_ranked[name] = error.reason
+            else:
+                figures[name] = _describe(labels, column, counts, outcomes, threshold, smoothing)
+
+    if not figures:
+        reasons = "; ".join(f"{name[:40]!r}: {why}" for name, why in list(not_ranked.items())[:5])
+        raise UserError(
+            f"{path} has no column to rank ({reasons or 'there is no other'}). "
+            "Name one with --attribute."
+        )
+    ranking = None if chosen else sorted(figures, key=lambda k: (-figures[k]["explained"], k))
+    figures = {name: figures[name] for name in ranking or chosen}
+    notes += _note_empty_cells(figures, classes)
+    return table_report(
+        {
+            "format_version": FORMAT_VERSION,
+            "table": Path(path).name,
+            "target": target,
+            "where": where,
+            "threshold": threshold,
+            "smoothing": smoothing,
+            "rows": len(labels.codes),
+            "missing_target": unlabelled,
+            "missing_predictions": int(np.sum(~outcomes.predicted)) if outcomes else None,
+            "classes": classes,
+            "notes": notes,
+            "ranking": ranking,
+            "not_ranked": dict(sorted(not_ranked.items())),
+            "attributes": figures,
+        }
+    )

@@ -1,0 +1,1 @@
+"""What the shipped configs share, by kind of data."""

@@ -1,0 +1,1 @@
+"""Reading, checking, caching and changing images."""

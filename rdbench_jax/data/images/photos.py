@@ -1,0 +1,95 @@
+"""Turns labelled image files under one folder into a data set."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from rdbench_jax.data.copies import with_copies_marked
+from rdbench_jax.data.dataset import (
+    Dataset,
+    Split,
+    data_root,
+    digest,
+    fingerprint,
+    incomplete_data,
+    missing_data,
+)
+from rdbench_jax.data.images.checks import check_files
+from rdbench_jax.data.images.decoding import list_images, normalize_photos, photo_encoder
+from rdbench_jax.data.images.store import open_images
+from rdbench_jax.errors import UserError
+
+
+class Photos(NamedTuple):
+    names: np.ndarray  # paths within the folder
+    labels: np.ndarray
+    attributes: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Sequence[tuple[str, int, int]]) -> "Photos":
+        return cls(*map(np.array, zip(*rows, strict=True)))
+
+    def take(self, rows: np.ndarray) -> "Photos":
+        return Photos(*(column[rows] for column in self))
+
+
+def photo_settings(bias: str) -> dict[str, Any]:
+    return {"image_size": 224, "memory_limit_mb": 2560, "skip_damaged": False}
+
+
+def locate(config: ConfigDict, title: str, places: Sequence[str], layout: str) -> Path:
+    """The first of `places` that exists in the data folder."""
+    if config.data.source == "tfds":
+        raise UserError(f"{title} can't be read through TFDS. Leave --config.data.source out.")
+    root = data_root(config, layout)
+    for place in places:
+        if (root / place).exists():
+            return root / place
+    folders = [root / Path(place).parts[0] for place in places]
+    raise missing_data(f"{title} is missing: there is no {root / places[0]}.", layout, folders)
+
+
+def photos_in(folder: Path, title: str, layout: str) -> list[str]:
+    """The names of the images in a folder that must have some."""
+    names = list_images(folder) if folder.is_dir() else []
+    if not names:
+        raise incomplete_data(f"{title} is incomplete: there are no images in {folder}.", layout)
+    return names
+
+
+def photo_dataset(
+    config: ConfigDict,
+    folder: Path,
+    splits: Sequence[Photos],
+    *,
+    task: str,
+    crop: float = 1.0,
+    **fields: Any,
+) -> Dataset:
+    """Opens the training, validation and test photographs. `fields` go to `Dataset`."""
+    size = config.data.image_size
+    checked = check_files(config, folder, [split.names.tolist() for split in splits])
+    splits = [split.take(rows) for split, rows in zip(splits, checked.rows, strict=True)]
+    images, lengths = open_images(
+        folder, [split.names.tolist() for split in splits], size, config.data.memory_limit_mb, crop
+    )
+    train, validation, test = (
+        Split({"image": rows}, split.labels.astype(np.int32), split.attributes.astype(np.int32))
+        for rows, split in zip(images, splits, strict=True)
+    )
+    annotations = [a for s in (train, validation, test) for a in (s.labels, s.attributes)]
+    dataset = Dataset(
+        train,
+        validation,
+        test,
+        prepare=normalize_photos,
+        fingerprint=fingerprint([lengths, *annotations]),
+        task=f"{task}, {len(lengths):,} images, {size} px",
+        encode=photo_encoder(size, crop),
+        contents=digest(checked.digests, fields["class_names"], fields["attribute_names"]),
+        **fields,
+    )
+    return with_copies_marked(dataset, checked.digests)

@@ -1,0 +1,136 @@
+"""Opens a set of photographs: decoded once and cached if they fit in memory, else streamed."""
+
+import contextlib
+import hashlib
+import math
+import os
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import PIL
+
+from rdbench_jax._platform.prefetch import prefetch
+from rdbench_jax.data.dataset import Rows
+from rdbench_jax.data.images.cache import cached
+from rdbench_jax.data.images.decoding import Encoded, ImageFiles, UnreadableImage, decode, unusable
+from rdbench_jax.data.tfds import Records
+
+_DECODER_VERSION = 2  # Raise it whenever `images.decode` changes its pixels.
+_CHUNK = 128
+# All pictures of one size are equally long in these formats, so a checksum stands for the length.
+_UNCOMPRESSED = (".bmp", ".pgm", ".ppm", ".tif", ".tiff")
+
+
+def _survey(paths: Sequence[str]) -> tuple[np.ndarray, str]:
+    """The files' lengths, or -1 if missing, and a digest that changes whenever any file does."""
+    lengths = np.full(len(paths), -1, np.int64)
+    digest = hashlib.sha256()
+    for row, path in enumerate(paths):
+        try:
+            status = os.stat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            digest.update(ascii(path).encode())
+            continue
+        lengths[row] = status.st_size
+        # A copy can keep the length and the modification time, but not the change time.
+        digest.update(
+            ascii((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode()
+        )
+    return lengths, digest.hexdigest()
+
+
+def files_version(paths: Sequence[str]) -> str:
+    return _survey(paths)[1]
+
+
+def decoded_version(version: str) -> str:
+    """Changes with the files' `version`, and with the decoder."""
+    version = f"{_DECODER_VERSION} {PIL.__version__} {version}"
+    return hashlib.sha256(version.encode()).hexdigest()[:32]
+
+
+def in_chunks(function: Callable[[Encoded], Any], images: Sequence[Encoded]) -> Iterator[Any]:
+    """`map`, on all cores."""
+
+    def read(position: int) -> list[Any]:
+        return [function(image) for image in images[position * _CHUNK : (position + 1) * _CHUNK]]
+
+    with prefetch(read, math.ceil(len(images) / _CHUNK), streamed=True) as chunks:
+        for chunk in chunks:
+            yield from chunk
+
+
+def _decode_all(images: Sequence[Encoded], size: int, crop: float) -> np.ndarray:
+    def attempt(image: Encoded) -> np.ndarray | None:
+        with contextlib.suppress(UnreadableImage):
+            return decode(image, size, crop)
+        return None
+
+    pixels, damaged = np.empty((len(images), size, size, 3), np.uint8), []
+    for row, decoded in enumerate(in_chunks(attempt, images)):
+        if decoded is None:
+            damaged.append(images[row])
+        else:
+            pixels[row] = decoded
+    if damaged:
+        raise unusable(
+            damaged, "Put good copies there, or leave them out with --config.data.skip_damaged."
+        )
+    return pixels
+
+
+def _open(
+    splits: Sequence[Sequence[Encoded]],
+    source: str,
+    contents: str,
+    size: int,
+    memory_limit_mb: int,
+    crop: float,
+) -> list[Rows]:
+    images = [image for split in splits for image in split]
+    version = decoded_version(contents)
+    if len(images) * size * size * 3 <= memory_limit_mb * 2**20:
+        source = source if crop == 1 else f"{source} {crop}"
+        pixels = cached(source, f"{size}px", version, lambda: _decode_all(images, size, crop))
+        return list(np.split(pixels, np.cumsum([len(split) for split in splits])[:-1]))
+
+    # Each host checks its share by decoding it to single pixels, which are cached like any others.
+    rank, hosts = jax.process_index(), jax.process_count()
+    share = images[rank::hosts]
+    cached(f"{source} {rank}/{hosts}", "1px", version, lambda: _decode_all(share, 1, 1.0))
+    return [ImageFiles(split, size, crop) for split in splits]
+
+
+def open_images(
+    folder: Path,
+    splits: Sequence[Sequence[str]],
+    size: int,
+    memory_limit_mb: int,
+    crop: float = 1.0,
+) -> tuple[list[Rows], np.ndarray]:
+    """Each split's images, and all files' lengths. Bad files are named before training starts.
+
+    `crop` is the share of an image's short side that its central square keeps.
+    """
+    source = str(folder.resolve())
+    paths = [[os.path.join(source, name) for name in split] for split in splits]
+    every_path = [path for split in paths for path in split]
+    lengths, contents = _survey(every_path)
+    images = _open(paths, source, contents, size, memory_limit_mb, crop)
+    for row, path in enumerate(every_path):
+        if path.lower().endswith(_UNCOMPRESSED):
+            lengths[row] = zlib.crc32(Path(path).read_bytes())
+    return images, lengths
+
+
+def open_record_images(
+    splits: Sequence[Records], size: int, memory_limit_mb: int, crop: float = 1.0
+) -> list[Rows]:
+    """`open_images` for the splits of a TFDS set."""
+    contents = " ".join(split.version() for split in splits)
+    images = [split.images() for split in splits]
+    return _open(images, str(splits[0].folder), contents, size, memory_limit_mb, crop)

@@ -1,0 +1,123 @@
+"""Turns a labelled table of numbers and categories into a data set."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from rdbench_jax.data.copies import with_copies_marked
+from rdbench_jax.data.dataset import Dataset, Split, digest, fingerprint
+from rdbench_jax.data.splitting import members
+from rdbench_jax.data.tabular.labelling import Labels, named_columns
+from rdbench_jax.errors import UserError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MOST_COLUMNS_LISTED = 20
+
+_log = logging.getLogger(__name__)
+
+
+def table_settings(target: str, attribute: str, ignore: str = "") -> dict[str, Any]:
+    return {
+        "target": target,
+        "attribute": attribute,
+        "ignore": ignore,
+        "categorical": "",
+        "suspect_columns": "",
+    }
+
+
+def _stored_rows(inputs: Mapping[str, jax.Array]) -> jax.Array:
+    return inputs["row"]
+
+
+def list_columns(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_COLUMNS_LISTED
+    listed = ", ".join(repr(name[:40]) for name in names[:_MOST_COLUMNS_LISTED]) or "none"
+    return f"{listed} and {more:,} more" if more > 0 else listed
+
+
+def _suspects(
+    config: ConfigDict, columns: Sequence[str], inputs: Sequence[str], attributes: Sequence[str]
+) -> Sequence[str]:
+    named = named_columns(config.data, "suspect_columns", columns)
+    suspects = named or attributes
+    has_both = 0 < len({*suspects} & {*inputs}) < len(inputs)
+    if {*named} - {*inputs} or ("did" in config.method.split("+") and not has_both):
+        raise UserError(
+            "+did keeps a table's suspect columns and shuffles its other inputs, so it needs some "
+            f"of each. The suspects are {list_columns(suspects)}. Set "
+            f"--config.data.suspect_columns to some of the inputs: {list_columns(inputs)}."
+        )
+    return suspects
+
+
+def table_copies(
+    config: ConfigDict, frame: "pd.DataFrame", labels: Labels, inputs: Sequence[str]
+) -> np.ndarray:
+    """For each row, the position of the first that it copies in all that the model reads."""
+    from rdbench_jax.data.tabular.row_copies import row_copies
+
+    ignored = named_columns(config.data, "ignore", list(frame))
+    return row_copies(frame[[name for name in inputs if name not in ignored]], labels.labels)
+
+
+def table_dataset(
+    config: ConfigDict,
+    frame: "pd.DataFrame",
+    labels: Labels,
+    parts: np.ndarray,
+    *,
+    inputs: Sequence[str],
+    attributes: Sequence[str],
+    task: str,
+    copies: np.ndarray | None = None,
+) -> Dataset:
+    """The model reads the columns `inputs`, less those in `data.ignore`.
+
+    `copies` are `table_copies`, if they are known already.
+    """
+    from rdbench_jax.data.tabular.columns import Numbers, encode_columns, fit_columns
+
+    columns, rows = list(frame), members(parts)
+    ignored = named_columns(config.data, "ignore", columns)
+    inputs = [name for name in inputs if name not in ignored]
+    if not set(inputs) - set(attributes):
+        raise UserError(
+            "The table has no column to learn from, beside its labels and the ignored ones. For "
+            "text, set --config.data.text=COLUMN; for images, --config.data.filename=COLUMN."
+        )
+    suspects = _suspects(config, columns, inputs, attributes)
+    categorical = [*attributes, *named_columns(config.data, "categorical", columns)]
+    encodings = fit_columns(frame[inputs], rows[0], categorical)
+    numeric = [encoding.column for encoding in encodings if isinstance(encoding, Numbers)]
+    _log.info(
+        f"Inputs as numbers: {list_columns(numeric)}. As categories: "
+        f"{list_columns([name for name in inputs if name not in numeric])}."
+    )
+    encoded = encode_columns(encodings, frame)
+    everything = Split({"row": encoded}, labels.labels, labels.attributes)
+    train, validation, test = map(everything.take, rows)
+    # The fingerprint sees standardised numbers and codes: neither units nor names.
+    meanings = [encoding.meaning() for encoding in encodings]
+    dataset = Dataset(
+        train,
+        validation,
+        test,
+        prepare=_stored_rows,
+        fingerprint=fingerprint([encoded, labels.groups, parts]),
+        task=f"{task}, {len(frame):,} rows",
+        modality="table",
+        suspect_columns=np.array([e.column in suspects for e in encodings for _ in e.names()]),
+        column_names=tuple(name for encoding in encodings for name in encoding.names()),
+        encode=lambda new: {"row": encode_columns(encodings, new)},
+        contents=digest([], meanings, labels.class_names, labels.attribute_names),
+        **labels.names(),
+    )
+    copies = table_copies(config, frame, labels, inputs) if copies is None else copies
+    return with_copies_marked(dataset, [copies[split] for split in rows])

@@ -1,0 +1,76 @@
+"""The `data` part of results: a data set's group counts, and how biased its training split is."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rdbench_jax import metrics
+from rdbench_jax.data.dataset import Dataset
+from rdbench_jax.evaluation.scores import figure
+
+_THRESHOLD = 0.1
+_SMOOTHING = 0.5
+_NOTEWORTHY = 0.01  # a difference in prevalence
+
+
+def _measure(counts: np.ndarray, values: Sequence[str]) -> dict[str, Any]:
+    magnitudes = metrics.bias_magnitude(counts).tolist()
+    return {
+        "magnitudes": {
+            name: "inf" if math.isinf(magnitude) else figure(magnitude)
+            for name, magnitude in zip(values, magnitudes, strict=True)
+        },
+        "prevalence": float(metrics.bias_prevalence(counts, _THRESHOLD)),
+        "smoothed_prevalence": float(metrics.bias_prevalence(counts, _THRESHOLD, _SMOOTHING)),
+    }
+
+
+def _note_empty_cells(dataset: Dataset) -> list[str]:
+    counts = dataset.train_counts
+    is_infinite = np.isinf(metrics.bias_magnitude(counts))
+    fragile = is_infinite & (np.asarray(metrics.bias_targets(counts, _THRESHOLD, _SMOOTHING)) < 0)
+    sizes = counts.sum(axis=0) * fragile
+    if (share := sizes.sum() / counts.sum()) < _NOTEWORTHY:
+        return []
+    value = sizes.argmax()
+    label = np.argmax(counts.sum(axis=1) * (counts[:, value] == 0))
+    return [
+        f"{share:.1%} of the training examples count as biased only because of an empty group, "
+        f"which makes a magnitude infinite: {dataset.attribute_names[value]!r} never occurs with "
+        f"the class {dataset.class_names[label]!r} ({counts[label].sum():,} examples). Don't quote "
+        "the prevalence as the sign of a bias."
+    ]
+
+
+def describe_data(dataset: Dataset) -> dict[str, Any]:
+    description: dict[str, Any] = {
+        "classes": list(dataset.class_names),
+        "attribute_values": list(dataset.attribute_names),
+        "counts": {name: dataset.counts(s).tolist() for name, s in dataset.splits().items()},
+        "biased_values": {
+            name: " or ".join(itertools.compress(dataset.class_names, aligned))
+            for name, aligned in zip(
+                dataset.attribute_names, dataset.group_kinds.T == metrics.ALIGNED, strict=True
+            )
+            if aligned.any()
+        },
+        "threshold": _THRESHOLD,
+        "magnitudes": dict.fromkeys(dataset.attribute_names),
+        "prevalence": None,
+        "smoothed_prevalence": None,
+        "notes": [],
+    }
+    if dataset.has_attributes:
+        description |= _measure(dataset.train_counts, dataset.attribute_names)
+        description["notes"] = _note_empty_cells(dataset)
+    if dataset.factors:
+        each = zip(
+            dataset.factors.items(), dataset.counts_by_attribute(dataset.train_counts), strict=True
+        )
+        description["attributes"] = {
+            name: _measure(counts, values) for (name, values), counts in each
+        }
+    return description

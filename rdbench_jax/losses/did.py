@@ -1,0 +1,227 @@
+"""The losses of LfF and DiD, one value per example."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.typing import ArrayLike
+
+from rdbench_jax._core.arrays import (
+    AxisName,
+    as_array,
+    as_float,
+    as_indices,
+    as_integers,
+    as_mask,
+    divide_or_zero,
+    gather,
+    nan_unless,
+    require,
+    whole_numbers,
+)
+
+_UNVISITED = -1.0  # below every cross-entropy
+
+
+class DidState(NamedTuple):
+    """What DiD remembers of each of the M training examples.
+
+    Attributes:
+        table: [M, 2], the auxiliary and the main model's moving cross-entropy; -1 until visited.
+        labels: [M].
+    """
+
+    table: jax.Array
+    labels: jax.Array
+
+
+class DidTerms(NamedTuple):
+    """What DiD makes of a batch. A masked example has 0 in both.
+
+    Attributes:
+        losses: [N]. Their mean trains both models.
+        weights: [N], the W in them, without gradient.
+    """
+
+    losses: jax.Array
+    weights: jax.Array
+
+
+def _cross_entropy(logits: ArrayLike, labels: ArrayLike, where: ArrayLike | None) -> jax.Array:
+    """Cross-entropy that is 0 for a masked example and NaN for a traced label out of range."""
+    logits = as_float("logits", logits, "N, K", where)
+    if logits.shape[1] < 2:
+        raise ValueError(f"logits need a column for each of 2 or more classes, got {logits.shape}.")
+    mask = as_mask(where, len(logits))
+    labels = whole_numbers("labels", labels, where)
+    classes = as_indices("labels", labels, mask, logits.shape[1], "the number of logits")
+    logits = jnp.where(mask[:, None], logits, 0)
+    losses = optax.softmax_cross_entropy_with_integer_labels(logits, classes.values)
+    return nan_unless(classes.in_range, losses * mask)
+
+
+def _both_cross_entropies(
+    logits: ArrayLike, destroyed_logits: ArrayLike, labels: ArrayLike, where: ArrayLike | None
+) -> tuple[jax.Array, jax.Array]:
+    shapes = as_array(logits).shape, as_array(destroyed_logits).shape
+    if shapes[0] != shapes[1]:
+        raise ValueError(f"logits and destroyed_logits must have the same shape, got {shapes}.")
+    return _cross_entropy(logits, labels, where), _cross_entropy(destroyed_logits, labels, where)
+
+
+def _generalize(cross_entropy: jax.Array, q: float) -> jax.Array:
+    valid = require((q > 0) & (q <= 1), f"q must lie in (0, 1], got {q}.")
+    # p ** q = exp(-q * CE), which keeps the gradient finite where p underflows.
+    return nan_unless(valid, -jnp.expm1(-q * cross_entropy) / q)
+
+
+def generalized_cross_entropy(
+    logits: ArrayLike, labels: ArrayLike, q: float = 0.7, *, where: ArrayLike | None = None
+) -> jax.Array:
+    """GCE = (1 - p_y^q) / q. It favours easy examples, so a model trained on it learns shortcuts.
+
+    Args:
+        logits: [N, K].
+        labels: [N].
+        q: in (0, 1]. Towards 0 the loss becomes cross-entropy.
+        where: [N]. A masked example has loss 0.
+
+    Returns:
+        [N].
+
+    >>> generalized_cross_entropy([[0.0, 0.0]], [1], q=1.0).tolist()
+    [0.5]
+    """
+    return _generalize(_cross_entropy(logits, labels, where), q)
+
+
+def relative_difficulty(biased_losses: ArrayLike, debiased_losses: ArrayLike) -> jax.Array:
+    """LfF's weight W = b / (b + d + 1e-8), without gradient: [N], from two losses [N].
+
+    >>> relative_difficulty([3.0, 0.0], [1.0, 1.0]).tolist()
+    [0.75, 0.0]
+    """
+    b = as_float("biased_losses", biased_losses, "N")
+    d = as_float("debiased_losses", debiased_losses, "N")
+    if b.shape != d.shape:
+        raise ValueError(f"The two losses must have the same shape, got {b.shape} and {d.shape}.")
+    return jax.lax.stop_gradient(b / (b + d + 1e-8))
+
+
+def did_init(labels: ArrayLike) -> DidState:
+    """The first state of `did_update`, from the classes [M] of the whole training set."""
+    labels = jnp.asarray(as_integers("labels", labels), jnp.int32)
+    return DidState(jnp.full((len(labels), 2), _UNVISITED, jnp.float32), labels)
+
+
+def _update_table(table: jax.Array, rows: jax.Array, current: jax.Array, decay: float) -> jax.Array:
+    """Rows beyond the table's end are dropped."""
+    previous = table[rows]
+    updated = jnp.where(previous == _UNVISITED, current, decay * previous + (1 - decay) * current)
+    # A batch may hold an example twice. Which write of a `set` wins is undefined, so take the max.
+    return table.at[rows].set(_UNVISITED).at[rows].max(updated.astype(table.dtype))
+
+
+def did_update(
+    state: DidState,
+    logits: ArrayLike,
+    destroyed_logits: ArrayLike,
+    labels: ArrayLike,
+    indices: ArrayLike,
+    *,
+    q: float = 0.7,
+    decay: float = 0.7,
+    auxiliary_losses: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+    axis_name: AxisName = None,
+) -> tuple[DidTerms, DidState]:
+    """DiD's loss, GCE(destroyed) + W * CE(clean), as the method `lff+did` trains on it.
+
+    W = b / (b + d). b and d are the two models' moving cross-entropies for the example, each
+    divided by its class's maximum over the training set. If the second model sees the inputs as
+    they are, this is LfF (https://arxiv.org/abs/2007.02561). DiD is reconstructed from
+    https://arxiv.org/abs/2405.15240.
+
+    With two classes, the default `q` can drive the aligned examples' W to 0, and the main model
+    then learns the opposite shortcut. Watch `weights`, and lower `q` if that happens.
+
+    Args:
+        state: from `did_init`, or from the step before.
+        logits: [N, K], of the main model on the inputs.
+        destroyed_logits: [N, K], of a second model on the inputs after a `destroy` transform.
+        labels: [N].
+        indices: [N], the examples' rows in the training set. Rows of another class are refused.
+        q: as in `generalized_cross_entropy`.
+        decay: in [0, 1), the share of the old loss in the moving average.
+        auxiliary_losses: [N], for the second model to minimise in place of GCE.
+        where: [N]. A masked example has loss 0, and leaves the state as it is.
+        axis_name: every device then keeps the same state, that of the global batch.
+
+    Returns:
+        The batch's losses and weights, and the next state.
+
+    >>> state = did_init([0, 1, 1])
+    >>> terms, state = did_update(state, [[0.0, 0.0]], [[0.0, 0.0]], [1], [2], q=1.0)
+    >>> round(terms.losses.item(), 4), terms.weights.item()  # 1/2 + log(2) / 2
+    (0.8466, 0.5)
+    """
+    clean, destroyed = _both_cross_entropies(logits, destroyed_logits, labels, where)
+    if auxiliary_losses is None:
+        auxiliary_losses = _generalize(destroyed, q)
+    auxiliary_losses = as_float("auxiliary_losses", auxiliary_losses, "N")
+    if auxiliary_losses.shape != clean.shape:
+        raise ValueError(f"auxiliary_losses must have shape {clean.shape}.")
+    mask, num_classes = as_mask(where, len(clean)), as_array(logits).shape[1]
+    labels, indices = (
+        whole_numbers("labels", labels, where),
+        whole_numbers("indices", indices, where),
+    )
+    classes = as_indices("labels", labels, mask, num_classes, "the number of logits").values
+    rows = as_indices("indices", indices, mask, len(state.table), "the training set's size")
+    all_labels = jnp.asarray(state.labels)
+    belongs = rows.in_range & ((all_labels[rows.values] == classes) | ~mask)
+    require(belongs, "labels differ from those that did_init was given for these indices.")
+    valid = belongs & require((decay >= 0) & (decay < 1), f"decay must lie in [0, 1), got {decay}.")
+
+    visited = jnp.where(mask & belongs, rows.values, len(state.table))[:, None]
+    current = jax.lax.stop_gradient(jnp.stack([destroyed, clean], axis=1))
+    if axis_name is not None:
+        visited, current = gather(visited, axis_name), gather(current, axis_name)
+    table = _update_table(jnp.asarray(state.table), visited[:, 0], current, decay)
+    class_maxima = jax.ops.segment_max(table, all_labels, num_classes)
+    b, d = divide_or_zero(table[rows.values], class_maxima[classes]).T
+    weights = nan_unless(valid, jnp.where(mask, relative_difficulty(b, d), 0))
+    losses = jnp.where(mask, auxiliary_losses, 0) + weights * clean
+    return DidTerms(losses, weights), DidState(table, all_labels)
+
+
+def did_loss(
+    logits: ArrayLike,
+    destroyed_logits: ArrayLike,
+    labels: ArrayLike,
+    q: float = 0.7,
+    *,
+    where: ArrayLike | None = None,
+) -> jax.Array:
+    """A stateless stand-in for `did_update`, which is the loss to prefer.
+
+    It is GCE(destroyed) + W * CE(clean), with W the `relative_difficulty` of the two current
+    cross-entropies. No built-in method trains on it, so none of our results describes it. With two
+    classes and the default `q` it can learn the opposite shortcut, as `did_update` can.
+
+    Args:
+        logits: [N, K], of the main model on the inputs.
+        destroyed_logits: [N, K], of a second model on the inputs after a `destroy` transform.
+        labels: [N].
+        q: as in `generalized_cross_entropy`.
+        where: [N]. A masked example has loss 0.
+
+    Returns:
+        [N]. Its mean trains both models.
+
+    >>> round(did_loss([[0.0, 0.0]], [[0.0, 0.0]], [1], q=1.0).item(), 4)  # 1/2 + log(2) / 2
+    0.8466
+    """
+    clean, destroyed = _both_cross_entropies(logits, destroyed_logits, labels, where)
+    return _generalize(destroyed, q) + relative_difficulty(destroyed, clean) * clean

@@ -1,0 +1,259 @@
+"""Accuracy by group, and its summaries."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from rdbench_jax._core.arrays import (
+    AxisName,
+    as_array,
+    as_indices,
+    as_integers,
+    as_mask,
+    divide_or_zero,
+    everywhere,
+    group_examples,
+    is_concrete,
+    nan_unless,
+    number_words,
+    require,
+    total,
+    unwrappable,
+    without_masked,
+)
+from rdbench_jax._core.names import check_spelling
+from rdbench_jax.metrics.display import table_of_arrays
+from rdbench_jax.metrics.group_tables import in_order_of, names_of, register_table, with_names
+from rdbench_jax.metrics.intervals import (
+    Estimate,
+    pooled_estimate,
+    weighted_estimate,
+    worst_estimate,
+)
+
+_ANY_CLASS = 2**31 - 1
+
+
+class _Tallies(NamedTuple):
+    correct: jax.Array
+    counts: jax.Array
+
+
+class GroupAccuracy(_Tallies):
+    """Tallies by group. Empty groups are left out of every summary.
+
+    Tallies of separate batches add up: `jax.tree.map(jnp.add, first, second)`. That raises if
+    their groups differ in number or in words, so give every batch the same `num_classes` and
+    `num_attributes`. float32 counts exactly up to 2**24 examples in a group; beyond that, add them
+    in NumPy's float64.
+
+    Attributes:
+        correct: [K, A], or [G] from `accuracy_by_membership`. NaN after a bad traced index.
+        counts: integers of the same shape.
+    """
+
+    # For each group, how many groups its average member is in. See `accuracy_by_membership`.
+    _overlaps: jax.Array | None = None
+
+    def by_group(self) -> Estimate:
+        """Each group's accuracy; NaN for an empty group."""
+        return pooled_estimate(*self._as_floats())
+
+    def mean(self, groups: ArrayLike | None = None) -> Estimate:
+        """The accuracy over all examples, or over those of the groups that a mask selects."""
+        correct, counts = self._as_floats()
+        if groups is not None:
+            chosen = self._one_per_group("groups", groups)
+            if chosen.dtype != bool:
+                raise ValueError(f"groups must be a boolean mask, got {chosen.dtype}.")
+            correct, counts = correct * chosen, counts * chosen
+        return pooled_estimate(correct.sum(), counts.sum(), self._inflation(counts, counts))
+
+    def balanced(self) -> Estimate:
+        """The mean of the groups' accuracies."""
+        return self.weighted(jnp.ones(np.shape(self.counts)))
+
+    def weighted(self, weights: ArrayLike) -> Estimate:
+        """A weighted mean of the groups' accuracies; train-weighted, given the training counts."""
+        weights = self._one_per_group("weights", weights).astype(float)
+        checked = nan_unless(require(weights >= 0, "weights must not be negative."), weights)
+        correct, counts = self._as_floats()
+        return weighted_estimate(correct, counts, checked, 1.0, self._inflation(checked, counts))
+
+    def worst_group(self) -> Estimate:
+        """The lowest accuracy of any group."""
+        return worst_estimate(*self._as_floats())
+
+    def worst_class(self) -> Estimate:
+        """The lowest accuracy of any class."""
+        correct, counts = self._as_floats()
+        if counts.ndim != 2:
+            raise ValueError("worst_class needs the [K, A] tallies of group_accuracy.")
+        return worst_estimate(correct.sum(axis=1), counts.sum(axis=1))
+
+    def _repr_html_(self) -> str:
+        accuracy, low, high = self.by_group()
+        columns = {"Examples": self.counts, "Accuracy": accuracy, "95% from": low, "to": high}
+        return table_of_arrays(columns, names_of(self) if np.ndim(self.counts) == 2 else ())
+
+    def _as_floats(self) -> tuple[jax.Array, jax.Array]:
+        """In floats, whose sums don't wrap around."""
+        correct, counts = map(as_array, self)
+        if is_concrete(correct, counts):
+            require(
+                ~((np.asarray(counts) < 0) & (np.asarray(correct) >= 0)),
+                "counts are negative, as after a sum beyond 2**31. Add tallies in NumPy's float64.",
+            )
+        return _checked(unwrappable(correct), unwrappable(counts))
+
+    def _inflation(self, weights: jax.Array, counts: jax.Array) -> ArrayLike:
+        """An example in m groups adds at most m times the variance of m separate examples."""
+        if self._overlaps is None:
+            return 1.0
+        used = (weights > 0) & (counts > 0)
+        variances = divide_or_zero(divide_or_zero(weights, weights.sum()) ** 2, counts)
+        overlap = divide_or_zero(jnp.sum(variances * self._overlaps), variances.sum())
+        return jnp.maximum(jnp.minimum(overlap, used.sum()), 1)
+
+    def _one_per_group(self, name: str, value: ArrayLike) -> jax.Array:
+        array = jnp.asarray(unwrappable(as_array(in_order_of(self, name, value))))
+        if array.shape != np.shape(self.counts):
+            raise ValueError(f"{name} must have shape {np.shape(self.counts)}, got {array.shape}.")
+        return array
+
+
+register_table(GroupAccuracy)
+
+
+@jax.jit
+def _checked(correct: jax.Array, counts: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """A count that has wrapped around is below its `correct`, and mustn't hide in a sum."""
+    correct, counts = correct.astype(float), counts.astype(float)
+    return jnp.where((correct >= 0) & (correct <= counts), correct, jnp.nan), counts
+
+
+def _number_classes(
+    predictions: ArrayLike, labels: ArrayLike, where: ArrayLike | None, num_classes: int | None
+) -> tuple[Any, Any, tuple[str, ...]]:
+    """Predictions and labels under one numbering, and the labels' words if they are words."""
+    actual = number_words("labels", labels, where, num_classes)
+    predicted = number_words("predictions", predictions, where, None, actual.names)
+    if bool(actual.names) != bool(predicted.names):
+        raise ValueError("predictions and labels must both be words, or both be integers.")
+    if actual.names:
+        used = np.unique(predicted.codes[np.asarray(as_mask(where, len(predicted.codes)))])
+        check_spelling({predicted.names[code] for code in used}, actual.names)
+        if num_classes not in (None, len(predicted.names)):
+            raise ValueError(
+                f"predictions have {predicted.names[-1]!r}, which is none of the {num_classes} "
+                "classes that were announced."
+            )
+    name = "predictions (classes, such as the argmax of logits)"
+    labels = as_integers("labels", actual.codes)
+    return as_integers(name, predicted.codes, len(labels)), labels, actual.names
+
+
+def _hits(
+    predictions: Any, labels: Any, mask: Any, num_classes: int | None, axis_name: AxisName
+) -> tuple[jax.Array, jax.Array]:
+    """Which predictions are right, and whether all of them and all labels are in range."""
+    # Predictions may name a class that these labels lack, unless the number of classes is given.
+    size = _ANY_CLASS if num_classes is None else num_classes
+    actual = as_indices("labels", labels, mask, size, "num_classes")
+    predicted = as_indices("predictions", predictions, mask, size, "num_classes")
+    valid = everywhere(actual.in_range & predicted.in_range, axis_name)
+    return predicted.values == actual.values, valid
+
+
+def group_accuracy(
+    predictions: ArrayLike,
+    labels: ArrayLike,
+    attributes: ArrayLike,
+    *,
+    num_classes: int | None = None,
+    num_attributes: int | None = None,
+    where: ArrayLike | None = None,
+    axis_name: AxisName = None,
+) -> GroupAccuracy:
+    """Tallies predicted classes [N] by (class, attribute value).
+
+    >>> tally = group_accuracy([0, 0, 1, 0], [0, 0, 1, 1], [0, 1, 1, 1])
+    >>> float(tally.mean().value), float(tally.worst_group().value)
+    (0.75, 0.5)
+    """
+    predictions, labels, classes = _number_classes(predictions, labels, where, num_classes)
+    attributes, values = number_words("attributes", attributes, where, num_attributes)
+    grouping = group_examples(labels, attributes, num_classes, num_attributes, where, axis_name)
+    hits, valid = _hits(predictions, labels, as_mask(where, len(labels)), num_classes, axis_name)
+    correct = grouping.sum(hits.astype(jnp.int32)).astype(float)
+    tally = GroupAccuracy(nan_unless(valid & grouping.valid, correct), grouping.counts())
+    return with_names(tally, (classes, values))
+
+
+def worst_group_accuracy(
+    predictions: ArrayLike,
+    labels: ArrayLike,
+    attributes: ArrayLike,
+    *,
+    num_classes: int | None = None,
+    num_attributes: int | None = None,
+    where: ArrayLike | None = None,
+    axis_name: AxisName = None,
+) -> jax.Array:
+    """The lowest accuracy of any (class, attribute value) group that has examples.
+
+    >>> float(worst_group_accuracy([0, 0, 1, 0], [0, 0, 1, 1], [0, 1, 1, 1]))
+    0.5
+    """
+    tally = group_accuracy(
+        predictions,
+        labels,
+        attributes,
+        num_classes=num_classes,
+        num_attributes=num_attributes,
+        where=where,
+        axis_name=axis_name,
+    )
+    return tally.worst_group().value
+
+
+def accuracy_by_membership(
+    predictions: ArrayLike,
+    labels: ArrayLike,
+    membership: ArrayLike,
+    *,
+    where: ArrayLike | None = None,
+    axis_name: AxisName = None,
+) -> GroupAccuracy:
+    """Tallies groups that may overlap, given as a boolean matrix [N, G].
+
+    The result's means count an example once for each of its groups, and their intervals allow for
+    that. Its two arrays don't record the overlap, though. Once tallies are added, rebuilt or
+    passed into or out of `jit`, only `by_group` and `worst_group` keep sound intervals.
+
+    >>> tally = accuracy_by_membership([1, 0], [1, 1], [[True, True], [False, True]])
+    >>> tally.by_group().value.tolist()
+    [1.0, 0.5]
+    """
+    predictions, labels, _ = _number_classes(predictions, labels, where, None)
+    members = without_masked(membership, where)
+    if members.ndim != 2 or len(members) != len(labels) or members.dtype != bool:
+        raise ValueError(
+            f"membership must be boolean [{len(labels)}, G], got {members.dtype} {members.shape}."
+        )
+    mask = as_mask(where, len(labels))
+    hits, valid = _hits(predictions, labels, mask, None, axis_name)
+    correct, counts, overlaps = total(_tally_members(members, mask, hits), axis_name)
+    tally = GroupAccuracy(nan_unless(valid, correct.astype(float)), counts)
+    tally._overlaps = divide_or_zero(overlaps, counts)
+    return tally
+
+
+@jax.jit
+def _tally_members(members: jax.Array, mask: jax.Array, hits: jax.Array) -> tuple[jax.Array, ...]:
+    members &= mask[:, None]
+    memberships = members.sum(axis=1, keepdims=True, dtype=float)
+    return (members & hits[:, None]).sum(0), members.sum(0), (members * memberships).sum(0)

@@ -1,0 +1,106 @@
+"""RDBench's joint distributions of class and attribute. Reconstructed from the paper."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from rdbench_jax._core.arrays import as_float, divide_or_zero, is_concrete, nan_unless, require
+
+_ROUNDING = 1e-6
+
+
+class BiasDesign(NamedTuple):
+    num_biased: int | None  # None stands for every value
+    correlation: float
+
+
+RDBENCH_BIASES: Mapping[str, BiasDesign] = MappingProxyType(
+    {
+        "lmlp": BiasDesign(None, 0.5),
+        "hmlp": BiasDesign(1, 0.98),
+        "hmhp": BiasDesign(None, 0.98),
+        "unbiased": BiasDesign(0, 0.0),
+    }
+)
+
+
+def _marginal(name: str, shares: ArrayLike | None, size: int) -> jax.Array:
+    if shares is None:
+        return jnp.full(size, 1 / size)
+    marginal = as_float(name, shares, "size")
+    if len(marginal) != size:
+        raise ValueError(f"{name} must have {size} entries, got {len(marginal)}.")
+    valid = require(
+        jnp.all(marginal >= 0) & (jnp.abs(marginal.sum() - 1) < 10 * _ROUNDING),
+        f"{name} must be non-negative and sum to 1.",
+    )
+    return nan_unless(valid, marginal)
+
+
+def biased_joint(
+    num_classes: int,
+    num_attributes: int,
+    num_biased: int,
+    correlation: ArrayLike,
+    *,
+    class_marginal: ArrayLike | None = None,
+    attribute_marginal: ArrayLike | None = None,
+) -> jax.Array:
+    """P(y, s), [K, A], in which the first `num_biased` values are biased.
+
+    Biased value a puts the share `correlation` on class a mod K, and the rest equally on the other
+    classes. The other values divide what is left of each class in proportion to their marginals.
+    Both marginals are uniform by default.
+
+    Raises:
+        ValueError: naming the bound, if no such distribution exists. Traced, the result is NaN.
+
+    >>> (100 * biased_joint(2, 2, 1, 0.9)).round().tolist()
+    [[45.0, 5.0], [5.0, 45.0]]
+    """
+    if num_classes < 2:
+        raise ValueError(f"A bias needs at least 2 classes, got {num_classes}.")
+    if num_attributes < 1 or not 0 <= num_biased <= num_attributes:
+        raise ValueError(
+            f"num_biased must lie between 0 and the {num_attributes} attribute values, "
+            f"got {num_biased}."
+        )
+    share = jnp.asarray(correlation, float)
+    valid = require(
+        (share >= 0) & (share <= 1), f"correlation must lie in [0, 1], got {correlation}."
+    )
+    p_class = _marginal("class_marginal", class_marginal, num_classes)
+    p_value = _marginal("attribute_marginal", attribute_marginal, num_attributes)
+
+    values = jnp.arange(num_attributes)
+    is_biased = values < num_biased
+    own_class = jnp.arange(num_classes)[:, None] == values % num_classes
+    biased = is_biased * p_value * jnp.where(own_class, share, (1 - share) / (num_classes - 1))
+    left = p_class - biased.sum(axis=1)
+    if is_concrete(left) and left.min() < -_ROUNDING:
+        y = int(left.argmin())
+        raise ValueError(
+            f"Impossible bias: the biased values need {biased[y].sum():.4g} of all examples in "
+            f"class {y}, which breaks the bound sum_a P(y | a) P(a) <= P(y) = {p_class[y]:.4g}. "
+            "Change the correlation, the number of biased values or the marginals."
+        )
+    neutral = jnp.where(is_biased, 0, p_value)
+    joint = biased + jnp.maximum(left, 0)[:, None] * divide_or_zero(neutral, neutral.sum())
+    return nan_unless(valid & (left.min() >= -_ROUNDING), joint)
+
+
+def rdbench_joint(name: str, num_classes: int = 10, num_attributes: int = 10) -> jax.Array:
+    """The joint distribution [K, A] of `lmlp`, `hmlp`, `hmhp` or `unbiased`.
+
+    >>> round(float(rdbench_joint("hmlp")[0, 0]), 3)
+    0.098
+    """
+    if name not in RDBENCH_BIASES:
+        raise ValueError(f"Unknown bias {name!r}. Choose from {', '.join(RDBENCH_BIASES)}.")
+    num_biased, correlation = RDBENCH_BIASES[name]
+    num_biased = num_attributes if num_biased is None else num_biased
+    return biased_joint(num_classes, num_attributes, num_biased, correlation)

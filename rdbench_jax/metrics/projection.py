@@ -1,0 +1,176 @@
+"""How much a linear head reads from the attribute's directions. Reconstructed from BiasFlow."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
+from jax.typing import ArrayLike
+
+from rdbench_jax._core.arrays import (
+    EXACT,
+    AxisName,
+    as_float,
+    as_mask,
+    centre,
+    divide_or_zero,
+    nan_unless,
+    safe_sqrt,
+    total,
+)
+from rdbench_jax.metrics.centroids import (
+    GroupCentroids,
+    all_finite,
+    column_rounding,
+    group_centroids,
+    rounding_floor,
+    within_class_offsets,
+)
+
+
+class ProjectionEffect(NamedTuple):
+    """What removing some directions from the features does to a head.
+
+    Attributes:
+        sensitivity: |Z P W| / |Z W|. It can exceed 1, and is NaN if the logits are constant.
+        flip_rate: the share of predictions that change.
+    """
+
+    sensitivity: jax.Array
+    flip_rate: jax.Array
+
+
+def _product(left: jax.Array, right: jax.Array) -> jax.Array:
+    return jnp.matmul(left, right, precision=EXACT)
+
+
+@jax.jit
+def attribute_directions(centroids: GroupCentroids) -> jax.Array:
+    """An orthonormal basis of the within-class differences, averaged over classes.
+
+    Returns:
+        [min(A, D), D]. At most A - 1 rows are directions, and the others are zero. NaN if no
+        class has two attribute values.
+    """
+    comparable = jnp.sum(centroids.counts > 0, axis=1) >= 2
+    num_values = centroids.counts.shape[1]
+    offsets = divide_or_zero(within_class_offsets(centroids).sum(axis=0), comparable.sum())
+
+    # The SVD has no gradient at the zero singular value that is always there. So it only finds
+    # the rank and a well-conditioned basis, and the gradient flows through a Cholesky factor.
+    left, singular, right = jnp.linalg.svd(jax.lax.stop_gradient(offsets), full_matrices=False)
+    along_each = _product(jnp.abs(right), column_rounding(centroids))
+    floor = jnp.maximum(along_each, rounding_floor(centroids)) * num_values**0.5
+    kept = (singular > floor) & (jnp.arange(len(singular)) < num_values - 1)
+    basis = divide_or_zero(_product(left.T, offsets), (singular * kept)[:, None])
+    factor = jnp.linalg.cholesky(_product(basis, basis.T) + jnp.diag(~kept))
+    valid = comparable.any() & all_finite(centroids)
+    return nan_unless(valid, solve_triangular(factor, basis, lower=True))
+
+
+def projection_effect(
+    features: ArrayLike,
+    directions: ArrayLike,
+    head_kernel: ArrayLike,
+    head_bias: ArrayLike | None = None,
+    *,
+    where: ArrayLike | None = None,
+    axis_name: AxisName = None,
+) -> ProjectionEffect:
+    """Removes `directions` from the centred features, and measures the change in a head's output.
+
+    Args:
+        features: [N, D].
+        directions: [R, D], orthonormal or zero rows, as from `attribute_directions`.
+        head_kernel: [D, K], as Flax stores it.
+        head_bias: [K]. Only the flip rate depends on it.
+
+    >>> effect = projection_effect([[2.0, 1.0], [-2.0, -1.0]], [[1.0, 0.0]], [[1, 0], [0, 1]])
+    >>> float(effect.sensitivity), float(effect.flip_rate)
+    (2.0, 1.0)
+    """
+    features = as_float("features", features, "N, D", where)
+    directions = as_float("directions", directions, "R, D")
+    kernel = as_float("head_kernel", head_kernel, "D, K")
+    width = features.shape[1]
+    if kernel.shape[0] != width or kernel.shape[1] < 2:
+        raise ValueError(
+            f"head_kernel must have shape [{width}, K] with K >= 2, got {kernel.shape}. "
+            "Transpose a PyTorch weight; for a single logit, add a column of zeros."
+        )
+    if directions.shape[1] != width:
+        raise ValueError(f"directions must have shape [R, {width}], got {directions.shape}.")
+    bias = (
+        jnp.zeros(kernel.shape[1]) if head_bias is None else as_float("head_bias", head_bias, "K")
+    )
+    if bias.shape != kernel.shape[1:]:
+        raise ValueError(f"head_bias must have shape [{kernel.shape[1]}], got {bias.shape}.")
+
+    mask = jnp.asarray(as_mask(where, len(features)))
+    return _remove_directions(features, directions, kernel, bias, mask, axis_name)
+
+
+@functools.partial(jax.jit, static_argnames="axis_name")
+def _remove_directions(
+    features: jax.Array,
+    directions: jax.Array,
+    kernel: jax.Array,
+    bias: jax.Array,
+    mask: jax.Array,
+    axis_name: AxisName,
+) -> ProjectionEffect:
+    size = total(mask.sum(), axis_name)
+    centred, mean = centre(features, mask, axis_name)
+    relative = kernel - kernel[:, :1]
+    centred_kernel = relative - relative.mean(axis=1, keepdims=True)
+    removed = _product(_product(centred, directions.T), _product(directions, centred_kernel))
+
+    # What all examples share is added last, so that a large constant doesn't round away the rest.
+    varying = _product(centred, centred_kernel)
+    shared = _product(mean, relative) + bias
+    logits = varying + (shared - shared.max())
+    flipped = mask & (logits.argmax(axis=1) != (logits - removed).argmax(axis=1))
+    removed_square, whole_square, flips = total(
+        (jnp.sum(removed**2), jnp.sum(varying**2), flipped.sum()),
+        axis_name,
+    )
+    return ProjectionEffect(
+        nan_unless(whole_square > 0, safe_sqrt(removed_square) / safe_sqrt(whole_square)),
+        nan_unless(jnp.isfinite(removed_square) & ~jnp.isnan(bias).any(), flips / size),
+    )
+
+
+def projection_sensitivity(
+    features: ArrayLike,
+    labels: ArrayLike,
+    attributes: ArrayLike,
+    head_kernel: ArrayLike,
+    *,
+    num_classes: int | None = None,
+    num_attributes: int | None = None,
+    where: ArrayLike | None = None,
+    axis_name: AxisName = None,
+) -> jax.Array:
+    """How much of a head's output comes from the attribute's directions: |Z P W| / |Z W|.
+
+    Z is `features` [N, D] centred over examples, W is `head_kernel` [D, K] centred over classes,
+    and P projects onto the `attribute_directions`. The norm is Frobenius's.
+
+    >>> features = [[0.0, 0.0], [0.0, 1.0], [1.0, 0.0], [1.0, 1.0]]  # class, attribute
+    >>> reads_attribute = [[0.0, 0.0], [-1.0, 1.0]]
+    >>> round(float(projection_sensitivity(features, [0, 0, 1, 1], [0, 1, 0, 1], reads_attribute)))
+    1
+    """
+    centroids = group_centroids(
+        features,
+        labels,
+        attributes,
+        num_classes=num_classes,
+        num_attributes=num_attributes,
+        where=where,
+        axis_name=axis_name,
+    )
+    directions = attribute_directions(centroids)
+    effect = projection_effect(features, directions, head_kernel, where=where, axis_name=axis_name)
+    return effect.sensitivity

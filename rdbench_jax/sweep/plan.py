@@ -1,0 +1,131 @@
+"""A sweep's runs, each with its config and the name of its folder."""
+
+import copy
+import itertools
+import logging
+import math
+import re
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ml_collections import ConfigDict
+
+from rdbench_jax.configuration import sweeps
+from rdbench_jax.configuration.schema import check_config, unused_fields
+from rdbench_jax.configuration.values import flatten, override, show
+from rdbench_jax.errors import UserError
+
+_LONGEST_NAME = 100
+
+_log = logging.getLogger(__name__)
+
+
+class Member(NamedTuple):
+    folder: str
+    config: ConfigDict
+
+
+class Variant(NamedTuple):
+    """A config, and the fields in which the sweep moved it from its recipe."""
+
+    config: ConfigDict
+    changes: Mapping[str, Any]
+
+    @property
+    def suffix(self) -> str:
+        text = "".join(f"-{name}={show(value)}" for name, value in sorted(self.changes.items()))
+        safe = re.sub(r"[^a-z0-9_.=+-]", "_", text.lower())[:_LONGEST_NAME]
+        return text if safe == text else f"{safe}-{zlib.crc32(ascii(text).encode()):08x}"
+
+
+class Cell(NamedTuple):
+    """What becomes one row of the sweep's table. With a single candidate, nothing is tuned."""
+
+    name: str
+    candidates: Sequence[Variant]
+    seeds: Sequence[int]
+
+    @property
+    def is_tuned(self) -> bool:
+        return len(self.candidates) > 1
+
+    @property
+    def folders(self) -> list[str]:
+        """Those of the reported runs. They don't depend on which candidate wins."""
+        return [f"{self.name}-seed{seed}" for seed in self.seeds]
+
+    def reported(self, chosen: Variant) -> list[Member]:
+        pairs = zip(self.folders, self.seeds, strict=True)
+        return [Member(folder, _with(chosen.config, {"seed": seed})) for folder, seed in pairs]
+
+    def trials(self, candidate: Variant) -> list[Member]:
+        name, config = f"tuning/{self.name}{candidate.suffix}", candidate.config
+        return [
+            Member(f"{name}-seed{seed}", _with(config, {"seed": seed}))
+            for seed in config.sweep.tuning_seed
+        ]
+
+
+def _with(config: ConfigDict, values: Mapping[str, Any]) -> ConfigDict:
+    changed = copy.deepcopy(config)
+    override(changed, values)
+    return changed
+
+
+def _variants(config: ConfigDict, entries: Sequence[str], read: set[str]) -> list[Variant]:
+    """The distinct configs that the entries make. Adds the fields that mattered to `read`.
+
+    A field that the method never reads is left alone, so ERM isn't run once for each patch size.
+    """
+    recipe = flatten(config)
+    variants: dict[str, Variant] = {}
+    for values in sweeps.expand(entries):
+        trial = _with(config, {name: value for name, value in values.items() if name in recipe})
+        check_config(trial)
+        fields, idle = flatten(trial), unused_fields(trial)
+        live = [name for name in values if name in recipe and name not in idle]
+        read.update(live)
+        changes = {name: fields[name] for name in live if fields[name] != recipe[name]}
+        variant = Variant(_with(config, changes), changes)
+        variants.setdefault(variant.suffix, variant)
+    return list(variants.values())
+
+
+def _cell(name: str, config: ConfigDict, sweep: ConfigDict, read: set[str]) -> Cell:
+    candidates = _variants(config, sweep.candidates, read)
+    if len(candidates) == 1:
+        name += candidates[0].suffix
+    else:
+        for candidate in candidates:
+            override(candidate.config, {f"sweep.{k}": sweep[k] for k in sweeps.TUNING_FIELDS})
+        if sweeps.RULES[sweep.rule].section == "validation_stress" and not all(
+            candidate.config.stress.enabled for candidate in candidates
+        ):
+            raise UserError(f"sweep.rule={sweep.rule} needs the stress test. Set stress.enabled.")
+    return Cell(name, candidates, sweep.seed or (config.seed,))
+
+
+def plan_cells(sweep: ConfigDict, recipes: Iterable[tuple[str, ConfigDict]]) -> list[Cell]:
+    """`recipes` has a config for each benchmark, bias, model and method, with a folder prefix."""
+    cells: dict[str, Cell] = {}
+    known: set[str] = set()
+    read: set[str] = set()
+    swept, runs = sweeps.fields_in([*sweep.settings, *sweep.candidates]), 0
+    sweeps.check_size(math.prod(len(sweeps.expand(e)) for e in (sweep.settings, sweep.candidates)))
+    for prefix, recipe in recipes:
+        known.update(flatten(recipe))
+        for seed in itertools.chain(sweep.seed, sweep.tuning_seed):
+            check_config(_with(recipe, {"seed": seed}))
+        for setting in _variants(recipe, sweep.settings, read):
+            name = f"{prefix}{recipe.method}-{recipe.bias}-{recipe.model}{setting.suffix}"
+            cell = _cell(name, setting.config, sweep, read)
+            if cells.setdefault(cell.name, cell) is not cell:
+                raise UserError(f"The sweep has the run {name} twice. List each value once.")
+            runs += len(cell.seeds) + cell.is_tuned * len(cell.candidates) * len(sweep.tuning_seed)
+            sweeps.check_size(runs)
+    if strange := sorted(swept - known):
+        override(recipe, {strange[0]: ""})  # refuses it, with the nearest names
+    for name in sorted(swept - read):
+        _log.warning(f"Note: the sweep varies {name}, which has no effect on any of its runs.")
+    return list(cells.values())

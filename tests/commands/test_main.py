@@ -1,0 +1,244 @@
+"""What a run leaves in its folder, and what later commands make of it."""
+
+import contextlib
+import json
+import shutil
+import types
+
+import jax
+import pytest
+
+import rdbench_jax
+from rdbench_jax import stress
+from rdbench_jax.errors import UserError
+from rdbench_jax.experiment import run_experiment
+from rdbench_jax.main import main
+from rdbench_jax.trained import load_model
+from rdbench_jax.training.trainer import Trainer
+from tests.fake_data import edit, write_celeba
+from tests.full_disk import files_limited_to
+from tests.tiny_runs import contents, read_log, read_results, saved_steps, tiny_config, tiny_flags
+
+SETTINGS = {"stress__enabled": True, "train__selection": "val_worst_group"}
+FLAGS = tiny_flags("method=lff+did", **SETTINGS)
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("run")
+    assert main([*FLAGS, f"--workdir={workdir}"]) == 0
+    return workdir
+
+
+@pytest.fixture
+def finished(original, tmp_path):
+    return shutil.copytree(original, tmp_path / "run")
+
+
+def test_results_logs_and_checkpoints_have_the_documented_form(finished):
+    results, log = read_results(finished), read_log(finished)
+    assert results["format_version"] == 1
+    assert results["versions"] == {"rdbench_jax": rdbench_jax.__version__, "jax": jax.__version__}
+    assert json.loads((finished / "config.json").read_text())["versions"] == [results["versions"]]
+    assert results["group_labels_used"] == ["selection"]
+    assert {"worst_group_accuracy", "probe_accuracy"} < results["stress"].keys()
+    for section in ("test", "stress"):
+        for name, value in results[section].items():
+            low, high = results["intervals"][section][name]
+            assert 0 <= low <= value <= high <= 1
+    assert sum(group["count"] for group in results["groups"]["test"]) == 3970
+    assert [record["step"] for record in log] == [10, 20, 30, 40]
+    assert all(0 < log[0][f"train/weight_{k}"] < 1 for k in ("aligned", "conflicting", "neutral"))
+    (chosen,) = (record for record in log if record["step"] == results["selection"]["step"])
+    assert chosen["validation/accuracy"] == results["validation"]["accuracy"]
+    assert chosen["monitor/backbone/w_ibmi"] == results["geometry"]["backbone"]["w_ibmi"]
+    assert saved_steps(finished) == [30, 40]
+    (events,) = finished.glob("tensorboard/events.*")
+    assert events.read_bytes().count(b"train/loss") == 4
+
+
+def test_a_finished_run_prints_its_result_without_training(finished, capsys, monkeypatch):
+    before = contents(finished)
+    monkeypatch.delattr(Trainer, "advance")
+    assert main([*FLAGS, f"--workdir={finished}"]) == 0
+    assert f"{100 * read_results(finished)['test']['accuracy']:.1f} [" in capsys.readouterr().out
+    assert contents(finished) == before
+
+
+def test_another_configs_folder_is_refused_untouched(finished, capsys):
+    before = contents(finished)
+    assert main([*FLAGS, "--config.seed=1", "--config.lff.q=0.5", f"--workdir={finished}"]) == 1
+    assert "  lff.q: 0.7 there, 0.5 here\n  seed: 0 there, 1 here\n" in capsys.readouterr().err
+    assert contents(finished) == before
+
+
+@pytest.mark.parametrize(
+    ("damage", "expected"),
+    [
+        (lambda run: (run / "config.json").unlink(), "no config.json"),
+        (lambda run: edit(run / "results.json", lambda text: text[:99]), "truncated"),
+        (lambda run: (run / "results.json").write_text('{"format_version": 2}'), "newer format"),
+    ],
+)
+def test_a_folder_that_cannot_be_read_is_refused_untouched(finished, capsys, damage, expected):
+    damage(finished)
+    before = contents(finished)
+    assert main([*FLAGS, f"--workdir={finished}"]) == 1
+    assert expected in capsys.readouterr().err
+    assert contents(finished) == before
+
+
+def truncate(checkpoint):
+    for path in checkpoint.rglob("d/*"):
+        edit(path, lambda content: content[:50])
+
+
+def change_one_byte(checkpoint):
+    largest = max(checkpoint.rglob("d/*"), key=lambda path: path.stat().st_size)
+    content = bytearray(largest.read_bytes())
+    content[len(content) // 2] ^= 1
+    largest.write_bytes(content)
+
+
+@pytest.mark.parametrize("damage", [truncate, change_one_byte])
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(original, finished, capsys, damage):
+    (finished / "results.json").unlink()
+    damage(finished / "checkpoints" / "40")
+    edit(finished / "metrics.jsonl", lambda content: content[:-20])
+    assert main([*FLAGS, "--config.train.checkpoint_every=7", f"--workdir={finished}"]) == 0
+    message = capsys.readouterr().err
+    assert "checkpoints/40 is truncated or damaged" in message
+    assert "goes on from step 30" in message
+    assert (finished / "damaged-checkpoint-40").is_dir()
+    assert (read_results(finished), read_log(finished)) == (
+        read_results(original),
+        read_log(original),
+    )
+
+
+def test_two_damaged_checkpoints_are_refused_untouched_and_never_predict(finished, capsys):
+    for step in ("30", "40"):
+        change_one_byte(finished / "checkpoints" / step)
+    with pytest.raises(UserError, match="checkpoints/40 is truncated or damaged"):
+        load_model(finished)
+    (finished / "results.json").unlink()
+    before = contents(finished / "checkpoints")
+    assert main([*FLAGS, f"--workdir={finished}"]) == 1
+    assert "no other to go on from" in capsys.readouterr().err
+    assert contents(finished / "checkpoints") == before
+
+
+@pytest.mark.parametrize("is_brief", [True, False])
+def test_a_full_disk_is_outlasted_or_named(original, finished, capsys, monkeypatch, is_brief):
+    (finished / "results.json").unlink()
+    shutil.rmtree(finished / "checkpoints" / "40")
+    with contextlib.ExitStack() as full_disk:
+        advance = Trainer.advance
+
+        def advance_and_fill_the_disk(*arguments):
+            advanced = jax.block_until_ready(advance(*arguments))
+            # The log fits, or doesn't, and the checkpoint never does.
+            full_disk.enter_context(files_limited_to(100 if is_brief else 50_000))
+            monkeypatch.setattr(Trainer, "advance", advance)
+            return advanced
+
+        monkeypatch.setattr(Trainer, "advance", advance_and_fill_the_disk)
+        clock = types.SimpleNamespace(sleep=lambda _: is_brief and full_disk.close())
+        monkeypatch.setattr("rdbench_jax.runs.journal.time", clock)
+        status = main([*FLAGS, f"--workdir={finished}"])
+    message = capsys.readouterr().err
+    assert "Step 40 couldn't be saved" in message
+    assert "Traceback" not in message
+    assert status == (not is_brief)
+    if status:
+        assert "of step 30, is kept" in message
+        assert main([*FLAGS, f"--workdir={finished}"]) == 0
+    assert read_results(finished) == read_results(original)
+    assert read_log(finished) == read_log(original)
+
+
+@pytest.mark.parametrize("lost", ["_CHECKPOINT_METADATA", "*"])
+def test_a_kill_while_an_old_checkpoint_is_deleted_does_no_harm(original, finished, lost):
+    (finished / "results.json").unlink()
+    remains = shutil.copytree(finished / "checkpoints" / "30", finished / "checkpoints" / "20")
+    files = [path for path in remains.rglob(lost) if path.is_file()]
+    assert files
+    for path in files:
+        path.unlink()
+    assert main([*FLAGS, f"--workdir={finished}"]) == 0
+    assert read_results(finished) == read_results(original)
+
+
+def test_the_stress_test_alone_repeats_the_runs_own(finished, capsys):
+    results = read_results(finished)
+    assert stress.main([f"--workdir={finished}"]) == 0
+    assert "Fresh biased head" in capsys.readouterr().out
+    assert json.loads((finished / "stress.json").read_text())["stress"] == results["stress"]
+    assert read_results(finished) == results
+    assert stress.main([f"--workdir={finished}", "--config.seed=1"]) == 1
+    assert stress.main([f"--workdir={finished / 'nowhere'}"]) == 1
+    assert "holds no finished run" in capsys.readouterr().err
+
+
+def test_a_diverging_run_stops_and_keeps_its_last_good_checkpoint(tmp_path, capsys):
+    explosive = {"optimizer__name": "sgd", "optimizer__learning_rate": 1e4}
+    flags = tiny_flags("method=erm", **explosive, train__checkpoint_every=1)
+    assert main([*flags, f"--workdir={tmp_path}"]) == 1
+    message = capsys.readouterr().err
+    last = saved_steps(tmp_path)[-1]
+    assert f"non-finite at step {last + 1}" in message
+    assert f"checkpoint, of step {last}, is kept" in message
+    assert not (tmp_path / "results.json").exists()
+
+
+def test_the_step_is_compiled_once_and_nothing_after_the_first_validation(tmp_path, caplog):
+    def compilations(steps):
+        caplog.clear()
+        with jax.log_compiles():
+            run_experiment(tiny_config("method=erm", train__steps=steps), tmp_path / str(steps))
+        return [line.split()[1] for line in caplog.messages if line.startswith("Compiling")]
+
+    compilations(20)  # Evaluation's programs are shared between runs.
+    short, long = compilations(21), compilations(93)
+    assert short == long
+    assert sum("_fun" in name or "_dispatch" in name for name in long) == 1
+
+
+def test_photographs_train_alike_streamed_or_in_memory_but_not_on_other_files(tmp_path, capsys):
+    write_celeba(tmp_path / "celeba")
+    write_celeba(tmp_path / "other" / "celeba", size=100)
+    shutil.copytree(tmp_path / "celeba", tmp_path / "moved" / "celeba")
+    fields = "data.image_size=16 train.steps=30 train.batch_size=16 train.eval_batch_size=16"
+    flags = ["--config=celeba_bfr:scale=small", *(f"--config.{field}" for field in fields.split())]
+
+    def run(name, data, *more):
+        return main([*flags, f"--config.data.dir={data}", f"--workdir={tmp_path / name}", *more])
+
+    assert run("a", tmp_path) == run("b", tmp_path, "--config.data.memory_limit_mb=0") == 0
+    assert read_results(tmp_path / "a") == read_results(tmp_path / "b")
+    assert read_results(tmp_path / "a")["balanced_head"]["accuracy"] > 0.9
+    assert run("a", tmp_path / "moved") == 0
+    assert run("a", tmp_path / "other") == 1
+    assert "a run on other data" in capsys.readouterr().err
+    shutil.rmtree(tmp_path / "celeba")
+    assert run("a", tmp_path) == 0
+    write_celeba(tmp_path / "celeba", size=100)
+    assert run("a", tmp_path) == 1
+
+
+def test_a_sweep_of_seeds_under_vmap_resumes_when_one_lags(tmp_path, capsys):
+    sweep = tiny_flags("method=erm", sweep__seed="3,4", train__parallel_seeds=2)
+    assert main([*sweep, f"--workdir={tmp_path}"]) == 0
+    table, summary = capsys.readouterr().out, read_results(tmp_path)
+    first, second = (tmp_path / name for name in summary["rows"][0]["folders"])
+    accuracies = [read_results(folder)["test"]["accuracy"] for folder in (first, second)]
+    assert accuracies[0] != accuracies[1]
+    assert "1 of 10 colours biased at 0.95" in table
+    assert f"{50 * sum(accuracies):.1f} ±" in table
+
+    (second / "results.json").unlink()
+    shutil.rmtree(second / "checkpoints" / "40")
+    assert main([*sweep, f"--workdir={tmp_path}"]) == 0
+    output = capsys.readouterr()
+    assert "Resuming from step 30" in output.err
+    assert (output.out, read_results(tmp_path)) == (table, summary)

@@ -1,0 +1,128 @@
+import pytest
+
+from rdbench_jax._platform.command import split_overrides
+from rdbench_jax.configuration import load_config
+from rdbench_jax.configuration.loading import ConfigRequest, shipped_configs
+from rdbench_jax.experiment import run_experiment
+from rdbench_jax.main import main
+from rdbench_jax.training.progress import Progress
+from tests.tiny_runs import tiny_flags
+
+
+@pytest.mark.parametrize("name", shipped_configs())
+@pytest.mark.parametrize("options", ["", "scale=small", "scale=small,method=lff+did+bfr,model=cnn"])
+def test_every_shipped_config_builds_and_is_locked(name, options):
+    config = load_config(f"{name}:{options}")
+    assert config == load_config(f"{shipped_configs()[name]}:{options.upper()}")
+    with pytest.raises(AttributeError, match="locked"):
+        config.train.stpes = 1
+
+
+def test_a_method_given_as_a_flag_gets_its_own_recipe():
+    config = load_config("celeba_bfr", {"method": "erm"})
+    assert (config.train.sampler, config.optimizer.weight_decay) == ("uniform", 1e-4)
+    assert load_config("celeba_bfr").train.sampler == "group_balanced"
+
+
+def test_a_bias_changed_after_the_recipe_was_built_is_refused(tmp_path):
+    config = load_config("cmnist_did")
+    config.bias = "hmhp"
+    with pytest.raises(ValueError, match="was built for cmnist:"):
+        run_experiment(config, tmp_path)
+
+
+def test_a_flag_without_effect_gets_a_note(capsys, tmp_path):
+    flags = ["--config.did.patch_size=4", "--config.lff.q=0.5", f"--workdir={tmp_path}"]
+    main(["--config=cmnist_did", *flags])
+    message = capsys.readouterr().err
+    assert "did.patch_size has no effect" in message
+    assert "lff.q" not in message
+
+
+def test_a_sweeps_members_are_the_single_runs_and_given_values_narrow_it():
+    members = ConfigRequest.parse("celeba_stress:scale=small", {"train.steps": "7"}).members()
+    assert len(members) == 9
+    assert members[1] == load_config(
+        "celeba_bfr:scale=small,method=erm", {"train.steps": 7, "seed": 1}
+    )
+    (only,) = ConfigRequest.parse("celeba_stress:method=lff", {"seed": "5"}).members()
+    assert (only.method, only.seed) == ("lff", 5)
+
+
+def test_flags_take_all_of_ml_collections_spellings():
+    flags = "--config.seed 3 --config.a --noconfig.b --config=x --config.sweep.seed=(1,2)"
+    overrides, others = split_overrides(flags.split())
+    assert overrides == {"seed": "3", "a": "true", "b": "false", "sweep.seed": "(1,2)"}
+    assert others == ["--config=x"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        (["--config=celeba"], "celeba_bfr"),
+        (["--config=quickstart:method=groupdro"], "Did you mean group_dro?"),
+        (["--config=quickstart:method=erm+did"], "erm+did makes no sense"),
+        (["--config=quickstart:method=lff+dd"], "Did you mean did?"),
+        (["--config=quickstart:model=vit"], "resnet18"),
+        (["--config=quickstart:scale=tiny"], "small"),
+        (["--config=quickstart:bias=high"], "hmhp"),
+        (["--config=quickstart:seed=1"], "--config.seed"),
+        (["--config=celeba_bfr:bias=hlmp"], "Unknown bias"),
+        (["--config=quickstart", "--config.train.stpes=1"], "Did you mean train.steps"),
+        (["--config=quickstart", "--config.train.steps=many"], "whole number"),
+        (["--config=quickstart", "--config.train.steps=0"], "train.steps must be"),
+        (["--config=quickstart", "--config.optimizer.learning_rate=nan"], "above 0"),
+        (["--config=quickstart", "--config.train.selection=test"], "val_worst_group"),
+        (["--config=quickstart", "--config.sweep.seed=1,1"], "twice"),
+        (["--config=quickstart", "--config.sweep.method=erm,lf"], "Did you mean lff?"),
+        (["--config=quickstart", "--config.data.correlation=1.5"], "[0, 1]"),
+        (["--config=quickstart", "--config.data.num_biased=11"], "10 attribute values"),
+        (["--config=quickstart", "--config.data.correlation=0.01"], "Impossible bias"),
+        (tiny_flags(train__batch_size=30), "doesn't divide among 4 devices"),
+        (tiny_flags(monitor__layers="hidden1"), "backbone/hidden1"),
+        (["--config=cmnist_did", "--config.data.name=celeba"], "was built for cmnist"),
+        (["--config=cmnist_did"], "DIR/mnist/train-images-idx3-ubyte"),
+        (
+            ["--config=celeba_stress", "--config.data.dir=nowhere"],
+            "DIR/celeba/list_attr_celeba.txt",
+        ),
+    ],
+)
+def test_a_mistake_gets_its_cause_and_remedy(refusal, flags, expected):
+    assert expected in refusal(*flags)
+
+
+def test_a_mistake_in_a_users_config_file_names_its_line(tmp_path, refusal):
+    recipe = shipped_configs()["cmnist_did"].read_text()
+    (tmp_path / "mine.py").write_text(
+        recipe.replace("config.train.steps =", "config.train.stpes =")
+    )
+    assert f"{tmp_path / 'mine.py'}, line" in refusal(f"--config={tmp_path / 'mine.py'}")
+    (tmp_path / "deaf.py").write_text(recipe.replace("base_config(options", "base_config(''"))
+    assert "ignores method=erm" in refusal(f"--config={tmp_path / 'deaf.py'}:method=erm")
+
+
+def test_half_a_cluster_setting_is_refused(refusal, monkeypatch):
+    monkeypatch.setenv("RDBENCH_NUM_PROCESSES", "2")
+    assert "RDBENCH_COORDINATOR_ADDRESS" in refusal(*tiny_flags())
+
+
+def test_help_lists_a_configs_fields(capsys):
+    assert main(["--config=celeba_bfr", "--help"]) == 0
+    assert "--config.data.target=Blond_Hair" in capsys.readouterr().out
+
+
+def test_the_full_recipe_on_a_cpu_names_the_small_one_before_any_work(capsys, tmp_path):
+    main(["--config=celeba_bfr", f"--workdir={tmp_path}"])
+    assert "scale=small" in capsys.readouterr().err.partition("Error")[0]
+
+
+@pytest.mark.parametrize(("later_steps", "warns"), [(0, False), (718, True)])
+def test_a_long_run_or_sweep_says_how_long(capsys, monkeypatch, later_steps, warns):
+    clock = [0.0]
+    monkeypatch.setattr("time.monotonic", lambda: clock[0])
+    progress = Progress("run", 0, 4, later_steps)
+    for step, clock[0] in ((1, 900.0), (2, 910.0)):
+        progress.reach(step, None)
+    progress.close()
+    assert ("about 2.0 hours" in capsys.readouterr().err) == warns

@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from rdbench_jax.data.images.decoding import decode, list_images, photo_encoder
+from rdbench_jax.data.images.store import open_images
+from rdbench_jax.errors import UserError
+
+
+def with_palette():
+    image = Image.new("P", (4, 4), 1)
+    image.putpalette([0, 0, 0, 200, 100, 50])
+    return image
+
+
+@pytest.mark.parametrize(
+    ("name", "image", "options", "expected"),
+    [
+        ("bilevel.png", Image.new("1", (4, 4), 1), {}, (255, 255, 255)),
+        ("grey.jpg", Image.new("L", (4, 4), 90), {}, (90, 90, 90)),
+        ("deep.png", Image.new("I;16", (4, 4), 90 * 257), {}, (90, 90, 90)),
+        ("deep.tif", Image.new("I;16B", (4, 4), 90 * 257), {}, (90, 90, 90)),
+        ("deep.pgm", Image.new("I;16", (4, 4), 90 * 257), {}, (90, 90, 90)),
+        ("deep-clear.png", Image.new("I;16", (4, 4), 700), {"transparency": 700}, (255, 255, 255)),
+        ("palette.gif", with_palette(), {}, (200, 100, 50)),
+        ("palette-clear.png", with_palette(), {"transparency": 1}, (255, 255, 255)),
+        ("ink.jpg", Image.new("CMYK", (4, 4), (255, 0, 155, 0)), {}, (0, 255, 100)),
+        ("clear.png", Image.new("RGBA", (4, 4), (9, 9, 9, 0)), {}, (255, 255, 255)),
+        ("fifth.png", Image.new("RGBA", (4, 4), (0, 255, 5, 51)), {}, (204, 255, 205)),
+        ("grey-fifth.png", Image.new("LA", (4, 4), (0, 51)), {}, (204, 204, 204)),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_every_kind_of_image_gives_its_colour_over_white(tmp_path, name, image, options, expected):
+    image.save(tmp_path / name, **options)
+    pixels = decode(str(tmp_path / name), 4)
+    assert pixels.dtype == np.uint8
+    np.testing.assert_allclose(pixels, np.broadcast_to(expected, (4, 4, 3)), atol=1)
+
+
+@pytest.mark.parametrize("memory_limit", [0, 100], ids=["streamed", "in memory"])
+def test_a_jpegs_central_square_keeps_its_pixels_under_each_crop(tmp_path, memory_limit):
+    noise = np.random.default_rng(0).integers(0, 256, (12, 8, 3), np.uint8)
+    Image.fromarray(noise).save(tmp_path / "a.jpg")
+    with Image.open(tmp_path / "a.jpg") as image:
+        whole = image.crop((0, 2, 8, 10)).resize((4, 4), Image.Resampling.BILINEAR)
+        half = np.asarray(image)[4:8, 2:6]
+    for crop, expected in ((1.0, whole), (0.5, half)):
+        (rows,), _ = open_images(tmp_path, [["a.jpg"]], 4, memory_limit, crop)
+        np.testing.assert_array_equal(rows[np.array([0])][0], expected)
+    encoded = photo_encoder(4, 0.5)([tmp_path / "a.jpg"])["image"]
+    np.testing.assert_array_equal(encoded[np.array([0])][0], half)
+
+
+def test_stray_files_are_not_listed(tmp_path):
+    for name in ("b.JPEG", "a b.png", "._b.JPEG", ".DS_Store", "Thumbs.db", "desktop.ini", "c.txt"):
+        (tmp_path / name).touch()
+    (tmp_path / "folder.jpg").mkdir()
+    assert list_images(tmp_path) == ["a b.png", "b.JPEG"]
+
+
+def test_a_dangling_link_is_named_and_not_left_out(tmp_path):
+    (tmp_path / "a.jpg").symlink_to(tmp_path / "gone.jpg")
+    with pytest.raises(UserError, match=r"a\.jpg is missing"):
+        open_images(tmp_path, [list_images(tmp_path)], 4, 100)
+
+
+def test_uncompressed_pictures_of_one_length_are_told_apart(tmp_path):
+    found = []
+    for colour in ("red", "blue"):
+        Image.new("RGB", (4, 4), colour).save(tmp_path / "a.BMP")
+        found.append(open_images(tmp_path, [["a.BMP"]], 4, 1)[1].tolist())
+    assert found[0] != found[1]

@@ -18,7 +18,9 @@ setup(
     package_dir={"rdbench_jax.configs": "configs"},
     package_data={"rdbench_jax": ["py.typed"]},
     install_requires=[
+        "absl-py>=2.1,<3",
         "array-record>=0.8",
+        "chex>=0.1.90,<0.2",
         "etils[epath]>=1.13,<2",
         "flax>=0.12.8,<0.13",
         "grain>=0.2.12,<0.3",

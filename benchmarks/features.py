@@ -10,7 +10,8 @@ from benchmarks.timing import compare, stopwatch
 from rdbench_jax import metrics
 from rdbench_jax.data.dataset import Dataset, Split
 from rdbench_jax.data.images.decoding import normalize_photos
-from rdbench_jax.evaluation.stress_test import StressTest
+from rdbench_jax.diagnostics.fresh_heads import FreshHeads
+from rdbench_jax.evaluation.stress_test import score_heads
 
 
 def centroids(rounds: int) -> None:
@@ -57,7 +58,8 @@ def stress(rounds: int) -> None:
     accuracies = {}
 
     def ours() -> None:
-        biased, balanced = StressTest(features, dataset, 1.0).score(test_features, test)
+        fitted = FreshHeads(features, dataset, 1.0, strengths=(), with_projection=False)
+        biased, balanced = score_heads(fitted, test_features, test, dataset)
         heads = [biased.figures["accuracy"], balanced.figures["accuracy"]]
         accuracies["ours"] = [*heads, biased.figures["probe_accuracy"]]
 

@@ -2,13 +2,10 @@
 
 import contextlib
 import io
-import tempfile
 from time import perf_counter
-from typing import Any
 
 import jax
 import numpy as np
-from etils import epath
 from ml_collections import ConfigDict
 
 from benchmarks.timing import Contender
@@ -17,9 +14,9 @@ from rdbench_jax.configuration import load_config
 from rdbench_jax.data.dataset import Dataset, Split
 from rdbench_jax.data.images.coloring import GreyDigits, color_digits
 from rdbench_jax.data.images.decoding import normalize_photos
-from rdbench_jax.runs.journal import Run
-from rdbench_jax.training.loop import train
-from rdbench_jax.training.trainer import Trainer
+from rdbench_jax.methods.networks import Networks
+from rdbench_jax.training import loop
+from rdbench_jax.training.trainer import Lesson, make_trainers
 
 
 def colored_digits() -> Dataset:
@@ -39,32 +36,21 @@ def photographs(side: int, num_classes: int) -> Dataset:
     return Dataset(split, split, split, classes, ("0", "1"), normalize_photos, "")
 
 
-class _ClockedTrainer(Trainer):
-    started: float | None = None
-
-    def advance(self, *arguments: Any) -> Any:
-        self.started = self.started or perf_counter()
-        return super().advance(*arguments)
-
-
 def our_loop(config: ConfigDict, dataset: Dataset) -> Contender:
-    """Seconds a step, from the first dispatch to the last step's end.
+    """Seconds a step, from the loop's start to the last step's end.
 
-    Sampling, reading, transfers and logging are in; validation and the checkpoint are out.
+    Sampling, reading and transfers are in; validation and the run's files are out.
     """
     config.train.eval_every = config.train.checkpoint_every = config.train.steps
     print(f"jax {jax.__version__}, {config.method} on {devices.describe()}")
-    trainer = _ClockedTrainer(config, dataset)
+    (trainer,), lesson = make_trainers(config, Networks(config, dataset)), Lesson(dataset, 0)
 
     def contender() -> float:
-        trainer.started, seconds = None, []
-
-        def stop_the_clock(variables: Any) -> dict[str, float | None]:
-            seconds.append(perf_counter() - trainer.started)
-            return {}
-
-        with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()):
-            train(trainer, [Run(config, dataset, stop_the_clock, epath.Path(folder))])
-        return seconds[0] / config.train.steps
+        first_state = jax.block_until_ready(trainer.init(lesson))
+        with contextlib.redirect_stderr(io.StringIO()):
+            started = perf_counter()
+            for pause in loop.train(trainer, [lesson], [first_state]):
+                jax.block_until_ready(pause.states)
+        return (perf_counter() - started) / config.train.steps
 
     return contender

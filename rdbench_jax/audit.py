@@ -3,17 +3,18 @@
 import argparse
 import csv
 import json
-import logging
 import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from rdbench_jax._core import escape
+import jax
+
+from rdbench_jax._platform import command
 from rdbench_jax._platform.outputs import check_ending, check_outputs, write_outputs
-from rdbench_jax.auditing.report import Report
-from rdbench_jax.errors import UserError
 from rdbench_jax.report import page
+
+__all__ = ["main"]
 
 _SETTINGS = ("predictions", "where", "names", "bins", "threshold", "smoothing")
 # The flags that each kind of audit takes, beside --json and --html.
@@ -45,9 +46,9 @@ def _path(text: str) -> Path:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="python -m rdbench_jax.audit",
-        description="Measures the bias of a table, or how much a model's features lean on one.",
+    parser = command.make_parser(
+        "audit",
+        "Measures the bias of a table, or how much a model's features lean on one.",
         allow_abbrev=False,
     )
     kind = parser.add_argument_group("what to audit").add_mutually_exclusive_group(required=True)
@@ -104,19 +105,8 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     return arguments
 
 
-def _audit_features(path: Path) -> Report:
-    from rdbench_jax.auditing.features.audit import audit_features
-
-    logger, handler = logging.getLogger("rdbench_jax"), logging.StreamHandler()
-    logger.setLevel(logging.INFO)
-    logger.addHandler(handler)
-    try:
-        return audit_features(path)
-    finally:
-        logger.removeHandler(handler)
-
-
-def _run(arguments: argparse.Namespace) -> None:
+def _run(argv: list[str]) -> None:
+    arguments = _parse(argv)
     outputs = [path for path in (arguments.json, arguments.html, arguments.plot) if path]
     settings = {k: v for k, v in vars(arguments).items() if k in _SETTINGS and v is not None}
     for form in ("json", "html"):
@@ -125,7 +115,9 @@ def _run(arguments: argparse.Namespace) -> None:
     contents = {}
     if arguments.features:
         check_outputs(outputs, [arguments.features])
-        report = _audit_features(arguments.features)
+        from rdbench_jax.auditing.features.audit import audit_features
+
+        report = audit_features(arguments.features)
     elif arguments.table:
         check_outputs(outputs, [arguments.table])
         from rdbench_jax.auditing.table.audit import audit_table
@@ -147,32 +139,16 @@ def _run(arguments: argparse.Namespace) -> None:
     if arguments.html:
         contents[arguments.html] = page.render_page(report.title, report.sections()).encode()
     write_outputs(contents)
-    encoding = sys.stdout.encoding or "utf-8"
-    print(report.text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    command.show(report.text)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parse(sys.argv[1:] if argv is None else argv)
-    try:
-        _run(arguments)
-    except BrokenPipeError:  # The reader, such as `head`, has what it wants.
-        return 0
-    except KeyboardInterrupt:
-        return 130
-    except UserError as error:
-        message = str(error)
-    except OSError as error:
-        message = f"{error}. Check the path, its permissions and the disk."
-    except MemoryError:
-        message = "Out of memory. Audit fewer rows or columns."
-    else:
-        return 0
-    print("Error:", "\n".join(map(escape.terminal, message.split("\n"))), file=sys.stderr)
-    return 1
+    """Runs the command with these arguments, or the process's own, and returns its exit status."""
+    return command.run(_run, argv)
 
 
 if __name__ == "__main__":
     # Counting needs no accelerator, and starting one would take most of its memory.
-    if not any(argument.startswith("--features") for argument in sys.argv):
-        os.environ["JAX_PLATFORMS"] = "cpu"
-    sys.exit(main())
+    if not any(argument.startswith(("--features", "--flagfile")) for argument in sys.argv):
+        jax.config.update("jax_platforms", "cpu")
+    command.launch(main)

@@ -4,6 +4,8 @@ import difflib
 import signal
 from collections.abc import Iterable
 
+__all__ = ["UserError"]
+
 
 class UserError(ValueError):
     """Something that the user can put right. The message names the cause and the remedy."""

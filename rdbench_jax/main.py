@@ -2,55 +2,52 @@
 
 import argparse
 import logging
-import sys
-import zlib
 from collections.abc import Iterable, Sequence
 
 from ml_collections import ConfigDict
 
-from rdbench_jax._platform import devices, hosts
-from rdbench_jax._platform.command import run_command, split_overrides
+from rdbench_jax._platform import command, devices, hosts
+from rdbench_jax.configuration.flags import parse_overrides
 from rdbench_jax.configuration.loading import ConfigRequest, shipped_configs
-from rdbench_jax.configuration.schema import unused_fields
+from rdbench_jax.configuration.schema import STRUCTURE, describe_fields, unused_fields
 from rdbench_jax.configuration.sweeps import fields_in
-from rdbench_jax.configuration.values import flatten
 from rdbench_jax.errors import UserError
 from rdbench_jax.experiment import run_experiment
 from rdbench_jax.report.run import format_run
-from rdbench_jax.runs.folder import Workdir, identity
-from rdbench_jax.sweep import Shard, run_sweep
+from rdbench_jax.runs.folder import Folder
+from rdbench_jax.runs.identity import default_folder, identity
+from rdbench_jax.sweep.driver import Shard, run_sweep
+from rdbench_jax.sweep.plan import plan_cells
+
+__all__ = ["main"]
 
 _log = logging.getLogger("rdbench_jax")
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="python -m rdbench_jax.main",
+    parser = command.make_parser(
+        "main",
+        "Trains and assesses a config. The same command resumes an interrupted run.",
         usage="%(prog)s --config=NAME[:key=value,...] [--workdir=DIR] [--config.FIELD=VALUE ...]",
-        description="Trains and assesses a config. The same command resumes an interrupted run.",
         add_help=False,
         allow_abbrev=False,
     )
-    parser.add_argument(
+    add = parser.add_argument
+    add(
         "--config",
         help=f"a Python file, or one of {', '.join(shipped_configs())}; after a colon, any of "
         "method=, bias=, model= and scale=small",
     )
-    parser.add_argument(
-        "--workdir", help="the run's folder or gs:// path (default: runs/CONFIG-CHECKSUM)"
-    )
-    parser.add_argument(
-        "--distributed", action="store_true", help="join the other hosts of a TPU pod or Slurm job"
-    )
-    parser.add_argument(
+    add("--workdir", help="the run's folder or gs:// path (default: runs/CONFIG-CHECKSUM)")
+    add("--distributed", action="store_true", help="join the other hosts of a TPU pod or Slurm job")
+    add(
         "--shard", metavar="I/N", help="run only share I of a sweep that N commands split, I from 0"
     )
-    parser.add_argument("-h", "--help", action="store_true", help="with --config, lists its fields")
+    add("-h", "--help", action="store_true", help="with --config, explains its fields")
+    # These decide which other fields there are, so they are read first.
+    for key in STRUCTURE:
+        add(f"--config.{key}", dest=key, help=argparse.SUPPRESS)
     return parser
-
-
-def _default_workdir(name: str, config: ConfigDict) -> str:
-    return f"runs/{name}-{zlib.crc32(repr(identity(config)).encode()):08x}"
 
 
 def _note_idle_flags(flags: Iterable[str], config: ConfigDict, runs: Sequence[ConfigDict]) -> None:
@@ -60,27 +57,27 @@ def _note_idle_flags(flags: Iterable[str], config: ConfigDict, runs: Sequence[Co
         _log.warning(f"Note: --config.{name} applies only where the sweep doesn't set that field.")
 
 
-def _run(argv: Sequence[str]) -> None:
-    overrides, others = split_overrides(argv)
+def _run(argv: list[str]) -> None:
     parser = _parser()
-    arguments = parser.parse_args(others)
-    if arguments.help:
+    arguments, field_flags = parser.parse_known_args(argv)
+    if arguments.help and not arguments.config:
         parser.print_help()
-        if not arguments.config:
-            return
+        return
     if not arguments.config:
         parser.error("--config is required. Try --config=quickstart.")
-    request = ConfigRequest.parse(arguments.config, overrides)
-    config = request.build()
+    structure = {key: value for key in STRUCTURE if (value := getattr(arguments, key)) is not None}
+    request = ConfigRequest.parse(arguments.config, structure)
+    overrides, strays = parse_overrides(field_flags, request.fields())
+    if strays:
+        parser.error(f"unrecognized arguments: {' '.join(strays)}")
+    config = request.with_fields(overrides).build()
     if arguments.help:
-        print("\nfields:", *(f"  --config.{k}={v}" for k, v in flatten(config).items()), sep="\n")
+        command.show(f"{parser.format_help()}\n{describe_fields(config)}")
         return
 
-    workdir = arguments.workdir or _default_workdir(request.path.stem, config)
-    if inherited := Workdir(workdir).inherited(config):
-        request = ConfigRequest.parse(arguments.config, inherited | overrides)
-        config = request.build()
-    cells = request.cells()
+    workdir = arguments.workdir or default_folder(request.path.stem, config)
+    request = request.with_fields(Folder(workdir).inherited(config) | overrides)
+    config, cells = request.build(), plan_cells(request)
     shard = Shard.parse(arguments.shard or "0/1")
     if arguments.shard and not cells:
         raise UserError("--shard splits a sweep, and this config is a single run. Leave it out.")
@@ -94,7 +91,7 @@ def _run(argv: Sequence[str]) -> None:
     else:
         text, failed = format_run(run_experiment(config, workdir)), ()
     if text and hosts.is_primary():
-        print(text)
+        command.show(text)
     if failed:
         raise UserError(
             f"These runs in {workdir} failed: {', '.join(failed)}. Each has the cause in its "
@@ -103,8 +100,9 @@ def _run(argv: Sequence[str]) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return run_command(lambda: _run(sys.argv[1:] if argv is None else argv))
+    """Runs the command with these arguments, or the process's own, and returns its exit status."""
+    return command.run(_run, argv, resumes=True)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    command.launch(main)

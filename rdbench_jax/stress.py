@@ -1,16 +1,16 @@
 """The stress test alone, on a finished run: python -m rdbench_jax.stress --workdir=DIR"""
 
-import argparse
-import sys
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from rdbench_jax._platform.command import run_command, split_overrides
+from rdbench_jax._platform import command
 from rdbench_jax.configuration import load_config
+from rdbench_jax.configuration.flags import named_fields, parse_overrides
 from rdbench_jax.errors import UserError
 from rdbench_jax.report.run import format_run
-from rdbench_jax.runs.folder import Workdir
-from rdbench_jax.runs.run import load_run
+from rdbench_jax.runs.folder import STRESS
+from rdbench_jax.runs.run import open_run
+
+__all__ = ["main"]
 
 _ADJUSTABLE = (
     "data.dir",
@@ -21,43 +21,41 @@ _ADJUSTABLE = (
 )
 
 
-def _stress_test(folder: str, overrides: Mapping[str, str]) -> dict[str, Any]:
-    if fixed := [name for name in overrides if name not in _ADJUSTABLE]:
-        raise UserError(f"{fixed[0]} cannot be set here. These can: {', '.join(_ADJUSTABLE)}.")
-    workdir, run = Workdir(folder), load_run(folder, overrides)
-    if not run.experiment.inspector.can_stress_test:
-        raise UserError(
-            "This run cannot be stress-tested. That needs attribute labels, and at most 2^27 "
-            "classes x features^2."
-        )
-    with workdir.locked():
-        assessed = run.experiment.assess(run.selected, workdir, with_stress_test=True)
-        return workdir.write_results(
-            {"inverse_l2": run.config.stress.inverse_l2, **assessed}, "stress.json"
-        )
-
-
-def _run(argv: Sequence[str]) -> None:
-    overrides, others = split_overrides(argv)
-    parser = argparse.ArgumentParser(
-        prog="python -m rdbench_jax.stress",
-        description="Stress-tests a finished run's selected checkpoint, and writes stress.json.",
+def _run(argv: list[str]) -> None:
+    parser = command.make_parser(
+        "stress",
+        "Stress-tests a finished run's selected checkpoint, and writes stress.json.",
         epilog=f"--config.FIELD=VALUE sets {', '.join(_ADJUSTABLE)}.",
     )
     parser.add_argument("--workdir", required=True, help="the finished run's folder")
     parser.add_argument(
-        "--config",
-        help="a config file that registers the run's method or data set; its fields are not used",
+        "--config", help="a config file that registers your own parts; its fields are not used"
     )
-    arguments = parser.parse_args(others)
+    arguments, field_flags = parser.parse_known_args(argv)
+    if fixed := [name for name in named_fields(field_flags) if name not in _ADJUSTABLE]:
+        raise UserError(f"{fixed[0]} cannot be set here. These can: {', '.join(_ADJUSTABLE)}.")
+    overrides, strays = parse_overrides(field_flags, dict.fromkeys(_ADJUSTABLE, ""))
+    if strays:
+        parser.error(f"unrecognized arguments: {' '.join(strays)}")
     if arguments.config:
         load_config(arguments.config)
-    print(format_run(_stress_test(arguments.workdir, overrides)))
+
+    run, trained = open_run(arguments.workdir, overrides)
+    if not run.inspector.can_stress_test:
+        raise UserError(
+            "This run cannot be stress-tested. That needs attribute labels, and at most 2^27 "
+            "classes x features^2."
+        )
+    with run.folder.locked():
+        results = run.assess(trained, with_stress_test=True)
+        run.folder.write(STRESS, {"inverse_l2": run.config.stress.inverse_l2, **results})
+    command.show(format_run(results))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return run_command(lambda: _run(sys.argv[1:] if argv is None else argv))
+    """Runs the command with these arguments, or the process's own, and returns its exit status."""
+    return command.run(_run, argv)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    command.launch(main)

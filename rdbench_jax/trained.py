@@ -12,9 +12,10 @@ from flax import traverse_util
 from rdbench_jax._platform.outputs import check_ending, check_outputs, write_outputs
 from rdbench_jax.data.dataset import Split
 from rdbench_jax.errors import UserError
-from rdbench_jax.models import Outputs
+from rdbench_jax.methods.networks import Variables
+from rdbench_jax.models.classifier import Outputs
 from rdbench_jax.runs.provenance import files_read
-from rdbench_jax.runs.run import FinishedRun, load_run
+from rdbench_jax.runs.run import Run, open_run
 
 __all__ = ["TrainedModel", "load_model"]
 
@@ -31,10 +32,10 @@ class TrainedModel:
             inputs, and gives `logits` and `features`.
     """
 
-    def __init__(self, run: FinishedRun) -> None:
-        self._run = run
+    def __init__(self, run: Run, variables: Variables) -> None:
+        self._run, self._all_variables = run, variables
         self.class_names = run.dataset.class_names
-        self.module, self.variables = run.predictor.model, run.predictor.variables
+        self.module, self.variables = run.networks.predictor(variables)
 
     def predict(self, inputs: Any) -> np.ndarray:
         """The name of each input's class: [N]."""
@@ -66,7 +67,7 @@ class TrainedModel:
         if isinstance(inputs, str | os.PathLike):
             if inputs not in dataset.splits():
                 raise UserError("Give a list of inputs, or one of: train, validation, test.")
-            return self._run.outputs(dataset.splits()[str(inputs)])
+            return self._run.outputs(self._all_variables, dataset.splits()[str(inputs)])
         if dataset.encode is None:
             raise UserError(
                 f"A run on {self._run.config.data.name} reads only its own splits. For other "
@@ -75,7 +76,9 @@ class TrainedModel:
         if not len(inputs):
             raise UserError("There are no inputs.")
         unknown = np.zeros(len(inputs), np.int32)
-        return self._run.outputs(Split(dataset.encode(inputs), unknown, unknown))
+        return self._run.outputs(
+            self._all_variables, Split(dataset.encode(inputs), unknown, unknown)
+        )
 
 
 def load_model(workdir: str | os.PathLike[str], data_dir: str | None = None) -> TrainedModel:
@@ -84,5 +87,9 @@ def load_model(workdir: str | os.PathLike[str], data_dir: str | None = None) -> 
     Args:
         workdir: the run's folder.
         data_dir: `data.dir`, if the data has moved.
+
+    Returns:
+        The model of the run's selected checkpoint.
     """
-    return TrainedModel(load_run(workdir, {"data.dir": data_dir} if data_dir else {}))
+    run, trained = open_run(workdir, {"data.dir": data_dir} if data_dir else {})
+    return TrainedModel(run, trained.selected.variables)

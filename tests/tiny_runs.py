@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 
 from rdbench_jax.configuration import load_config
+from rdbench_jax.configuration.loading import ConfigRequest
+from rdbench_jax.sweep.plan import plan_cells
 
 ROOT = Path(__file__).parents[1]
 TINY = {
@@ -67,3 +69,9 @@ def saved_steps(workdir):
 def contents(folder):
     files = (path for path in folder.rglob("*") if path.is_file())
     return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
+
+
+def sweep_members(spec, flags):
+    """One config for each run that the sweep may report."""
+    cells = plan_cells(ConfigRequest.parse(spec, flags))
+    return [m.config for cell in cells for c in cell.candidates for m in cell.reported(c)]

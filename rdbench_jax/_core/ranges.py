@@ -6,8 +6,11 @@ from typing import Any, NamedTuple
 
 
 class Range(NamedTuple):
+    """A test of a field's value, with the words that say what passes it."""
+
     description: str  # completes "FIELD must be ..."
     allows: Callable[[Any], bool]
+    choices: tuple[str, ...] = ()  # if it is a few words
 
 
 POSITIVE = Range("above 0", lambda value: 0 < value < math.inf)
@@ -21,4 +24,4 @@ def between(low: float, high: float) -> Range:
 
 
 def one_of(*choices: str) -> Range:
-    return Range(f"one of {', '.join(choices)}", lambda value: value in choices)
+    return Range(f"one of {', '.join(choices)}", lambda value: value in choices, choices)

@@ -1,62 +1,70 @@
-"""What the command lines share: `--config.field` flags, and errors without tracebacks."""
+"""The entry that every command shares: absl's flags, messages, and errors without tracebacks."""
 
 import logging
 import os
 import sys
 import traceback
 from collections.abc import Callable, Sequence
+from typing import Any
 
+from absl import app, flags
+from absl import logging as absl_logging
+from absl.flags import argparse_flags
+
+from rdbench_jax._core import escape
 from rdbench_jax._platform import hosts
 from rdbench_jax._platform.caches import keep_compiled_programs
 from rdbench_jax.errors import Preempted, UserError
 
-_PREFIX, _NEGATED_PREFIX = "--config.", "--noconfig."
+Command = Callable[[list[str]], None]
 
 
-def split_overrides(argv: Sequence[str]) -> tuple[dict[str, str], list[str]]:
-    """Takes out the `--config.field` flags, in all of ml_collections' spellings."""
-    overrides, others, pending = {}, [], list(argv)
-    while pending:
-        argument = pending.pop(0)
-        if argument.startswith(_NEGATED_PREFIX):
-            overrides[argument.removeprefix(_NEGATED_PREFIX)] = "false"
-        elif argument.startswith(_PREFIX):
-            name, equals, value = argument.removeprefix(_PREFIX).partition("=")
-            if not equals:
-                value = pending.pop(0) if pending and not pending[0].startswith("--") else "true"
-            overrides[name] = value
-        else:
-            others.append(argument)
-    return overrides, others
+def make_parser(name: str, description: str, **options: Any) -> argparse_flags.ArgumentParser:
+    """absl's own flags, such as --flagfile and --verbosity, come with it."""
+    return argparse_flags.ArgumentParser(
+        prog=f"python -m rdbench_jax.{name}",
+        description=description,
+        conflict_handler="resolve",  # The program that calls us may have flags of the same names.
+        **options,
+    )
 
 
-def _attempt(command: Callable[[], None]) -> tuple[int, str]:
+def show(text: str) -> None:
+    """Prints a result, whatever the terminal can encode."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+
+def _attempt(command: Callable[[], None], resumes: bool) -> tuple[int, str]:
     """The exit status, and what to say of it."""
+    again = " The same command resumes." * resumes
     try:
         command()
     except UserError as error:
         return 1, f"Error: {error}"
     except Preempted as stop:
-        return 143, f"Stopped by SIGTERM, and saved at step {stop.step}. The same command resumes."
+        return 143, f"Stopped by SIGTERM, and saved at step {stop.step}.{again}"
     except KeyboardInterrupt:
-        return 130, "Interrupted. The same command resumes."
+        return 130, f"Interrupted.{again}"
+    except MemoryError:
+        return 1, "Error: Out of memory. Use less data, or a larger machine."
     except OSError as error:
+        if isinstance(error, BrokenPipeError) and not hosts.is_connected():
+            return 0, ""  # The reader, such as `head`, has what it wants.
         return 1, f"Error: {error}. Check the path, its permissions and the disk."
     except Exception as error:
         if hosts.is_lost_host(error):
             cause = str(error).partition("\n")[0][:200]
-            return (
-                os.EX_TEMPFAIL,
-                f"Error: another host was lost ({cause}). The same command resumes.",
-            )
+            return os.EX_TEMPFAIL, f"Error: another host was lost ({cause}).{again}"
         if hosts.is_connected():
             return 1, traceback.format_exc()
         raise
     return 0, ""
 
 
-def run_command(command: Callable[[], None]) -> int:
+def run(command: Command, argv: Sequence[str] | None, resumes: bool = False) -> int:
     """Returns the exit status. Messages go to standard error, so that results can be piped."""
+    arguments = list(sys.argv[1:] if argv is None else argv)
     logger, handler = logging.getLogger("rdbench_jax"), logging.StreamHandler()
     handler.addFilter(lambda record: hosts.is_primary())
     logger.setLevel(logging.INFO)
@@ -64,12 +72,31 @@ def run_command(command: Callable[[], None]) -> int:
     logger.propagate = False
     keep_compiled_programs()
     try:
-        status, message = _attempt(command)
+        status, message = _attempt(lambda: command(_with_flagfiles(arguments)), resumes)
     finally:
         logger.removeHandler(handler)
         logger.propagate = True
     if status:
-        print(message, file=sys.stderr)
+        print(*map(escape.terminal, message.split("\n")), sep="\n", file=sys.stderr)
         if hosts.is_connected():
             hosts.leave(status)
     return status
+
+
+def _with_flagfiles(arguments: list[str]) -> list[str]:
+    try:
+        return flags.FLAGS.read_flags_from_files(arguments, force_gnu=True)
+    except flags.Error as error:
+        raise UserError(str(error).removeprefix("ERROR:: ")) from error
+
+
+def launch(main: Callable[[Sequence[str]], int]) -> None:
+    """Runs a command's `main` as the process, under absl, and exits with its status."""
+
+    def leave_to_the_command(argv: list[str]) -> list[str]:
+        flags.FLAGS.mark_as_parsed()
+        # At absl's default, Orbax describes every checkpoint in dozens of lines.
+        flags.FLAGS["verbosity"].parse(absl_logging.WARNING)
+        return argv[1:]
+
+    app.run(main, flags_parser=leave_to_the_command)

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 import scipy.stats
 
-from rdbench_jax.auditing.features.file import shuffled_ranks
+from rdbench_jax.data.splitting import shuffled_ranks
 
 LEVEL = 0.05
 SHUFFLES = 399

@@ -1,4 +1,4 @@
-"""Turns `--config` and `--config.field` into a config, or into the members of a sweep."""
+"""Turns `--config` and the fields that were given into a config, or into a sweep's recipes."""
 
 import dataclasses
 import inspect
@@ -12,14 +12,13 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import sweeps
-from rdbench_jax.configuration.base import STRUCTURE, parse_options
-from rdbench_jax.configuration.schema import check_config
-from rdbench_jax.configuration.values import flatten, override
+from rdbench_jax.configuration.base import parse_options
+from rdbench_jax.configuration.schema import STRUCTURE, check_config, override
+from rdbench_jax.configuration.values import flatten
 from rdbench_jax.errors import UserError
-from rdbench_jax.sweep.plan import Cell, plan_cells
 
 _RECIPE_AXES = ("bias", "model", "method")
-_NO_SWEEP = flatten({"sweep": sweeps.SWEEP_FIELDS | sweeps.OPTIONAL_SWEEP_FIELDS})
+_NO_SWEEP = {name: f.default for name, f in sweeps.FIELDS.items() if name.startswith("sweep.")}
 
 
 def shipped_configs() -> dict[str, Path]:
@@ -78,6 +77,13 @@ class ConfigRequest:
         leaves = {key: value for key, value in overrides.items() if key not in STRUCTURE}
         return cls(_locate(name), parse_options(",".join([options, *flagged])), leaves)
 
+    def with_fields(self, leaves: Mapping[str, Any]) -> "ConfigRequest":
+        return dataclasses.replace(self, leaves=leaves)
+
+    def fields(self) -> dict[str, Any]:
+        """Those that flags can set, with the recipe's values."""
+        return flatten(_run_file(self.path, self.structure, self.leaves))
+
     def build(self) -> ConfigDict:
         """The config. A value that the user gave narrows the sweep's axis to it."""
         config = _run_file(self.path, self.structure, self.leaves)
@@ -85,7 +91,7 @@ class ConfigRequest:
             self._refuse_own_recipe(config)
         override(config, self.leaves)
         check_config(config)
-        for axis in sweeps.SWEEP_FIELDS:
+        for axis in sweeps.AXES:
             if config.sweep[axis] and axis in {*self.structure, *self.leaves}:
                 if f"sweep.{axis}" in self.leaves:
                     raise UserError(f"Both {axis} and sweep.{axis} are given. Leave one out.")
@@ -95,22 +101,8 @@ class ConfigRequest:
         sweeps.check_sweep(config.sweep)
         return config
 
-    def cells(self) -> list[Cell]:
-        """The rows of the sweep's table; none if the config declares no sweep."""
-        config = self.build()
-        if not sweeps.is_sweep(config):
-            return []
-        if cells := plan_cells(config.sweep, self._recipes(config.sweep)):
-            return cells
-        raise UserError("The options after the colon rule out every entry of sweep.benchmark.")
-
-    def members(self) -> list[ConfigDict]:
-        """One config for each run that the sweep may report."""
-        return [
-            m.config for cell in self.cells() for c in cell.candidates for m in cell.reported(c)
-        ]
-
-    def _recipes(self, sweep: ConfigDict) -> Iterator[tuple[str, ConfigDict]]:
+    def recipes(self, sweep: ConfigDict) -> Iterator[tuple[str, ConfigDict]]:
+        """A config for each benchmark, bias, model and method, with its folders' prefix."""
         for benchmark in sweep.benchmark or ("",):
             source = self.parse(benchmark, {}) if benchmark else self
             pinned = source.structure if benchmark else {}
@@ -141,7 +133,14 @@ class ConfigRequest:
 
 
 def load_config(spec: str, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
-    """The config that `--config=SPEC` gives, with fields overridden by dotted name.
+    """The config that `--config=SPEC` gives.
+
+    Args:
+        spec: a shipped config's name or a file, then any options after a colon.
+        overrides: values by dotted name. A string is read as a flag's text would be.
+
+    Returns:
+        The config, checked and locked.
 
     >>> load_config("cmnist_did:method=erm,scale=small", {"train.steps": 10}).train.steps
     10

@@ -1,99 +1,108 @@
-"""Refuses a config whose values make no sense, before any work starts."""
+"""Gathers the fields that a config has, from whatever declares them, and checks their values."""
 
-from collections.abc import Collection
+import textwrap
+from collections.abc import Mapping
+from typing import Any
 
 from ml_collections import ConfigDict
 
-from rdbench_jax._core.ranges import BELOW_ONE, NOT_NEGATIVE, POSITIVE, UP_TO_ONE, Range, between
-from rdbench_jax.configuration.base import describe_structure
-from rdbench_jax.configuration.values import flatten
-from rdbench_jax.data import DATASETS
-from rdbench_jax.data.sampling import SAMPLERS
+from rdbench_jax import data, methods, models
+from rdbench_jax._core.fields import Field, Fields, section
+from rdbench_jax._core.ranges import between
+from rdbench_jax.configuration import sweeps, values
 from rdbench_jax.errors import UserError, unknown
-from rdbench_jax.evaluation.selection import RULES
-from rdbench_jax.methods import METHODS, idle_sections
-from rdbench_jax.methods.did import TRANSFORMS
-from rdbench_jax.training.optimizers import OPTIMIZERS, SCHEDULES
+from rdbench_jax.evaluation import inspector, selection, stress_test
+from rdbench_jax.training import loop, optimizers, step
 
-_CHOICES: dict[str, Collection[str]] = {
-    "data.source": ("auto", "files", "tfds"),
-    "train.sampler": SAMPLERS,
-    "train.selection": RULES,
-    "train.dtype": ("float32", "bfloat16"),
-    "optimizer.name": OPTIMIZERS,
-    "optimizer.schedule": SCHEDULES,
-    "did.transform": TRANSFORMS,
-}
+# A recipe depends on these, so they are settled before it is built.
+STRUCTURE = ("method", "bias", "model", "scale")
+SCALES = ("full", "small")
 
-_RANGES: dict[str, Range] = {
-    "seed": between(0, 2**31 - 1),
-    "data.image_size": between(8, 1024),
-    "backbone.frozen": NOT_NEGATIVE,
-    "backbone.bottleneck": between(0, 4096),
-    "backbone.bottleneck_gain": POSITIVE,
-    "train.steps": between(1, 2**31 - 1),
-    "train.batch_size": between(1, 2**16),
-    "train.eval_batch_size": between(1, 2**16),
-    "train.steps_per_dispatch": between(1, 1000),
-    "train.parallel_seeds": between(1, 1000),
-    "data.memory_limit_mb": NOT_NEGATIVE,
-    "train.log_every": POSITIVE,
-    "train.eval_every": POSITIVE,
-    "train.checkpoint_every": POSITIVE,
-    "augment.shift": between(0, 1024),
-    "optimizer.learning_rate": POSITIVE,
-    "optimizer.weight_decay": NOT_NEGATIVE,
-    "optimizer.momentum": BELOW_ONE,
-    "group_dro.step_size": NOT_NEGATIVE,
-    "group_dro.adjustment": NOT_NEGATIVE,
-    "lff.q": UP_TO_ONE,
-    "lff.decay": BELOW_ONE,
-    "did.patch_size": POSITIVE,
-    "did.occlusion": UP_TO_ONE,
-    "bfr.weight": NOT_NEGATIVE,
-    "bfr.alignment_weight": NOT_NEGATIVE,
-    "bfr.separation_weight": NOT_NEGATIVE,
-    "bfr.covariance_weight": NOT_NEGATIVE,
-    "bfr.kernel_weight": NOT_NEGATIVE,
-    "bfr.collapse_weight": NOT_NEGATIVE,
-    "stress.strengths": Range(
-        "whole percentages from 0 to 400", lambda values: set(values) <= set(range(401))
+_GENERAL = {
+    "method": Field("", "The method, then any modifiers, as in lff+did."),
+    "bias": Field("", "lmlp, hmlp, hmhp or unbiased; for a real data set, also natural."),
+    "model": Field("", "The backbone."),
+    "scale": Field("full", "The recipe: full, or small for a two-core CPU."),
+    "recipe": Field("", "What this config was built for. It is a record, and can't be set."),
+    "seed": Field(
+        0,
+        "Decides the first weights, the batches, all random draws and who carries a bias.",
+        between(0, 2**31 - 1),
     ),
-    "bfr.running_decay": BELOW_ONE,
-    "stress.inverse_l2": POSITIVE,
 }
+_OWNERS = (loop, step, optimizers, selection, inspector, stress_test, sweeps)
+
+
+def declared(config: ConfigDict | Mapping[str, Any]) -> Fields:
+    """The fields for this data set, bias and model. What isn't registered declares none."""
+    fields = _GENERAL | data.fields(config["data"]["name"], config["bias"])
+    fields |= models.fields(config["model"])
+    for owner in _OWNERS:
+        fields |= owner.FIELDS
+    for name, entry in (methods.METHODS | methods.MODIFIERS).items():
+        fields |= section(name, entry.settings, entry.ranges)
+    return fields
+
+
+def override(config: ConfigDict, given: Mapping[str, Any]) -> None:
+    """Sets fields by dotted name. A string is read as the type that the field has."""
+    current, fields = values.flatten(config), declared(config)
+    for name, value in given.items():
+        values.check_name(name, current)
+        if isinstance(value, str):
+            own = fields[name].parse if name in fields else None
+            value = own(value) if own else values.parse(name, value, current[name])
+        config.update_from_flattened_dict({name: value})
 
 
 def unused_fields(config: ConfigDict) -> set[str]:
-    """The fields that this run's method, transform and optimiser never read."""
-    idle = idle_sections(config.method)
-    read = {
-        "did.patch_size": config.did.transform == "patch_shuffle",
-        "did.occlusion": config.did.transform == "center_occlusion",
-        "backbone.bottleneck_gain": config.backbone.bottleneck != 0,
-        "optimizer.momentum": config.optimizer.name == "sgd",
-        "stress.inverse_l2": config.stress.enabled,
-        "data.correlation": config.data.get("num_biased") != 0,
-    }
+    """The fields that this run never reads, given its method and its other settings."""
+    idle, fields = methods.idle_sections(config.method), declared(config)
+    conditions = {name: field.read_if for name, field in fields.items() if field.read_if}
     return {
-        name for name in flatten(config) if name.split(".")[0] in idle or not read.get(name, True)
+        name
+        for name in values.flatten(config)
+        if name.split(".")[0] in idle or (name in conditions and not conditions[name](config))
     }
+
+
+def describe_structure(data_name: str, structure: Mapping[str, str]) -> str:
+    return f"{data_name}:{','.join(f'{key}={structure[key]}' for key in STRUCTURE)}"
 
 
 def check_config(config: ConfigDict) -> None:
+    """Refuses a config whose values make no sense, before any work starts."""
     # Other fields were derived from these, so changing one afterwards would only change a label.
     if config.recipe != (now := describe_structure(config.data.name, config)):
         raise UserError(
             f"This config was built for {config.recipe}, but now says {now}. Choose the data set "
             "with --config=NAME and the others after its colon, or pass them to base_config."
         )
-    own = {name: method.ranges for name, method in METHODS.items()}
-    own["data"] = DATASETS[config.data.name].ranges
-    ranges = _RANGES | {f"{part}.{k}": v for part, fields in own.items() for k, v in fields.items()}
-    for name, value in flatten(config).items():
-        if name in _CHOICES and value not in _CHOICES[name]:
-            raise unknown(name, value, _CHOICES[name])
-        if name in ranges and not ranges[name].allows(value):
-            raise UserError(
-                f"{name} must be {ranges[name].description}, not {value}. Set --config.{name}."
-            )
+    fields = declared(config)
+    for name, value in values.flatten(config).items():
+        if name not in fields or not (allowed := fields[name].allowed) or allowed.allows(value):
+            continue
+        if allowed.choices:
+            raise unknown(name, value, allowed.choices)
+        raise UserError(f"{name} must be {allowed.description}, not {value}. Set --config.{name}.")
+
+
+def describe_fields(config: ConfigDict) -> str:
+    """For --help: each field with its value, meaning and range. Those without effect come last."""
+    fields, current, unused = declared(config), values.flatten(config), unused_fields(config)
+
+    def entry(name: str) -> str:
+        field = fields.get(name, Field(None, ""))
+        limits = f" It must be {field.allowed.description}." if field.allowed else ""
+        text = textwrap.indent(textwrap.fill(f"{field.meaning}{limits}".strip(), 88), " " * 6)
+        return f"  --config.{name}={values.show(current[name])}\n{text}".rstrip()
+
+    names = [name for name in fields | current if name in current]
+    return "\n".join(
+        [
+            "fields:",
+            *(entry(name) for name in names if name not in unused),
+            "\nfields without effect under this method and these settings:",
+            *(entry(name) for name in names if name in unused),
+        ]
+    )

@@ -4,22 +4,17 @@ import itertools
 import math
 import re
 import shlex
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
 
 from ml_collections import ConfigDict
 
+from rdbench_jax._core import ranges
+from rdbench_jax._core.fields import Field
+from rdbench_jax.configuration.values import parse
 from rdbench_jax.errors import UserError, unknown
+from rdbench_jax.evaluation.selection import FOR_SETTINGS
 
-SWEEP_FIELDS: dict[str, Any] = {"method": (), "bias": (), "model": (), "seed": ()}
-# Fields that the first stored configs lack go here; see `defaults.optional_defaults`.
-OPTIONAL_SWEEP_FIELDS: dict[str, Any] = {
-    "benchmark": (),
-    "settings": (),
-    "candidates": (),
-    "rule": "",
-    "tuning_seed": (),
-}
+AXES = ("method", "bias", "model", "seed")  # fields that have a list of their own
 # A run keeps these if a sweep chose its settings, as the record of how. The others are emptied.
 TUNING_FIELDS = ("candidates", "rule", "tuning_seed")
 MOST_RUNS = 10_000
@@ -28,29 +23,39 @@ _AS_THE_RECIPE = "default"
 _VALUE = re.compile(r"\([^)]*\)|\[[^\]]*\]|[^,]+")
 
 
-class Rule(NamedTuple):
-    """The figure in `results.json` whose mean over the tuning seeds is maximised."""
-
-    section: str
-    figure: str
-    reads_groups: bool = False
+def _entries(separator: str) -> Callable[[str], tuple[str, ...]]:
+    """For lists whose entries hold commas themselves."""
+    return lambda text: tuple(filter(None, map(str.strip, re.split(separator, text))))
 
 
-RULES = {
-    "val_accuracy": Rule("validation", "accuracy"),
-    "val_worst_class": Rule("validation", "worst_class_accuracy"),
-    "val_worst_group": Rule("validation", "worst_group_accuracy", reads_groups=True),
-    "val_fresh_worst_group": Rule("validation_stress", "worst_group_accuracy", reads_groups=True),
+def _seeds(name: str, meaning: str) -> Field:
+    return Field((), meaning, parse=lambda text: parse(name, text, (0,)))
+
+
+FIELDS = {
+    "sweep.method": Field((), "The methods to run, each with its own recipe."),
+    "sweep.bias": Field((), "The biases to run."),
+    "sweep.model": Field((), "The models to run."),
+    "sweep.seed": _seeds("sweep.seed", "The seeds to run and report, as in 0,1,2."),
+    "sweep.benchmark": Field((), "The configs to run.", parse=_entries(r",(?!\s*\w+=)")),
+    "sweep.settings": Field(
+        (),
+        "Values of other fields to report side by side, as in 'default; lff.q=0.5,0.9'.",
+        parse=_entries(";"),
+    ),
+    "sweep.candidates": Field(
+        (), "Values like those, of which one is chosen.", parse=_entries(";")
+    ),
+    "sweep.rule": Field("", f"What chooses among the candidates: {', '.join(FOR_SETTINGS)}."),
+    "sweep.tuning_seed": _seeds("sweep.tuning_seed", "The seeds that candidates are compared on."),
+    "train.parallel_seeds": Field(
+        1, "How many of a sweep's seeds train at once; for small models.", ranges.between(1, 1000)
+    ),
 }
 
 
 def is_sweep(config: ConfigDict) -> bool:
     return any(values for name, values in config.sweep.items() if name not in TUNING_FIELDS)
-
-
-def chosen_with_groups(config: ConfigDict) -> bool:
-    """Whether a sweep chose this run's settings by a rule that reads group labels."""
-    return config.sweep.rule in RULES and RULES[config.sweep.rule].reads_groups
 
 
 def check_size(runs: int) -> None:
@@ -94,10 +99,10 @@ def _check_tuning(sweep: ConfigDict) -> None:
     if missing := [name for name in TUNING_FIELDS if not sweep[name]]:
         raise UserError(
             f"sweep.{missing[0]} is missing. Choosing settings takes sweep.candidates, "
-            f"sweep.tuning_seed and sweep.rule ({', '.join(RULES)}) together."
+            f"sweep.tuning_seed and sweep.rule ({', '.join(FOR_SETTINGS)}) together."
         )
-    if sweep.rule not in RULES:
-        raise unknown("sweep.rule", sweep.rule, RULES)
+    if sweep.rule not in FOR_SETTINGS:
+        raise unknown("sweep.rule", sweep.rule, FOR_SETTINGS)
     if shared := sorted({*sweep.seed} & {*sweep.tuning_seed}):
         raise UserError(
             f"Seed {shared[0]} would be used both to choose settings and to report them, which "
@@ -121,7 +126,7 @@ def check_sweep(sweep: ConfigDict) -> None:
         if name != "rule" and len(set(values)) < len(values):
             raise UserError(f"sweep.{name} has a value twice: {values}. List each once.")
     for name in sorted(fields_in([*sweep.settings, *sweep.candidates])):
-        if name in SWEEP_FIELDS:
+        if name in AXES:
             raise UserError(f"{name} has a list of its own. Use sweep.{name}.")
         if name in ("scale", "recipe", "data.name") or name.startswith("sweep."):
             raise UserError(f"{name} can't be swept. For several data sets, use sweep.benchmark.")

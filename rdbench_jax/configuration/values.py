@@ -1,8 +1,8 @@
-"""A config as a flat table of dotted names, and values for it as typed on a command line."""
+"""A config as a flat table of dotted names, and its values as they are typed on a command line."""
 
 import difflib
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from flax import traverse_util
@@ -12,13 +12,6 @@ from rdbench_jax.errors import UserError
 
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 _EXPECTED = {bool: "true or false", int: "a whole number", float: "a number"}
-_SEED_LISTS = ("sweep.seed", "sweep.tuning_seed")
-# The entries of these hold commas themselves.
-_SEPARATORS = {
-    "sweep.settings": ";",
-    "sweep.candidates": ";",
-    "sweep.benchmark": r",(?!\s*\w+=)",
-}
 
 
 def flatten(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
@@ -39,12 +32,11 @@ def show(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _parse(name: str, text: str, like: Any) -> Any:
-    if name in _SEPARATORS:
-        return tuple(filter(None, map(str.strip, re.split(_SEPARATORS[name], text))))
+def parse(name: str, text: str, like: Any) -> Any:
+    """`text` as a value of the type of `like`. A tuple's items follow its first, or are words."""
     if isinstance(like, tuple):
-        first = 0 if name in _SEED_LISTS else next(iter(like), "")
-        return tuple(_parse(name, item, first) for item in re.findall(r"""[^\s,()\[\]'"]+""", text))
+        items = re.findall(r"""[^\s,()\[\]'"]+""", text)
+        return tuple(parse(name, item, next(iter(like), "")) for item in items)
     kind = type(like)
     try:
         return _BOOLEANS[text.lower()] if kind is bool else kind(text)
@@ -52,17 +44,9 @@ def _parse(name: str, text: str, like: Any) -> Any:
         raise UserError(f"--config.{name} takes {_EXPECTED[kind]}, not {text!r}.") from None
 
 
-def override(config: ConfigDict, values: Mapping[str, Any]) -> None:
-    """Sets fields by dotted name. A string is read as the type that the field has."""
-    current = flatten(config)
-    for name, value in values.items():
-        if name not in current:
-            nearest = [known for known in current if known.endswith(f".{name}")]
-            nearest = nearest or difflib.get_close_matches(name, current, n=2, cutoff=0.7)
-            hint = f" Did you mean {' or '.join(nearest)}?" if nearest else ""
-            raise UserError(
-                f"Unknown config field {name!r}.{hint} --help lists this config's fields."
-            )
-        if isinstance(value, str):
-            value = _parse(name, value, current[name])
-        config.update_from_flattened_dict({name: value})
+def check_name(name: str, known: Collection[str]) -> None:
+    if name not in known:
+        nearest = [other for other in known if other.endswith(f".{name}")]
+        nearest = nearest or difflib.get_close_matches(name, known, n=2, cutoff=0.7)
+        hint = f" Did you mean {' or '.join(nearest)}?" if nearest else ""
+        raise UserError(f"Unknown config field {name!r}.{hint} --help lists this config's fields.")

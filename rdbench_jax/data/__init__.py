@@ -2,11 +2,14 @@
 
 import dataclasses
 import importlib
+import os
 import pkgutil
 from typing import Any
 
 from ml_collections import ConfigDict
 
+from rdbench_jax._core import ranges
+from rdbench_jax._core.fields import Field, Fields, section
 from rdbench_jax.data import sets, subsampling
 from rdbench_jax.data.dataset import Dataset, Source, note_single_value
 from rdbench_jax.data.notes import collect_notes
@@ -16,20 +19,42 @@ DATASETS: dict[str, Source] = {
     module.name: importlib.import_module(f"{sets.__name__}.{module.name}").SOURCE
     for module in pkgutil.iter_modules(sets.__path__)
 }
-_BUILT_IN = frozenset(DATASETS)
+BUILT_IN_DATASETS = frozenset(DATASETS)
 
 
 def register_dataset(name: str, source: Source) -> None:
-    """Lets `base_config(data=name)` use a data set of your own. It may be called again."""
-    if name in _BUILT_IN:
+    """Lets `base_config(data=name)` use a data set of your own. It may be called again.
+
+    Args:
+        name: any that isn't built in.
+        source: how to load it.
+    """
+    if name in BUILT_IN_DATASETS:
         raise UserError(f"The data set {name!r} is built in. Give yours another name.")
     DATASETS[name] = source
 
 
-def data_settings(name: str, bias: str) -> dict[str, Any]:
-    """The fields of `config.data` that belong to this data set under this bias."""
-    source = DATASETS[name]
-    return source.settings(bias) | ({} if source.generates_bias else subsampling.settings(bias))
+def fields(name: str, bias: str) -> Fields:
+    """Those of `config.data`, for this data set under this bias."""
+    common = {
+        "name": Field(name, "The data set. The config chooses it."),
+        "dir": Field(
+            os.environ.get("RDBENCH_DATA_DIR", ""),
+            "The folder that holds the data set's folder; by default $RDBENCH_DATA_DIR.",
+            free=True,
+        ),
+        "source": Field(
+            "auto",
+            "Reads the publisher's files, a copy that TFDS prepared, or the first that is there.",
+            ranges.one_of("auto", "files", "tfds"),
+        ),
+    }
+    if not (source := DATASETS.get(name)):
+        return section("data", common)
+    own = source.settings(bias) | ({} if source.generates_bias else subsampling.settings(bias))
+    for key in own.keys() & common.keys():  # A data set may only give these another default.
+        own[key] = common[key].at(own[key])
+    return section("data", common | own, source.ranges)
 
 
 class DatasetCache:

@@ -23,6 +23,7 @@ Prepare = Callable[[Mapping[str, jax.Array]], jax.Array]
 
 # The `attribute_names` of a set without attribute labels, whose `attributes` are all 0.
 NO_ATTRIBUTES = ("unlabelled",)
+KINDS = {"aligned": metrics.ALIGNED, "conflicting": metrics.CONFLICTING, "neutral": metrics.NEUTRAL}
 
 
 class Rows(Protocol):
@@ -42,6 +43,8 @@ class _SomeRows:
 
 @dataclasses.dataclass(frozen=True)
 class Split:
+    """The examples of one split: their stored inputs, classes and attribute values."""
+
     inputs: Mapping[str, Rows]
     labels: np.ndarray  # int32 [N]
     attributes: np.ndarray  # int32 [N]
@@ -81,6 +84,8 @@ class Split:
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
+    """Three splits, the names of their classes and values, and how to prepare their inputs."""
+
     train: Split
     validation: Split
     test: Split
@@ -186,11 +191,11 @@ class Source(NamedTuple):
     """How a config becomes a data set."""
 
     load: Callable[[ConfigDict], Dataset]
-    # The bias's name -> the data set's own fields of config.data, with their defaults.
+    # The bias's name -> its own fields of config.data: each a `Field`, or a bare default.
     settings: Callable[[str], dict[str, Any]] = lambda bias: {}
     depends_on_seed: bool = False
     generates_bias: bool = False  # if not, `bias=` is reached by subsampling what `load` gives
-    ranges: Mapping[str, Range] = {}  # of its own fields, by their names within config.data
+    ranges: Mapping[str, Range] = {}  # of the bare defaults
 
 
 def note_single_value(dataset: Dataset) -> None:
@@ -217,6 +222,7 @@ def note_unofficial_counts(dataset: Dataset, title: str, official: Sequence[Any]
 
 
 def fingerprint(arrays: Iterable[np.ndarray]) -> str:
+    """A checksum of the arrays' contents, for `Dataset.fingerprint`."""
     checksum = 0
     for array in arrays:
         checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)

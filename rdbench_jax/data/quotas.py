@@ -1,12 +1,12 @@
-"""Deals examples out by exact quotas: to attribute values, and to a held-out split."""
+"""Gives a generated data set its bias, by dealing attribute values out in exact quotas."""
 
-import math
 from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax import metrics
+from rdbench_jax._core.fields import Field
 from rdbench_jax.errors import UserError, unknown
 
 
@@ -16,7 +16,14 @@ def bias_settings(bias: str, num_attributes: int) -> dict[str, Any]:
         raise unknown("bias", bias, metrics.RDBENCH_BIASES)
     num_biased, correlation = metrics.RDBENCH_BIASES[bias]
     num_biased = num_attributes if num_biased is None else num_biased
-    return {"num_biased": num_biased, "correlation": correlation}
+    return {
+        "num_biased": Field(num_biased, "How many attribute values are biased."),
+        "correlation": Field(
+            correlation,
+            "The share of a biased value's examples that are in its class.",
+            read_if=lambda config: config.data.num_biased != 0,
+        ),
+    }
 
 
 def designed_bias(
@@ -53,14 +60,3 @@ def assign_attributes(
         quota[neediest[: len(members) - quota.sum()]] += 1
         attributes[members] = np.repeat(np.arange(len(row)), quota)
     return attributes
-
-
-def hold_out(strata: np.ndarray, share: float) -> np.ndarray:
-    """Marks a fixed `share` of each stratum, rounded up, but never all of it: bool [N]."""
-    held = np.zeros(len(strata), bool)
-    for stratum in np.unique(strata):
-        members = np.flatnonzero(strata == stratum)
-        count = min(math.ceil(round(share * len(members), 6)), len(members) - 1)
-        # RandomState's stream is frozen, so the split is the same under every NumPy.
-        held[np.random.RandomState(0).permutation(members)[:count]] = True
-    return held

@@ -68,18 +68,3 @@ def with_repeats(
     rows = np.repeat(np.arange(len(split)), repeats)
     sample = SAMPLERS[name](Split({}, split.labels[rows], split.attributes[rows]), batch_size, seed)
     return lambda step: rows[sample(step)]
-
-
-def ranks_within(
-    groups: np.ndarray, rng: np.random.Generator | np.random.RandomState
-) -> np.ndarray:
-    """Numbers the examples of each group from 0, in a random order."""
-    order = np.lexsort((rng.permutation(len(groups)), groups))
-    ranks = np.empty(len(groups), int)
-    ranks[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
-    return ranks
-
-
-def balanced_subset(groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A random mask that keeps as many examples of each group as the smallest has."""
-    return ranks_within(groups, rng) < np.unique(groups, return_counts=True)[1].min()

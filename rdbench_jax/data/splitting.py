@@ -1,5 +1,10 @@
-"""Says which split each example belongs to, as a part: 0, 1 or 2."""
+"""Divides examples within their strata: into splits (the parts 0, 1 and 2), and into subsets.
 
+New code uses `random_share`. `draw_parts` and `hold_out` shuffle and round in their own ways, and
+must go on doing so, since every stored run's data was split by one of them.
+"""
+
+import math
 from typing import Any
 
 import numpy as np
@@ -59,3 +64,43 @@ def draw_parts(
 def members(parts: np.ndarray) -> list[np.ndarray]:
     """The rows of each split."""
     return [np.flatnonzero(parts == part) for part in (TRAIN, VALIDATION, TEST)]
+
+
+def ranks_within(
+    groups: np.ndarray, rng: np.random.Generator | np.random.RandomState
+) -> np.ndarray:
+    """Numbers the examples of each group from 0, in a random order."""
+    order = np.lexsort((rng.permutation(len(groups)), groups))
+    ranks = np.empty(len(groups), int)
+    ranks[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+    return ranks
+
+
+def balanced_subset(groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A random mask that keeps as many examples of each group as the smallest has."""
+    return ranks_within(groups, rng) < np.unique(groups, return_counts=True)[1].min()
+
+
+def shuffled_ranks(strata: np.ndarray) -> np.ndarray:
+    """Each example's place, from 0, in a seeded shuffle of its stratum."""
+    # RandomState's stream is frozen, so this is the same under every NumPy.
+    return ranks_within(strata, np.random.RandomState(0))
+
+
+def random_share(
+    strata: np.ndarray, share: float, rng: np.random.Generator | np.random.RandomState
+) -> np.ndarray:
+    """Marks a random `share` of each stratum, to the nearest example, but never all: bool [N]."""
+    sizes = np.bincount(strata)[strata]
+    return ranks_within(strata, rng) < np.minimum(np.round(share * sizes), sizes - 1)
+
+
+def hold_out(strata: np.ndarray, share: float) -> np.ndarray:
+    """Marks a fixed `share` of each stratum, rounded up, but never all of it: bool [N]."""
+    held = np.zeros(len(strata), bool)
+    for stratum in np.unique(strata):
+        members = np.flatnonzero(strata == stratum)
+        count = min(math.ceil(round(share * len(members), 6)), len(members) - 1)
+        # RandomState's stream is frozen, so the split is the same under every NumPy.
+        held[np.random.RandomState(0).permutation(members)[:count]] = True
+    return held

@@ -11,6 +11,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax import metrics
+from rdbench_jax._core.fields import Field
 from rdbench_jax.data.dataset import Dataset
 from rdbench_jax.errors import UserError, unknown
 
@@ -28,9 +29,16 @@ def settings(bias: str) -> dict[str, Any]:
         raise unknown("bias", bias, [NATURAL, *metrics.RDBENCH_BIASES])
     num_biased, correlation = metrics.RDBENCH_BIASES[bias]
     return {
-        "num_biased": _EVERY_VALUE if num_biased is None else num_biased,
-        # With two classes, lmlp's 0.5 would be no bias at all.
-        "correlation": _LOW_MAGNITUDE if bias == "lmlp" else correlation,
+        "num_biased": Field(
+            _EVERY_VALUE if num_biased is None else num_biased,
+            "How many attribute values are made biased; -1 is all of them.",
+        ),
+        "correlation": Field(
+            # With two classes, lmlp's 0.5 would be no bias at all.
+            _LOW_MAGNITUDE if bias == "lmlp" else correlation,
+            "The share of a biased value's examples that are in its class; 0 is as weak as lmlp.",
+            read_if=lambda config: config.data.num_biased != 0,
+        ),
     }
 
 

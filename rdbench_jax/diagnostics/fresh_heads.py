@@ -1,17 +1,40 @@
-"""Fresh heads beyond BiasFlow's own: other bias strengths, other targets, and a cheap control."""
+"""BiasFlow's stress test: the fresh heads and probes that it fits on frozen features.
 
-from collections.abc import Mapping
+It is our reconstruction. The heads at other strengths, for other targets and after a projection are
+not in the paper.
+"""
+
+from collections.abc import Callable, Sequence
 
 import numpy as np
-from ml_collections import ConfigDict
 
 from rdbench_jax import metrics
-from rdbench_jax.data.dataset import Dataset, Split
-from rdbench_jax.diagnostics.linear import Target, fit_linear_heads
+from rdbench_jax.data.dataset import Dataset
+from rdbench_jax.diagnostics.linear import LinearHead, Target, fit_linear_heads
+from rdbench_jax.diagnostics.mlp_probe import fit_mlp_probe
 
 STRENGTHS = (0, 50, 200)  # in percent of the training bias
 
+_PROBES = ("probe", "mlp_probe", "class_guess")
+READ_THE_ATTRIBUTE = (*_PROBES, *(f"{name}_balanced" for name in _PROBES), "projected_probe")
+
 _FITTING_ROUNDS = 500
+_MOST_CURVATURE_ENTRIES = 2**27
+
+
+def fits_the_solver(num_outputs: int, num_features: int) -> bool:
+    """The linear solver keeps a [D, D] matrix for each class or attribute value."""
+    return num_outputs * num_features**2 <= _MOST_CURVATURE_ENTRIES
+
+
+def standardizer(features: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    mean = features.mean(axis=0, dtype=np.float64).astype(np.float32)
+    centred = features - mean
+    spread = np.sqrt(np.einsum("nd,nd->d", centred, centred, dtype=np.float64) / len(features))
+    # A unit that is constant in training, up to rounding, is switched off.
+    varies = spread > 8 * np.finfo(np.float32).eps * np.abs(mean)
+    scale = (varies / np.where(varies, spread, 1)).astype(np.float32)
+    return lambda rows: (rows - mean) * scale
 
 
 def tempered_joint(counts: np.ndarray, strength: float) -> np.ndarray:
@@ -24,45 +47,63 @@ def tempered_joint(counts: np.ndarray, strength: float) -> np.ndarray:
     return table / table.sum()
 
 
-class StressVariants:
-    """Fits on the training split's standardised features, which it overwrites."""
+class FreshHeads:
+    """Fits on the standardised features of the training split."""
 
-    def __init__(self, features: np.ndarray, dataset: Dataset, settings: ConfigDict) -> None:
-        train, counts = dataset.train, dataset.train_counts
-        evenly = np.ones(len(train))
-        targets = {}
-        for percent in settings.strengths:
+    def __init__(
+        self,
+        features: np.ndarray,
+        dataset: Dataset,
+        inverse_l2: float,
+        strengths: Sequence[int] = STRENGTHS,
+        cross_targets: Sequence[str] = (),
+        with_projection: bool = True,
+    ) -> None:
+        self.standardize = standardizer(features)
+        features, train, counts = self.standardize(features), dataset.train, dataset.train_counts
+        groups, evenly = (train.labels, train.attributes), np.ones(len(train))
+        self._likeliest_value = counts.argmax(axis=1)
+
+        def fit(targets: dict[str, Target]) -> dict[str, LinearHead]:
+            heads = fit_linear_heads(features, list(targets.values()), inverse_l2)
+            return dict(zip(targets, heads, strict=True))
+
+        of_class = Target(train.labels, evenly, dataset.num_classes)
+        of_value = Target(train.attributes, evenly, dataset.num_attributes)
+        # Each probe is fitted for the score that it is given: plain, or group-balanced.
+        probes = {
+            "probe": of_value,
+            "probe_balanced": of_value._replace(weights=1 / counts[groups]),
+        }
+        balanced = of_class._replace(weights=1 / counts[groups])
+        self.linear = fit({"biased": of_class, "balanced": balanced, **probes})
+        self._mlps = {f"mlp_{name}": fit_mlp_probe(features, *t) for name, t in probes.items()}
+
+        further = {}
+        for percent in strengths:
             weights = tempered_joint(counts, percent / 100) / np.maximum(counts, 1)
-            targets[f"strength_{percent}"] = Target(
-                train.labels, weights[train.labels, train.attributes], dataset.num_classes
-            )
-        self._cross_targets = {f"cross_{name}": name for name in settings.cross_targets}
-        for key, name in self._cross_targets.items():
+            further[f"strength_{percent}"] = of_class._replace(weights=weights[groups])
+        for name in cross_targets:
             labels = train.other_labels[name]
-            targets[key] = Target(labels, evenly, int(labels.max()) + 1)
-        heads = fit_linear_heads(features, list(targets.values()), settings.inverse_l2)
-        self._heads = dict(zip(targets, heads, strict=True))
+            further[f"cross_{name}"] = Target(labels, evenly, int(labels.max()) + 1)
+        self.linear |= fit(further)
+        if not with_projection:
+            return
 
-        centroids = metrics.stream_centroids(
-            features, train.labels, train.attributes, **dataset.sizes
-        )
+        centroids = metrics.stream_centroids(features, *groups, **dataset.sizes)
         directions = np.asarray(metrics.attribute_directions(centroids))
-        # No class has two values, so there is no direction to remove.
+        # Where no class has two values, there is no direction to remove.
         if np.isfinite(directions).all():
             features -= (features @ directions.T) @ directions
-            controls = {
-                "projected": Target(train.labels, evenly, dataset.num_classes),
-                "projected_probe": Target(train.attributes, evenly, dataset.num_attributes),
-            }
-            heads = fit_linear_heads(features, list(controls.values()), settings.inverse_l2)
-            for key, head in zip(controls, heads, strict=True):
+            for name, head in fit({"projected": of_class, "projected_probe": of_value}).items():
                 kernel = head.kernel - directions.T @ (directions @ head.kernel)
-                self._heads[key] = head._replace(kernel=kernel)
+                self.linear[name] = head._replace(kernel=kernel)
 
-    def predict(self, features: np.ndarray) -> dict[str, np.ndarray]:
-        return {key: head.predict(features) for key, head in self._heads.items()}
-
-    def answers(self, split: Split) -> Mapping[str, np.ndarray]:
-        """The truth, for the heads that predict something other than the class."""
-        others = {key: split.other_labels[name] for key, name in self._cross_targets.items()}
-        return {"projected_probe": split.attributes, **others}
+    def predict(self, features: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
+        """Every head's answers. Only the guesses from the class, a control, read `labels`."""
+        features, guess = self.standardize(features), self._likeliest_value[labels]
+        return {
+            **{name: head.predict(features) for name, head in self.linear.items()},
+            **{name: probe(features) for name, probe in self._mlps.items()},
+            **dict.fromkeys(("class_guess", "class_guess_balanced"), guess),
+        }

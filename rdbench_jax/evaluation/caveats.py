@@ -1,37 +1,22 @@
 """What a person should know before quoting a run's figures."""
 
 import numpy as np
-import scipy.special
+from ml_collections import ConfigDict
 
-from rdbench_jax import metrics
 from rdbench_jax.data.dataset import Dataset
+from rdbench_jax.evaluation.label_use import selects_by_groups, selects_on_debiased_data
 from rdbench_jax.evaluation.scores import Figures
+from rdbench_jax.methods.stage import Stage
 
 _SMALL_GROUP = 30
-_BEYOND_CHANCE = 1e-4
 
-NOT_HELD_OUT = (
-    "The head was fitted on the validation split, with its group labels, so the validation "
-    "figures are not held out."
-)
-CHOSEN_ON_DEBIASED_DATA = (
+_CHOSEN_ON_DEBIASED_DATA = (
     "The validation split was made less biased than the training split, which takes attribute "
     "labels. Choosing on it counts as using them in selection."
 )
 
 
-def validation_is_debiased(dataset: Dataset) -> bool:
-    """By design, or by its counts: it has clearly more conflicting rows than training has."""
-    conflicting = dataset.group_kinds == metrics.CONFLICTING
-    share = dataset.train_counts[conflicting].sum() / len(dataset.train)
-    found, size = dataset.counts(dataset.validation)[conflicting].sum(), len(dataset.validation)
-    by_chance = scipy.special.bdtrc(found - 1, size, share)
-    return dataset.debiased_validation or bool(
-        found > 1.5 * share * size and by_chance < _BEYOND_CHANCE
-    )
-
-
-def small_validation_group(dataset: Dataset) -> list[str]:
+def _small_validation_group(dataset: Dataset) -> list[str]:
     """For a head that is fitted on balanced groups of the validation split."""
     counts = dataset.counts(dataset.validation)
     # A group that is missing here matters only if it is tested.
@@ -43,6 +28,23 @@ def small_validation_group(dataset: Dataset) -> list[str]:
         "is noisy, and may do worse than the one it replaces: compare it with method=erm."
     )
     return [note] if sizes[y, a] < _SMALL_GROUP else []
+
+
+def before_training(config: ConfigDict, last: Stage, dataset: Dataset) -> list[str]:
+    notes, reads_groups = (
+        list(dataset.notes),
+        bool(last.head_fit and last.head_fit.reads_attributes),
+    )
+    if last.fits_on_validation:
+        labels = ", with its group labels" * reads_groups
+        notes.append(
+            f"The head was fitted on the validation split{labels}, so the validation figures are "
+            "not held out."
+        )
+        notes += _small_validation_group(dataset) if reads_groups else []
+    if selects_on_debiased_data(config, last, dataset) and not selects_by_groups(config, last):
+        notes.append(_CHOSEN_ON_DEBIASED_DATA)
+    return notes
 
 
 def reversed_shortcut(validation: Figures, dataset: Dataset) -> list[str]:

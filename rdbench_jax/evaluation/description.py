@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NotRequired, TypedDict, cast
 
 import numpy as np
 
@@ -14,6 +14,19 @@ from rdbench_jax.evaluation.scores import figure
 _THRESHOLD = 0.1
 _SMOOTHING = 0.5
 _NOTEWORTHY = 0.01  # a difference in prevalence
+
+
+class DataDescription(TypedDict):
+    classes: list[str]
+    attribute_values: list[str]
+    counts: dict[str, list[list[int]]]  # [K, A] of each split
+    biased_values: dict[str, str]  # the class that each points to
+    threshold: float
+    magnitudes: dict[str, float | str | None]
+    prevalence: float | None
+    smoothed_prevalence: NotRequired[float | None]
+    notes: NotRequired[list[str]]
+    attributes: NotRequired[dict[str, dict[str, Any]]]  # each of several, alone
 
 
 def _measure(counts: np.ndarray, values: Sequence[str]) -> dict[str, Any]:
@@ -45,7 +58,7 @@ def _note_empty_cells(dataset: Dataset) -> list[str]:
     ]
 
 
-def describe_data(dataset: Dataset) -> dict[str, Any]:
+def describe_data(dataset: Dataset) -> DataDescription:
     description: dict[str, Any] = {
         "classes": list(dataset.class_names),
         "attribute_values": list(dataset.attribute_names),
@@ -73,4 +86,4 @@ def describe_data(dataset: Dataset) -> dict[str, Any]:
         description["attributes"] = {
             name: _measure(counts, values) for (name, values), counts in each
         }
-    return description
+    return cast(DataDescription, description)

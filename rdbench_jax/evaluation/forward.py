@@ -1,58 +1,101 @@
-"""Runs a network over a whole split, every example exactly once."""
+"""Runs a network over a whole split on all devices, every example exactly once."""
 
-from collections.abc import Callable, Collection, Mapping
+import functools
+import zlib
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+from ml_collections import ConfigDict
 
 from rdbench_jax._platform import devices
 from rdbench_jax._platform.prefetch import prefetch
 from rdbench_jax.data.dataset import Prepare, Split
+from rdbench_jax.diagnostics.monitor import capture_layers
+from rdbench_jax.methods.networks import Predictor
+from rdbench_jax.methods.stage import MAIN, View, as_is
+from rdbench_jax.models import FEATURE_LAYER
+from rdbench_jax.models.classifier import Classifier
 
-# (variables, key, inputs) -> arrays with a row for each example
-Forward = Callable[[Any, jax.Array, jax.Array], dict[str, jax.Array]]
+LOGITS = "/logits"  # No layer's path starts with a slash.
 
 
-class Evaluator:
-    def __init__(self, forward: Forward, prepare: Prepare, batch_size: int) -> None:
-        def on_batch(shared: tuple[Any, jax.Array], inputs: Mapping[str, jax.Array]) -> Any:
-            variables, seed = shared
-            outputs = forward(variables, jax.random.key(seed), prepare(inputs))
-            return jax.lax.all_gather(outputs, devices.AXIS, tiled=True)
+def watched_layers(config: ConfigDict) -> tuple[str, ...]:
+    return tuple(dict.fromkeys([*config.monitor.layers, FEATURE_LAYER]))
 
-        self._on_batch = devices.data_parallel(on_batch)
-        self._batch_size = devices.round_up(batch_size)
 
-    def __call__(
-        self,
-        variables: Any,
-        split: Split,
-        names: Collection[str],
-        rng: np.random.Generator | None = None,
-    ) -> dict[str, np.ndarray]:
-        """The named outputs for all of `split`, in its order. Every host gets them all.
+@functools.lru_cache(maxsize=8)
+def _program(
+    model: Classifier, view: View, layers: tuple[str, ...], prepare: Prepare
+) -> Callable[..., dict[str, jax.Array]]:
+    """Cached, so that the runs of a sweep compile it once."""
 
-        With `rng`, batches are made of random examples, and each gets a random key.
-        """
-        starts = range(0, len(split), self._batch_size)
-        order, seeds = None, np.zeros(len(starts), int)
-        if rng is not None:
-            order, seeds = rng.permutation(len(split)), rng.integers(2**31, size=len(starts))
-        variables = devices.replicate(variables)
+    def on_batch(shared: tuple[Any, jax.Array], stored: Mapping[str, jax.Array]) -> Any:
+        variables, seed = shared
+        inputs = view(jax.random.key(seed), prepare(stored))
+        outputs, captured = capture_layers(model, variables, layers, inputs)
+        return jax.lax.all_gather({LOGITS: outputs.logits, **captured}, devices.AXIS, tiled=True)
 
-        def read(position: int) -> Any:
-            # The last batch wraps round to keep the compiled shape. A view may mix its rows.
-            indices = (starts[position] + np.arange(self._batch_size)) % len(split)
-            indices = indices if order is None else order[indices]
-            return devices.scatter(split.read(devices.local_share(indices)))
+    return devices.data_parallel(on_batch)
 
-        parts: list[dict[str, Any]] = []
-        with prefetch(read, len(starts), split.streamed) as batches:
-            for seed, inputs in zip(seeds, batches, strict=True):
-                outputs = self._on_batch((variables, np.int32(seed)), inputs)
-                parts.append({name: outputs[name] for name in names})
-                # One batch behind, so that the devices needn't wait for the copy.
-                parts[-2:-1] = jax.device_get(parts[-2:-1])
-        rows = slice(len(split)) if order is None else np.argsort(order)
-        return {name: np.concatenate([part[name] for part in parts])[rows] for name in names}
+
+def over_split(
+    program: Callable[..., Mapping[str, jax.Array]],
+    variables: Any,
+    split: Split,
+    names: Collection[str],
+    batch_size: int,
+    rng: np.random.Generator | None = None,
+) -> dict[str, np.ndarray]:
+    """The named outputs for all of `split`, in its order. Every host gets them all.
+
+    With `rng`, batches are made of random examples, and each gets a random seed.
+    """
+    batch_size, variables = devices.round_up(batch_size), devices.replicate(variables)
+    starts = range(0, len(split), batch_size)
+    order, seeds = None, np.zeros(len(starts), int)
+    if rng is not None:
+        order, seeds = rng.permutation(len(split)), rng.integers(2**31, size=len(starts))
+
+    def read(position: int) -> Any:
+        # The last batch wraps round to keep the compiled shape. A view may mix its rows.
+        indices = (starts[position] + np.arange(batch_size)) % len(split)
+        indices = indices if order is None else order[indices]
+        return devices.scatter(split.read(devices.local_share(indices)))
+
+    parts: list[dict[str, Any]] = []
+    with prefetch(read, len(starts), split.streamed) as batches:
+        for seed, inputs in zip(seeds, batches, strict=True):
+            outputs = program((variables, np.int32(seed)), inputs)
+            parts.append({name: outputs[name] for name in names})
+            # One batch behind, so that the devices needn't wait for the copy.
+            parts[-2:-1] = jax.device_get(parts[-2:-1])
+    rows = slice(len(split)) if order is None else np.argsort(order)
+    return {name: np.concatenate([part[name] for part in parts])[rows] for name in names}
+
+
+def forward(
+    config: ConfigDict,
+    predictor: Predictor,
+    prepare: Prepare,
+    split: Split,
+    layers: Sequence[str] = (),
+    view: View = as_is,
+    network: str = MAIN,
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The logits of a whole split, and the outputs of `layers`, which must be watched ones.
+
+    The draws of a `view` follow from the seed and the name of the `network`.
+    """
+    batch_size, rng = config.train.eval_batch_size, None
+    if view is not as_is:
+        # Its draws depend on the batches, so it gets those of training. They are shuffled,
+        # because a view that mixes rows destroys nothing if they are sorted by class.
+        batch_size = config.train.batch_size
+        rng = np.random.default_rng((config.seed, zlib.crc32(network.encode())))
+    paths = tuple(map(predictor.path, watched_layers(config)))
+    program = _program(predictor.model, view, paths, prepare)
+    names = [LOGITS, *map(predictor.path, layers)]
+    arrays = over_split(program, predictor.variables, split, names, batch_size, rng)
+    return arrays[LOGITS], {name: arrays[predictor.path(name)] for name in layers}

@@ -1,155 +1,130 @@
-"""Looks at a run's networks: on validation data while they train, and in full at the end."""
+"""Measures a run's networks: on validation data while they train, and in full at the end."""
 
-import functools
 import logging
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax import metrics
-from rdbench_jax.data.dataset import Dataset, Prepare, Split
+from rdbench_jax._core.fields import Field
+from rdbench_jax._core.ranges import between
+from rdbench_jax.data.dataset import Dataset, Split
+from rdbench_jax.diagnostics.fresh_heads import fits_the_solver
 from rdbench_jax.diagnostics.monitor import capture_layers, head_reliance, layer_geometry
 from rdbench_jax.diagnostics.shared_noise import shared_noise
-from rdbench_jax.evaluation.forward import Evaluator
-from rdbench_jax.evaluation.scores import Figures, Scores, figure, gaps, score
-from rdbench_jax.evaluation.stress_test import check_stress_settings, fits_the_solver, stress_test
-from rdbench_jax.methods.networks import Predictor, Reading, Variables
-from rdbench_jax.methods.stage import AUXILIARY, View
-from rdbench_jax.models import FEATURE_LAYER, Classifier
-from rdbench_jax.training.trainer import Trainer
+from rdbench_jax.evaluation.forward import forward, watched_layers
+from rdbench_jax.evaluation.scores import Figures, Scores, figure, score
+from rdbench_jax.evaluation.stress_test import check_stress_settings, stress_test
+from rdbench_jax.methods.networks import Networks, Variables
+from rdbench_jax.methods.stage import AUXILIARY, MAIN, Guide, as_is
+from rdbench_jax.models import FEATURE_LAYER
+
+FIELDS = {
+    "train.eval_batch_size": Field(512, "Any size; the last batch is padded.", between(1, 2**16)),
+    "monitor.layers": Field(
+        (),
+        "The layers whose geometry is logged, such as backbone/block2. A wrong one lists them all. "
+        "The backbone's output is always watched.",
+    ),
+}
 
 Layers = dict[str, np.ndarray]
-
-_LOGITS = "/logits"  # no layer's path starts with a slash
 
 _log = logging.getLogger(__name__)
 _head_reliance = jax.jit(head_reliance)
 _layer_geometry = jax.jit(layer_geometry)
 
 
-@functools.lru_cache(maxsize=4)
-def _evaluator(
-    model: Classifier, view: View, layers: tuple[str, ...], prepare: Prepare, batch_size: int
-) -> Evaluator:
-    """Cached, so that the runs of a sweep compile it once."""
-
-    def forward(variables: Any, key: jax.Array, inputs: jax.Array) -> Any:
-        outputs, captured = capture_layers(model, variables, layers, view(key, inputs))
-        return {_LOGITS: outputs.logits, **captured}
-
-    return Evaluator(forward, prepare, batch_size)
+class Assessment(NamedTuple):
+    scores: dict[str, Scores]  # of each head, on the test and the validation split
+    geometry: dict[str, Figures]  # by layer
+    auxiliary: Figures | None
 
 
 class Inspector:
-    def __init__(self, config: ConfigDict, trainer: Trainer, dataset: Dataset) -> None:
-        self._config, self._trainer, self._dataset = config, trainer, dataset
-        self._layers = tuple(dict.fromkeys([*config.monitor.layers, FEATURE_LAYER]))
+    def __init__(self, config: ConfigDict, dataset: Dataset, networks: Networks) -> None:
+        self._config, self._dataset, self._networks = config, dataset, networks
+        self._layers, model = watched_layers(config), networks.model
         # Tracing finds a misspelt layer before any training.
         jax.eval_shape(
-            lambda x: capture_layers(
-                trainer.model, trainer.model.init(jax.random.key(0), x), self._layers, x
-            ),
-            trainer.example,
+            lambda x: capture_layers(model, model.init(jax.random.key(0), x), self._layers, x),
+            networks.example,
         )
         check_stress_settings(config.stress, dataset)
-        width = trainer.task.num_features * (2 if trainer.stage.linked else 1)
-        fits = fits_the_solver(max(dataset.sizes.values()), width)
+        fits = fits_the_solver(max(dataset.sizes.values()), networks.num_features)
         self.can_stress_test = dataset.has_attributes and fits
         if config.stress.enabled and dataset.has_attributes and not fits:
             _log.warning("Note: the stress test is left out: classes x features^2 exceeds 2^27.")
 
-    def validate(self, variables: Variables, inferred: np.ndarray | None = None) -> Figures:
-        """The figures that are logged during training. `inferred` stands in for attributes."""
-        split, main = self._dataset.validation, self._trainer.predictor(variables)
-        predictions, layers = self._run(main, split, self._layers)
+    def validate(self, variables: Variables, guide: Guide | None = None) -> Figures:
+        """The figures that are logged during training."""
+        split = self._dataset.validation
+        predictions, layers = self._predict(variables, split, self._layers)
         sections = {"validation": score(predictions, split, self._dataset).figures}
-        if inferred is not None:
+        if guide and self._networks.last.infers_groups:
+            inferred = np.asarray(guide.validation_marks, np.int32)
             sections["validation"]["worst_inferred_group_accuracy"] = figure(
-                metrics.worst_group_accuracy(predictions, split.labels, inferred.astype(np.int32))
+                metrics.worst_group_accuracy(predictions, split.labels, inferred)
             )
-        for layer, figures in self._geometry(main, layers).items():
+        for layer, figures in self._geometry(variables, layers).items():
             sections[f"monitor/{layer}"] = figures
-        if AUXILIARY in variables:
-            sections["auxiliary"] = self._auxiliary(variables[AUXILIARY])
+        sections["auxiliary"] = self._auxiliary(variables) or {}
         return {
             f"{s}/{k}": value for s, figures in sections.items() for k, value in figures.items()
         }
 
-    def assess(self, variables: Variables, with_stress_test: bool) -> dict[str, Any]:
-        """The measured part of `results.json`."""
-        dataset, main = self._dataset, self._trainer.predictor(variables)
-        scores: dict[str, Scores] = {}
-        layers: dict[str, Layers] = {}
-        held_out = {"test": dataset.test, "validation": dataset.validation}
-        for name, split in held_out.items():
-            kept = self._layers if name == "validation" else [FEATURE_LAYER]
-            predictions, layers[name] = self._run(main, split, kept)
+    def assess(self, variables: Variables, with_stress_test: bool) -> Assessment:
+        dataset, scores, layers = self._dataset, {}, {}
+        for name, kept in (("test", [FEATURE_LAYER]), ("validation", list(self._layers))):
+            split = dataset.splits()[name]
+            predictions, layers[name] = self._predict(variables, split, kept)
             scores[name] = score(predictions, split, dataset)
         if with_stress_test and self.can_stress_test:
-            _, layers["train"] = self._run(main, dataset.train, [FEATURE_LAYER])
+            _, layers["train"] = self._predict(variables, dataset.train, [FEATURE_LAYER])
             features = {name: kept[FEATURE_LAYER] for name, kept in layers.items()}
             scores |= stress_test(features, dataset, self._config.stress)
-        return {
-            **dict.fromkeys(("test", "validation", "stress", "balanced_head")),
-            **{name: section.figures for name, section in scores.items()},
-            "gaps": gaps(scores["test"].figures, dataset),
-            "geometry": self._geometry(main, layers["validation"]),
-            "auxiliary": self._auxiliary(variables[AUXILIARY]) if AUXILIARY in variables else None,
-            "intervals": {name: section.intervals for name, section in scores.items()},
-            "groups": {name: section.groups for name, section in scores.items()},
-        }
+        geometry = self._geometry(variables, layers["validation"])
+        return Assessment(scores, geometry, self._auxiliary(variables))
 
-    def _run(
-        self,
-        predictor: Predictor,
-        split: Split,
-        kept: Sequence[str],
-        reading: Reading | None = None,
+    def _predict(
+        self, variables: Variables, split: Split, kept: Sequence[str], network: str = MAIN
     ) -> tuple[np.ndarray, Layers]:
-        reading = reading or Reading.of(self._config)
-        evaluate = _evaluator(
-            predictor.model,
-            reading.view,
-            tuple(map(predictor.path, self._layers)),
-            self._dataset.prepare,
-            reading.batch_size,
+        predictor = self._networks.predictor(variables, network)
+        view = as_is if network == MAIN else self._networks.last.views[network]
+        logits, layers = forward(
+            self._config, predictor, self._dataset.prepare, split, kept, view, network
         )
-        names = [_LOGITS, *map(predictor.path, kept)]
-        arrays = evaluate(predictor.variables, split, names, reading.rng())
-        logits, layers = arrays[_LOGITS], {name: arrays[predictor.path(name)] for name in kept}
         # The argmax of NaN is a class, and would be scored like one.
         if not np.isfinite(logits).all():
             raise FloatingPointError("The model's outputs are not finite.")
         return logits.argmax(axis=1), layers
 
-    def _geometry(self, predictor: Predictor, layers: Layers) -> dict[str, Figures]:
+    def _geometry(self, variables: Variables, layers: Layers) -> dict[str, Figures]:
         dataset, split = self._dataset, self._dataset.validation
         if not dataset.has_attributes:
             return {}
-        train_counts, head = dataset.train_counts, predictor.variables["params"]["head"]
-        geometry = {}
-        for name in self._layers:
-            features = layers[name]
+        head, geometry = self._networks.predictor(variables).variables["params"]["head"], {}
+        for name, features in layers.items():
             centroids = metrics.group_centroids(
                 features, split.labels, split.attributes, **dataset.sizes
             )
             noise = shared_noise(features, split, centroids)
-            values = _layer_geometry(centroids, train_counts, noise=noise)
+            values = _layer_geometry(centroids, dataset.train_counts, noise=noise)
             if name == FEATURE_LAYER:
                 key = jax.random.key(0)
                 values |= _head_reliance(key, features, centroids, head["kernel"], head["bias"])
             geometry[name] = {key: figure(value) for key, value in values.items()}
         return geometry
 
-    def _auxiliary(self, network: Any) -> Figures:
+    def _auxiliary(self, variables: Variables) -> Figures | None:
         """On conflicting examples, as it sees them: does it name the class or the attribute's?"""
+        if AUXILIARY not in variables:
+            return None
         dataset, split = self._dataset, self._dataset.validation
-        alone = Predictor(self._trainer.model, network)
-        reading = Reading.of(self._config, AUXILIARY, self._trainer.stage.views[AUXILIARY])
-        predictions, _ = self._run(alone, split, [], reading)
+        predictions, _ = self._predict(variables, split, [], AUXILIARY)
         conflicting = dataset.group_kinds[split.labels, split.attributes] == metrics.CONFLICTING
         predicted_kinds = dataset.group_kinds[predictions, split.attributes]
         follows = {

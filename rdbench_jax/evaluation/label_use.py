@@ -1,71 +1,88 @@
-"""The settings that each stage of a method trains with, and the labels that it needs."""
+"""Where a run uses group labels: what its results must declare, and what its data must have."""
 
-import copy
-
+import scipy.special
 from ml_collections import ConfigDict
 
+from rdbench_jax import metrics
 from rdbench_jax.data.dataset import Dataset
 from rdbench_jax.data.sampling import SAMPLERS_THAT_READ_GROUPS
 from rdbench_jax.errors import UserError
-from rdbench_jax.evaluation.selection import RULES
+from rdbench_jax.evaluation.selection import (
+    BY_INFERRED_GROUPS,
+    RULES,
+    checkpoint_rule,
+    settings_chosen_with_groups,
+)
 from rdbench_jax.methods.stage import Stage
 
-_BY_INFERRED_GROUPS = "val_worst_inferred_group"
+USES = ("training", "selection", "retraining")
 
-
-def stage_config(config: ConfigDict, stage: Stage) -> ConfigDict:
-    """A copy of `config`, whose `train` section is this stage's."""
-    config = copy.deepcopy(config)
-    train = config.train
-    if stage.steps:
-        train.update(steps=stage.steps, sampler=stage.sampler or train.sampler, selection="last")
-    if stage.infers_groups and RULES[train.selection].reads_groups:
-        train.selection = _BY_INFERRED_GROUPS
-    return config
+_BEYOND_CHANCE = 1e-4
 
 
 def _trains_on_groups(config: ConfigDict, stage: Stage) -> bool:
-    samples_groups = stage_config(config, stage).train.sampler in SAMPLERS_THAT_READ_GROUPS
+    samples_groups = stage.train_settings(config).sampler in SAMPLERS_THAT_READ_GROUPS
     return stage.reads_attributes or (samples_groups and not stage.infers_groups)
 
 
-def group_label_uses(
-    config: ConfigDict, last: Stage, chosen_with_groups: bool = False
-) -> list[str]:
-    # The columns that DiD keeps in a table are the attribute.
-    keeps_columns = "did" in config.method.split("+") and config.did.transform == "column_shuffle"
-    stages = [*last.earlier(), last]
-    uses = {
-        "training": keeps_columns or any(_trains_on_groups(config, stage) for stage in stages),
-        "selection": chosen_with_groups
-        or RULES[stage_config(config, last).train.selection].reads_groups,
-        "retraining": any(stage.refit for stage in stages),
-    }
-    return [use for use, used in uses.items() if used]
+def _validation_is_debiased(dataset: Dataset) -> bool:
+    """By design, or by its counts: it has clearly more conflicting rows than training has."""
+    conflicting = dataset.group_kinds == metrics.CONFLICTING
+    share = dataset.train_counts[conflicting].sum() / len(dataset.train)
+    found, size = dataset.counts(dataset.validation)[conflicting].sum(), len(dataset.validation)
+    is_clear = scipy.special.bdtrc(found - 1, size, share) < _BEYOND_CHANCE
+    return dataset.debiased_validation or bool(is_clear and found > 1.5 * share * size)
 
 
-def check_stages(config: ConfigDict, last: Stage, dataset: Dataset) -> None:
-    """Refuses a method, sampler or selection rule that needs labels which the data lacks."""
-    rule, stages = stage_config(config, last).train.selection, [*last.earlier(), last]
-    refits = any(stage.refit for stage in stages)
-    if rule == _BY_INFERRED_GROUPS and not last.infers_groups:
+def selects_by_groups(config: ConfigDict, last: Stage) -> bool:
+    return RULES[checkpoint_rule(config, last)].reads_groups or settings_chosen_with_groups(config)
+
+
+def selects_on_debiased_data(config: ConfigDict, last: Stage, dataset: Dataset) -> bool:
+    """It takes attribute labels to build a validation split without the training split's bias."""
+    chooses = RULES[checkpoint_rule(config, last)].figure or config.sweep.rule
+    return bool(chooses) and _validation_is_debiased(dataset)
+
+
+def group_label_uses(config: ConfigDict, last: Stage, dataset: Dataset) -> list[str]:
+    used = (
+        any(stage.knows_attributes or _trains_on_groups(config, stage) for stage in last.stages()),
+        selects_by_groups(config, last) or selects_on_debiased_data(config, last, dataset),
+        last.head_fit and last.head_fit.reads_attributes,
+    )
+    return [use for use, is_used in zip(USES, used, strict=True) if is_used]
+
+
+def check_labels(config: ConfigDict, last: Stage, dataset: Dataset) -> None:
+    """Refuses a method, sampler or rule that needs labels which the data lacks."""
+    rule, refit = checkpoint_rule(config, last), last.head_fit
+    if rule == BY_INFERRED_GROUPS and not last.infers_groups:
         raise UserError(
             f"train.selection={rule} needs a method that infers groups, as xrm does and "
             f"{config.method} doesn't. Choose another rule."
         )
     if not dataset.has_attributes:
-        if refits or any(_trains_on_groups(config, stage) for stage in stages):
+        trains_on_groups = any(_trains_on_groups(config, stage) for stage in last.stages())
+        if trains_on_groups or (refit and refit.reads_attributes):
             raise UserError(
                 f"{config.method} with the {config.train.sampler} sampler needs attribute labels, "
                 f"and this {config.data.name} data has none. Use a method such as erm or lff+did."
             )
-        if RULES[rule].reads_groups:
-            raise UserError(
-                f"train.selection={rule} needs attribute labels, and this data has none. Use "
-                "val_accuracy or val_worst_class."
-            )
-    if refits and not (sizes := dataset.counts(dataset.validation).sum(axis=1)).all():
+        for field, name in (("train.selection", rule), ("sweep.rule", config.sweep.rule)):
+            if name in RULES and RULES[name].reads_groups:
+                raise UserError(
+                    f"{field}={name} needs attribute labels, and this {config.data.name} data has "
+                    "none. Use val_accuracy or val_worst_class."
+                )
+    if not last.fits_on_validation:
+        return
+    if not (sizes := dataset.counts(dataset.validation).sum(axis=1)).all():
         raise UserError(
             f"{config.method} fits its head on the validation split, which has no example of the "
             f"class {dataset.class_names[sizes.argmin()]!r}. Add some, or choose another method."
+        )
+    if config.sweep.rule:
+        raise UserError(
+            f"{config.method} trains on the validation split, so its settings can't be chosen "
+            "there. Run it in a sweep without sweep.candidates."
         )

@@ -2,27 +2,27 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from rdbench_jax import metrics
-from rdbench_jax.data.dataset import Dataset, Split
+from rdbench_jax.data.dataset import KINDS, Dataset, Split
 from rdbench_jax.metrics.copies import Copies
 from rdbench_jax.metrics.intervals import pooled_estimate, weighted_estimate, worst_estimate
-from rdbench_jax.training.step import KINDS
 
 Figures = dict[str, float | None]
 
-_DEFINED_WITHOUT_ATTRIBUTES = ("accuracy", "worst_class_accuracy")
+Intervals = dict[str, list[float] | None]
+Group = dict[str, Any]  # its class, attribute, kind, count, accuracy and interval
 
 
 class Scores(NamedTuple):
     figures: Figures
-    intervals: dict[str, list[float] | None]
-    groups: list[dict[str, Any]]
+    intervals: Intervals
+    groups: list[Group]
 
 
 class _Tally(NamedTuple):
@@ -131,25 +131,42 @@ def gaps(figures: Figures, dataset: Dataset) -> Figures:
     return differences
 
 
+class Summary(NamedTuple):
+    title: str
+    estimate: Callable[[Outcomes, Dataset], metrics.Estimate]
+    needs_attributes: bool = True
+
+
+def _of_kind(kind: int) -> Callable[[Outcomes, Dataset], metrics.Estimate]:
+    return lambda outcomes, dataset: outcomes.mean(dataset.group_kinds == kind)
+
+
+# The figures of every head. One that is added here is logged, stored, printed and reported.
+SUMMARIES = {
+    "accuracy": Summary("All examples", lambda outcomes, _: outcomes.mean(), False),
+    "balanced_accuracy": Summary("Group-balanced mean", lambda outcomes, _: outcomes.balanced()),
+    "train_weighted_accuracy": Summary(
+        "Train-weighted mean", lambda outcomes, dataset: outcomes.weighted(dataset.train_counts)
+    ),
+    **{f"{name}_accuracy": Summary(name.title(), _of_kind(kind)) for name, kind in KINDS.items()},
+    "worst_class_accuracy": Summary(
+        "Worst class", lambda outcomes, _: outcomes.worst_class(), False
+    ),
+    "worst_group_accuracy": Summary("Worst group", lambda outcomes, _: outcomes.worst_group()),
+}
+
+
 def score(predictions: np.ndarray, split: Split, dataset: Dataset) -> Scores:
-    outcomes = Outcomes(predictions == split.labels, split, dataset)
+    outcomes, undefined = Outcomes(predictions == split.labels, split, dataset), np.full(3, np.nan)
     estimates = {
-        "accuracy": outcomes.mean(),
-        "balanced_accuracy": outcomes.balanced(),
-        "train_weighted_accuracy": outcomes.weighted(dataset.train_counts),
-        "worst_group_accuracy": outcomes.worst_group(),
-        "worst_class_accuracy": outcomes.worst_class(),
+        name: summary.estimate(outcomes, dataset)
+        if dataset.has_attributes or not summary.needs_attributes
+        else metrics.Estimate(*undefined)
+        for name, summary in SUMMARIES.items()
     }
-    for name, kind in KINDS.items():
-        estimates[f"{name}_accuracy"] = outcomes.mean(dataset.group_kinds == kind)
     for name, weights in dataset.mixtures.items():
         estimates[f"{name}_accuracy"] = outcomes.weighted(weights)
 
-    if not dataset.has_attributes:
-        undefined = metrics.Estimate(*np.full(3, np.nan))
-        estimates |= {
-            name: undefined for name in estimates if name not in _DEFINED_WITHOUT_ATTRIBUTES
-        }
     values = dataset.identity_names or dataset.attribute_names
     has_kinds = dataset.has_attributes and not dataset.identity_names
     groups = _list_groups(

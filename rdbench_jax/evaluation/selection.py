@@ -1,22 +1,41 @@
-"""Named rules that choose a checkpoint. They see validation figures only."""
+"""Named rules that choose a checkpoint, or a sweep's settings. They see validation figures only."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from ml_collections import ConfigDict
+
+from rdbench_jax._core.fields import Field
+from rdbench_jax._core.ranges import one_of
 from rdbench_jax.methods.networks import Variables
+from rdbench_jax.methods.stage import Stage
 
 
 class Rule(NamedTuple):
-    figure: str | None  # the logged figure to maximise
+    figure: str | None  # the one to maximise
     reads_groups: bool = False
+    section: str = "validation"  # of the results, and of the log's names
 
 
+BY_INFERRED_GROUPS = "val_worst_inferred_group"
 RULES = {
     "last": Rule(None),
-    "val_accuracy": Rule("validation/accuracy"),
-    "val_worst_class": Rule("validation/worst_class_accuracy"),
-    "val_worst_group": Rule("validation/worst_group_accuracy", reads_groups=True),
-    "val_worst_inferred_group": Rule("validation/worst_inferred_group_accuracy"),
+    "val_accuracy": Rule("accuracy"),
+    "val_worst_class": Rule("worst_class_accuracy"),
+    "val_worst_group": Rule("worst_group_accuracy", reads_groups=True),
+    "val_fresh_worst_group": Rule("worst_group_accuracy", True, "validation_stress"),
+    BY_INFERRED_GROUPS: Rule("worst_inferred_group_accuracy"),
+}
+# The stress test runs only at the end, and inferred groups differ from one run to the next.
+FOR_CHECKPOINTS = [name for name, rule in RULES.items() if rule.section == "validation"]
+FOR_SETTINGS = [name for name, rule in RULES.items() if rule.figure and name != BY_INFERRED_GROUPS]
+
+FIELDS = {
+    "train.selection": Field(
+        "last",
+        "The rule that picks the final weights among the validated steps.",
+        one_of(*FOR_CHECKPOINTS),
+    ),
 }
 
 
@@ -26,11 +45,22 @@ class Selected(NamedTuple):
     variables: Variables
 
 
+def checkpoint_rule(config: ConfigDict, stage: Stage) -> str:
+    """A stage that infers groups selects by those, and an earlier stage keeps its last step."""
+    rule = stage.train_settings(config).selection
+    return BY_INFERRED_GROUPS if stage.infers_groups and RULES[rule].reads_groups else rule
+
+
+def settings_chosen_with_groups(config: ConfigDict) -> bool:
+    """Whether a sweep chose this run's settings by a rule that reads group labels."""
+    return config.sweep.rule in RULES and RULES[config.sweep.rule].reads_groups
+
+
 def select(
     rule: str, best: Selected, step: int, variables: Variables, figures: Mapping[str, float | None]
 ) -> Selected:
     """The better of `best` and this step's variables. A tie goes to the later step."""
-    name = RULES[rule].figure
-    score = 0.0 if name is None else figures[name]
+    name, _, section = RULES[rule]
+    score = 0.0 if name is None else figures[f"{section}/{name}"]
     assert score is not None, "a validation split is never empty"
     return Selected(step, score, variables) if score >= best.score else best

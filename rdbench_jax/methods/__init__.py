@@ -1,52 +1,22 @@
-"""Debiasing methods, one to a file, and the modifiers that compose with them."""
+"""Debiasing methods and the modifiers that compose with them. Each file declares its own."""
 
-import re
-from collections.abc import Callable
+from collections.abc import Iterator
 
 from ml_collections import ConfigDict
 
+from rdbench_jax._core.registry import check_new_name, discover
 from rdbench_jax.errors import UserError, unknown
-from rdbench_jax.methods import (
-    bfr,
-    bias_ensemble,
-    dfr,
-    did,
-    disent,
-    erm,
-    group_dro,
-    jtt,
-    lff,
-    poe,
-    rwg,
-    subg,
-    xrm,
-)
-from rdbench_jax.methods.stage import MAIN, Method, Stage, Task
+from rdbench_jax.methods.stage import MAIN, Method, Modifier, Stage, Task
 
-METHODS: dict[str, Method] = {
-    "erm": erm.METHOD,
-    "group_dro": group_dro.METHOD,
-    "lff": lff.METHOD,
-    "disent": disent.METHOD,
-    "bel": bias_ensemble.ON_LFF,
-    "bed": bias_ensemble.ON_DISENT,
-    "jtt": jtt.METHOD,
-    "poe": poe.METHOD,
-    "dfr": dfr.METHOD,
-    "rwg": rwg.METHOD,
-    "subg": subg.METHOD,
-    "xrm": xrm.METHOD,
-}
-MODIFIERS: dict[str, Callable[[Stage, ConfigDict, Task], Stage]] = {
-    "did": did.modify,
-    "bfr": bfr.modify,
-}
+METHODS: dict[str, Method] = discover(__name__, "METHODS")
+MODIFIERS: dict[str, Modifier] = discover(__name__, "MODIFIERS")
 
 # A method's name is also that of its config section, so the config's other parts are taken too.
 _TAKEN = frozenset(
     [
         *METHODS,
         *MODIFIERS,
+        *dir(ConfigDict),
         *("method", "bias", "model", "scale", "recipe", "seed", "data", "backbone", "train"),
         *("augment", "optimizer", "monitor", "stress", "sweep"),
     ]
@@ -54,20 +24,33 @@ _TAKEN = frozenset(
 
 
 def register_method(name: str, method: Method) -> None:
-    """Lets `method=name` run a method of your own. It may be called again."""
-    if not re.fullmatch("[a-z][a-z0-9_]*", name):
-        raise UserError(
-            f"A method's name is a lower-case word such as my_method, and {name!r} isn't one."
-        )
-    if name in _TAKEN or hasattr(ConfigDict, name):
-        raise UserError(f"The name {name!r} is built in. Give your method another.")
+    """Lets `method=name` run a method of your own. It may be called again.
+
+    Args:
+        name: a lower-case word, which also names the method's config section.
+        method: how to build it.
+    """
+    check_new_name("method", name, {*_TAKEN, *MODIFIERS})
     if not isinstance(method, Method):
         raise UserError(f"register_method takes a Method: pass Method(build) for {name}.")
     METHODS[name] = method
 
 
+def register_modifier(name: str, modifier: Modifier) -> None:
+    """Lets `method=BASE+name` change any method. It may be called again.
+
+    Args:
+        name: a lower-case word, which also names the modifier's config section.
+        modifier: what it does to a method's last stage.
+    """
+    check_new_name("modifier", name, {*_TAKEN, *METHODS})
+    if not isinstance(modifier, Modifier):
+        raise UserError(f"register_modifier takes a Modifier: pass Modifier(modify) for {name}.")
+    MODIFIERS[name] = modifier
+
+
 def parse_method(name: str) -> tuple[str, list[str]]:
-    """Splits a name such as `lff+did` into its base and its modifiers, in a fixed order."""
+    """Splits a name such as `lff+did` into its base and its modifiers, in the order they apply."""
     base, *modifiers = (part.strip() for part in name.split("+"))
     if base in MODIFIERS:
         raise UserError(f"{base} modifies another method. Write lff+{base}, for instance.")
@@ -78,18 +61,20 @@ def parse_method(name: str) -> tuple[str, list[str]]:
             raise unknown(f"modifier in {name}:", modifier, MODIFIERS)
         if modifiers.count(modifier) > 1:
             raise UserError(f"The method {name} has +{modifier} twice. Give it once.")
-    if "did" in modifiers and not METHODS[base].has_auxiliary:
-        suitable = ", ".join(f"{key}+did" for key, entry in METHODS.items() if entry.has_auxiliary)
-        raise UserError(
-            f"{name} makes no sense: +did changes what an auxiliary model sees, and {base} has "
-            f"none. Use {suitable}."
-        )
-    if "did" not in modifiers and METHODS[base].needs_did:
+        if MODIFIERS[modifier].needs_auxiliary and not METHODS[base].has_auxiliary:
+            suitable = [
+                f"{key}+{modifier}" for key, entry in METHODS.items() if entry.has_auxiliary
+            ]
+            raise UserError(
+                f"{name} makes no sense: +{modifier} changes what an auxiliary model sees, and "
+                f"{base} has none. Use {', '.join(suitable)}."
+            )
+    if METHODS[base].needs_did and not any(MODIFIERS[key].needs_auxiliary for key in modifiers):
         raise UserError(
             f"{name} makes no sense: on whole inputs its auxiliary model would learn the class, "
             f"and leave nothing for the main one. Use {base}+did."
         )
-    return base, [modifier for modifier in MODIFIERS if modifier in modifiers]
+    return base, sorted(modifiers, key=lambda key: (MODIFIERS[key].order, key))
 
 
 def idle_sections(name: str) -> set[str]:
@@ -98,25 +83,33 @@ def idle_sections(name: str) -> set[str]:
     return {*METHODS, *MODIFIERS} - {base, *METHODS[base].builds_on, *modifiers}
 
 
+def _faults(last: Stage) -> Iterator[str]:
+    earlier, refit = last.earlier(), last.head_fit
+    if last.steps or last.sampler:
+        yield "Its last stage follows train.steps and train.sampler. Unset its own."
+    if len({s.name for s in earlier if s.name.isidentifier() and s.steps > 0}) < len(earlier):
+        yield "Each earlier stage needs steps, and a one-word name of its own."
+    if refit and last.linked:
+        yield "It cannot refit a linked head. Leave one of the two out."
+    if refit and refit.split != "validation" and not (refit.split == "held_out" and last.held_out):
+        yield "A Refit's split is validation, or held_out if its stage holds examples out."
+    for stage in last.stages():
+        sources = stage.previous.views if stage.previous else {}
+        if stage.previous and not (stage.guide or stage.starts_from):
+            yield "A stage has a previous one but no guide, and doesn't start from it either."
+        if not (
+            {*stage.starts_from} <= {*stage.views} and {*stage.starts_from.values()} <= {*sources}
+        ):
+            yield "starts_from maps a stage's own networks to those of the previous stage."
+        if not 0 <= stage.held_out < 1:
+            yield "held_out is a share, at least 0 and below 1."
+
+
 def _check_stages(name: str, last: Stage) -> None:
     if not isinstance(last, Stage) or MAIN not in last.views:
-        raise UserError(f"{name}'s build must return its last Stage, which trains a MAIN network.")
-    if last.steps or last.sampler:
-        raise UserError(
-            f"{name}'s last stage follows train.steps and train.sampler. Unset its own."
-        )
-    earlier = last.earlier()
-    names = {stage.name for stage in earlier if stage.name.isidentifier() and stage.steps > 0}
-    if len(names) < len(earlier):
-        raise UserError(
-            f"Each earlier stage of {name} needs steps, and a one-word name of its own."
-        )
-    if any(stage.previous and not stage.guide for stage in [*earlier, last]):
-        raise UserError(
-            f"A stage of {name} has a previous one but no guide, so it would learn nothing from it."
-        )
-    if last.linked and last.refit:
-        raise UserError(f"{name} cannot refit a linked head. Leave one of the two out.")
+        raise UserError(f"{name} must give its last Stage, which trains a MAIN network.")
+    if fault := next(_faults(last), None):
+        raise UserError(f"The method {name} can't work. {fault}")
 
 
 def build_method(config: ConfigDict, task: Task) -> Stage:
@@ -125,5 +118,6 @@ def build_method(config: ConfigDict, task: Task) -> Stage:
     stage = METHODS[base].build(config, task)
     _check_stages(base, stage)
     for modifier in modifiers:
-        stage = MODIFIERS[modifier](stage, config, task)
+        stage = MODIFIERS[modifier].modify(stage, config, task)
+        _check_stages(config.method, stage)
     return stage

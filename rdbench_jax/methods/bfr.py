@@ -10,8 +10,10 @@ import jax.numpy as jnp
 from ml_collections import ConfigDict
 
 from rdbench_jax import losses, metrics
-from rdbench_jax.methods.stage import MAIN, Evaluation, Examples, Stage, Task
-from rdbench_jax.models import Outputs
+from rdbench_jax._core import ranges
+from rdbench_jax._core.fields import Field
+from rdbench_jax.methods.stage import MAIN, Evaluation, Examples, Modifier, Stage, Task
+from rdbench_jax.models.classifier import Outputs
 
 
 class State(NamedTuple):
@@ -89,4 +91,28 @@ def _add_term(
             },
         )
 
-    return dataclasses.replace(stage, init=init, loss=loss, reads_attributes=True)
+    def batch_view(inputs: jax.Array, batch: Examples) -> tuple[jax.Array, Any]:
+        return stage.batch_view(inputs, for_base(batch))
+
+    return dataclasses.replace(
+        stage, init=init, loss=loss, batch_view=batch_view, reads_attributes=True
+    )
+
+
+def _weight(default: float, term: str) -> Field:
+    return Field(default, f"The weight of the term that {term}.", ranges.NOT_NEGATIVE)
+
+
+_SETTINGS = {
+    "weight": _weight(1.0, "pulls each class's centroids together, BFR itself"),
+    "normalize": Field(False, "Divides that term by the features' total variance."),
+    "running_decay": Field(
+        0.0, "Above 0, centroids are running means with this decay.", ranges.BELOW_ONE
+    ),
+    "alignment_weight": _weight(0.0, "turns class directions away from attribute directions"),
+    "separation_weight": _weight(0.0, "pushes each class's centroids apart"),
+    "covariance_weight": _weight(0.0, "matches the covariances of each class's groups"),
+    "kernel_weight": _weight(0.0, "matches all moments of each class's groups"),
+    "collapse_weight": _weight(0.0, "shrinks the variance within each class"),
+}
+MODIFIERS = {"bfr": Modifier(modify, _SETTINGS, order=1)}

@@ -6,6 +6,7 @@ the biased one's GCE replaced by its mean cross-entropy over the kept examples o
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Mapping
 
@@ -15,10 +16,13 @@ import numpy as np
 import scipy.special
 from ml_collections import ConfigDict
 
+from rdbench_jax import losses
+from rdbench_jax._core import ranges
 from rdbench_jax._core.arrays import divide_or_zero
-from rdbench_jax._core.ranges import BELOW_ONE, POSITIVE, between
+from rdbench_jax._core.fields import Field
 from rdbench_jax.errors import UserError
-from rdbench_jax.methods import disent, lff
+from rdbench_jax.methods.disent import disent_stage
+from rdbench_jax.methods.lff import BiasLoss, lff_stage
 from rdbench_jax.methods.stage import (
     Evaluation,
     Evidence,
@@ -32,18 +36,18 @@ from rdbench_jax.methods.stage import (
     global_mean,
     stateless,
 )
-from rdbench_jax.models import Outputs
+from rdbench_jax.models.classifier import Outputs
 
 _USUAL_STEPS = 500
 
 
 def _build(
     name: str,
+    last_stage: Callable[[ConfigDict, Task, BiasLoss], Stage],
     config: ConfigDict,
     task: Task,
-    last_stage: Callable[[ConfigDict, Task, lff.BiasLoss], Stage],
 ) -> Stage:
-    settings, gce = config[name], lff.gce(config)
+    settings, q = config[name], config.lff.q
     if settings.votes > settings.members:
         raise UserError(
             f"{name}.votes={settings.votes} is more than {name}.members={settings.members} can "
@@ -53,8 +57,10 @@ def _build(
 
     def members_loss(outputs: Mapping[str, Outputs], state: None, batch: Examples) -> Evaluation:
         # A sum, so that each member gets the gradient that it would get alone.
-        values = jnp.stack([gce(outputs[member].logits, batch) for member in members]).sum(axis=0)
-        return Evaluation(global_mean(values, task), state, {})
+        values = [
+            losses.generalized_cross_entropy(outputs[m].logits, batch.labels, q) for m in members
+        ]
+        return Evaluation(global_mean(jnp.stack(values).sum(axis=0), task), state, {})
 
     def guide(train: Evidence, validation: Evidence, rng: np.random.Generator) -> Guide:
         own_class = np.arange(len(train.labels)), train.labels
@@ -84,19 +90,27 @@ def _build(
     return dataclasses.replace(last, previous=ensemble, guide=guide)
 
 
-ON_LFF = Method(
-    lambda config, task: _build("bel", config, task, lff.stage),
-    has_auxiliary=True,
-    settings={"steps": 0, "members": 5, "votes": 3, "confidence": 0.99},
-    ranges={
-        "steps": between(0, 2**31 - 1),
-        "members": between(1, 32),
-        "votes": POSITIVE,
-        "confidence": BELOW_ONE,
-    },
-    builds_on=("lff",),
-)
-ON_DISENT = ON_LFF._replace(
-    build=lambda config, task: _build("bed", config, task, disent.stage),
-    builds_on=("lff", "disent"),
-)
+_SETTINGS = {
+    "steps": Field(
+        0,
+        "The ensemble's steps; 0 is 500, or half of train.steps if that is less.",
+        ranges.between(0, 2**31 - 1),
+    ),
+    "members": Field(5, "The number of networks in the ensemble.", ranges.between(1, 32)),
+    "votes": Field(3, "The votes that keep an example.", ranges.POSITIVE),
+    "confidence": Field(
+        0.99, "A member votes for an example if it gives its class more.", ranges.BELOW_ONE
+    ),
+}
+METHODS = {
+    name: Method(
+        functools.partial(_build, name, last_stage),
+        has_auxiliary=True,
+        settings=_SETTINGS,
+        builds_on=builds_on,
+    )
+    for name, last_stage, builds_on in (
+        ("bel", lff_stage, ("lff",)),
+        ("bed", disent_stage, ("lff", "disent")),
+    )
+}

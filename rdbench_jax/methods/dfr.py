@@ -11,10 +11,11 @@ import logging
 import numpy as np
 from ml_collections import ConfigDict
 
-from rdbench_jax._core.ranges import between
-from rdbench_jax.data.sampling import balanced_subset, ranks_within
-from rdbench_jax.methods import erm
-from rdbench_jax.methods.stage import Head, Method, Stage, Task
+from rdbench_jax._core import ranges
+from rdbench_jax._core.fields import Field
+from rdbench_jax.data.splitting import balanced_subset, ranks_within
+from rdbench_jax.methods.erm import erm_stage
+from rdbench_jax.methods.stage import Head, HeadData, Method, Refit, Stage, Task
 
 _INVERSE_L1 = (1.0, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01)
 
@@ -34,14 +35,13 @@ def _fit(features: np.ndarray, labels: np.ndarray, num_classes: int, inverse_l1:
 
 
 def build(config: ConfigDict, task: Task) -> Stage:
-    def refit(
-        features: np.ndarray, labels: np.ndarray, attributes: np.ndarray, rng: np.random.Generator
-    ) -> Head:
+    def refit(data: HeadData, rng: np.random.Generator) -> Head:
         from sklearn.preprocessing import StandardScaler
 
-        scaler = StandardScaler()
-        features = scaler.fit_transform(features.astype(np.float64))
-        groups = labels * task.num_attributes + attributes
+        assert data.attributes is not None
+        scaler, labels = StandardScaler(), data.labels
+        features = scaler.fit_transform(data.features.astype(np.float64))
+        groups = labels * task.num_attributes + data.attributes
 
         def fit(rows: np.ndarray, inverse_l1: float) -> Head:
             return _fit(features[rows], labels[rows], task.num_classes, inverse_l1)
@@ -65,7 +65,10 @@ def build(config: ConfigDict, task: Task) -> Stage:
         kernel = np.mean([head.kernel for head in heads], axis=0) / scaler.scale_[:, None]
         return Head(kernel, np.mean([head.bias for head in heads], axis=0) - scaler.mean_ @ kernel)
 
-    return dataclasses.replace(erm.build(config, task), refit=refit)
+    return dataclasses.replace(erm_stage(config, task), refit=Refit(refit, reads_attributes=True))
 
 
-METHOD = Method(build, settings={"fits": 20}, ranges={"fits": between(1, 1000)})
+_SETTINGS = {
+    "fits": Field(20, "How many fits the new head is the mean of.", ranges.between(1, 1000))
+}
+METHODS = {"dfr": Method(build, settings=_SETTINGS)}

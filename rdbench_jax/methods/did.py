@@ -2,14 +2,17 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 
 import jax
 import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax import destroy
+from rdbench_jax._core import ranges
+from rdbench_jax._core.fields import Field
 from rdbench_jax.errors import UserError
-from rdbench_jax.methods.stage import MAIN, Stage, Task, View
+from rdbench_jax.methods.stage import MAIN, Modifier, Stage, Task, View
 
 # Each with the inputs that it suits.
 TRANSFORMS = {
@@ -33,7 +36,7 @@ def _column_shuffle(task: Task) -> View:
     if not any(task.suspect_columns) or all(task.suspect_columns):
         raise UserError(
             "+did on a table keeps the suspect columns and shuffles the others, so it needs some "
-            "of each. --help lists the field that names them."
+            "of each. Set --config.data.suspect_columns to some of the inputs, but not all."
         )
     keep = np.array(task.suspect_columns)
     return functools.partial(destroy.column_shuffle, keep=keep, axis_name=task.axis_name)
@@ -70,4 +73,27 @@ def modify(stage: Stage, config: ConfigDict, task: Task) -> Stage:
         stage,
         views={name: view if name == MAIN else destroyed for name, view in stage.views.items()},
         previous=stage.previous and modify(stage.previous, config, task),
+        # The columns that DiD keeps in a table are the attribute.
+        knows_attributes=stage.knows_attributes or task.modality == "table",
     )
+
+
+def _with(name: str) -> Callable[[ConfigDict], bool]:
+    return lambda config: config.did.transform == name
+
+
+_SETTINGS = {
+    "transform": Field(
+        "pixel_shuffle", "What destroys the class and keeps the bias.", ranges.one_of(*TRANSFORMS)
+    ),
+    "patch_size": Field(
+        8, "A patch's side in pixels.", ranges.POSITIVE, read_if=_with("patch_shuffle")
+    ),
+    "occlusion": Field(
+        0.5,
+        "The hidden box's side, as a share of the image's.",
+        ranges.UP_TO_ONE,
+        read_if=_with("center_occlusion"),
+    ),
+}
+MODIFIERS = {"did": Modifier(modify, _SETTINGS, needs_auxiliary=True, order=0)}

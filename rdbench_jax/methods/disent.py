@@ -16,8 +16,9 @@ import jax.numpy as jnp
 from ml_collections import ConfigDict
 
 from rdbench_jax import losses
-from rdbench_jax._core.ranges import NOT_NEGATIVE, between
-from rdbench_jax.methods import lff
+from rdbench_jax._core import ranges
+from rdbench_jax._core.fields import Field
+from rdbench_jax.methods.lff import BiasLoss
 from rdbench_jax.methods.stage import (
     AUXILIARY,
     AUXILIARY_LINK,
@@ -33,7 +34,7 @@ from rdbench_jax.methods.stage import (
     global_batch,
     global_mean,
 )
-from rdbench_jax.models import Outputs
+from rdbench_jax.models.classifier import Outputs
 
 
 class State(NamedTuple):
@@ -50,11 +51,17 @@ def _swap(key: jax.Array, tree: Any, task: Task) -> Any:
     return jax.tree.map(lambda rows: rows[partners], everyone)
 
 
-def stage(config: ConfigDict, task: Task, bias_loss: lff.BiasLoss) -> Stage:
+def disent_stage(config: ConfigDict, task: Task, bias_loss: BiasLoss | None = None) -> Stage:
+    """DisEnt's stage. `bias_loss` takes the place of GCE."""
     first_swap = round(config.disent.swap_start * config.train.steps)
 
+    def gce(logits: jax.Array, batch: Examples) -> jax.Array:
+        return losses.generalized_cross_entropy(logits, batch.labels, config.lff.q)
+
+    bias_loss = bias_loss or gce
+
     def init(train: Examples) -> State:
-        return State(lff.init(train), jnp.zeros((), jnp.int32))
+        return State(losses.did_init(train.labels), jnp.zeros((), jnp.int32))
 
     def loss(outputs: Mapping[str, Outputs], state: State, batch: Examples) -> Evaluation:
         main_of_zi, main_of_zb = outputs[MAIN].logits, outputs[MAIN_LINK].logits
@@ -84,14 +91,12 @@ def stage(config: ConfigDict, task: Task, bias_loss: lff.BiasLoss) -> Stage:
     return Stage(init, loss, views={MAIN: as_is, AUXILIARY: as_is}, linked=True)
 
 
-def build(config: ConfigDict, task: Task) -> Stage:
-    return stage(config, task, lff.gce(config))
-
-
-METHOD = Method(
-    build,
-    has_auxiliary=True,
-    settings={"swap_start": 0.2, "swap_weight": 1.0},
-    ranges={"swap_start": between(0, 1), "swap_weight": NOT_NEGATIVE},
-    builds_on=("lff",),
-)
+_SETTINGS = {
+    "swap_start": Field(
+        0.2, "The share of the steps after which swapping starts.", ranges.between(0, 1)
+    ),
+    "swap_weight": Field(1.0, "The weight of the two swapped losses.", ranges.NOT_NEGATIVE),
+}
+METHODS = {
+    "disent": Method(disent_stage, has_auxiliary=True, settings=_SETTINGS, builds_on=("lff",))
+}

@@ -16,10 +16,12 @@ from rdbench_jax.methods.stage import (
     global_mean,
     stateless,
 )
-from rdbench_jax.models import Outputs
+from rdbench_jax.models.classifier import Outputs
 
 
-def build(config: ConfigDict, task: Task, network: str = MAIN) -> Stage:
+def erm_stage(config: ConfigDict, task: Task, network: str = MAIN) -> Stage:
+    """A stage that trains one `network` on the mean cross-entropy."""
+
     def loss(outputs: Mapping[str, Outputs], state: None, batch: Examples) -> Evaluation:
         losses = cross_entropy(outputs[network].logits, batch.labels)
         return Evaluation(global_mean(losses, task), state, {})
@@ -27,4 +29,4 @@ def build(config: ConfigDict, task: Task, network: str = MAIN) -> Stage:
     return Stage(stateless, loss, views={network: as_is})
 
 
-METHOD = Method(build)
+METHODS = {"erm": Method(erm_stage)}

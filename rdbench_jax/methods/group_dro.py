@@ -8,8 +8,10 @@ import jax.numpy as jnp
 from ml_collections import ConfigDict
 
 from rdbench_jax import losses
+from rdbench_jax._core import ranges
+from rdbench_jax._core.fields import Field
 from rdbench_jax.methods.stage import MAIN, Evaluation, Examples, Method, Stage, Task, cross_entropy
-from rdbench_jax.models import Outputs
+from rdbench_jax.models.classifier import Outputs
 
 
 class State(NamedTuple):
@@ -17,7 +19,9 @@ class State(NamedTuple):
     adjustments: jax.Array  # C / sqrt(n_g)
 
 
-def build(config: ConfigDict, task: Task) -> Stage:
+def group_dro_stage(config: ConfigDict, task: Task) -> Stage:
+    """GroupDRO's stage, which reads the `group_dro` section (https://arxiv.org/abs/1911.08731)."""
+
     def groups(examples: Examples) -> jax.Array:
         assert examples.attributes is not None
         return examples.labels * task.num_attributes + examples.attributes
@@ -45,4 +49,10 @@ def build(config: ConfigDict, task: Task) -> Stage:
     return Stage(init, loss, reads_attributes=True)
 
 
-METHOD = Method(build, sampler="group_balanced")
+_SETTINGS = {
+    "step_size": Field(0.01, "How fast a group's weight follows its loss.", ranges.NOT_NEGATIVE),
+    "adjustment": Field(
+        0.0, "C, where C / sqrt(its size) is added to a group's loss.", ranges.NOT_NEGATIVE
+    ),
+}
+METHODS = {"group_dro": Method(group_dro_stage, sampler="group_balanced", settings=_SETTINGS)}

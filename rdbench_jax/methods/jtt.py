@@ -9,8 +9,9 @@ import math
 import numpy as np
 from ml_collections import ConfigDict
 
-from rdbench_jax._core.ranges import between
-from rdbench_jax.methods import erm
+from rdbench_jax._core import ranges
+from rdbench_jax._core.fields import Field
+from rdbench_jax.methods.erm import erm_stage
 from rdbench_jax.methods.stage import AUXILIARY, Evidence, Guide, Method, Stage, Task
 
 _NO_ERRORS = (
@@ -26,13 +27,14 @@ def build(config: ConfigDict, task: Task) -> Stage:
         return Guide(errors, repeats, warning="" if errors.any() else _NO_ERRORS)
 
     steps = config.jtt.steps or math.ceil(config.train.steps / 10)
-    first = dataclasses.replace(erm.build(config, task, AUXILIARY), name="errors", steps=steps)
-    return dataclasses.replace(erm.build(config, task), previous=first, guide=guide)
+    first = dataclasses.replace(erm_stage(config, task, AUXILIARY), name="errors", steps=steps)
+    return dataclasses.replace(erm_stage(config, task), previous=first, guide=guide)
 
 
-METHOD = Method(
-    build,
-    has_auxiliary=True,
-    settings={"steps": 0, "upweight": 20},
-    ranges={"steps": between(0, 2**31 - 1), "upweight": between(0, 1000)},
-)
+_SETTINGS = {
+    "steps": Field(
+        0, "The first stage's steps; 0 is a tenth of train.steps.", ranges.between(0, 2**31 - 1)
+    ),
+    "upweight": Field(20, "How many more times each error counts.", ranges.between(0, 1000)),
+}
+METHODS = {"jtt": Method(build, has_auxiliary=True, settings=_SETTINGS)}

@@ -10,6 +10,8 @@ import jax
 from ml_collections import ConfigDict
 
 from rdbench_jax import losses
+from rdbench_jax._core import ranges
+from rdbench_jax._core.fields import Field
 from rdbench_jax.methods.stage import (
     AUXILIARY,
     MAIN,
@@ -21,23 +23,15 @@ from rdbench_jax.methods.stage import (
     as_is,
     global_mean,
 )
-from rdbench_jax.models import Outputs
+from rdbench_jax.models.classifier import Outputs
 
 # What the auxiliary network minimises: (its logits, the batch) -> [N].
 BiasLoss = Callable[[jax.Array, Examples], jax.Array]
 
 
-def init(train: Examples) -> losses.DidState:
-    return losses.did_init(train.labels)
+def lff_stage(config: ConfigDict, task: Task, bias_loss: BiasLoss | None = None) -> Stage:
+    """LfF's stage (https://arxiv.org/abs/2007.02561). `bias_loss` takes the place of GCE."""
 
-
-def gce(config: ConfigDict) -> BiasLoss:
-    return lambda logits, batch: losses.generalized_cross_entropy(
-        logits, batch.labels, config.lff.q
-    )
-
-
-def stage(config: ConfigDict, task: Task, bias_loss: BiasLoss) -> Stage:
     def loss(outputs: Mapping[str, Outputs], state: losses.DidState, batch: Examples) -> Evaluation:
         terms, state = losses.did_update(
             state,
@@ -45,17 +39,18 @@ def stage(config: ConfigDict, task: Task, bias_loss: BiasLoss) -> Stage:
             outputs[AUXILIARY].logits,
             batch.labels,
             batch.indices,
+            q=config.lff.q,
             decay=config.lff.decay,
-            auxiliary_losses=bias_loss(outputs[AUXILIARY].logits, batch),
+            auxiliary_losses=bias_loss(outputs[AUXILIARY].logits, batch) if bias_loss else None,
             axis_name=task.axis_name,
         )
         return Evaluation(global_mean(terms.losses, task), state, {"weight": terms.weights})
 
-    return Stage(init, loss, views={MAIN: as_is, AUXILIARY: as_is})
+    return Stage(lambda train: losses.did_init(train.labels), loss, {MAIN: as_is, AUXILIARY: as_is})
 
 
-def build(config: ConfigDict, task: Task) -> Stage:
-    return stage(config, task, gce(config))
-
-
-METHOD = Method(build, has_auxiliary=True)
+_SETTINGS = {
+    "q": Field(0.7, "GCE's exponent. A higher one favours easy examples more.", ranges.UP_TO_ONE),
+    "decay": Field(0.7, "The old loss's share in an example's moving average.", ranges.BELOW_ONE),
+}
+METHODS = {"lff": Method(lff_stage, has_auxiliary=True, settings=_SETTINGS)}

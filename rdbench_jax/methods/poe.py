@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from ml_collections import ConfigDict
 
 from rdbench_jax._core.arrays import total
+from rdbench_jax._core.fields import Field
 from rdbench_jax.methods.stage import (
     AUXILIARY,
     MAIN,
@@ -23,7 +24,7 @@ from rdbench_jax.methods.stage import (
     cross_entropy,
     global_mean,
 )
-from rdbench_jax.models import Outputs
+from rdbench_jax.models.classifier import Outputs
 
 
 def build(config: ConfigDict, task: Task) -> Stage:
@@ -43,4 +44,7 @@ def build(config: ConfigDict, task: Task) -> Stage:
     return Stage(init, loss, views={MAIN: as_is, AUXILIARY: as_is})
 
 
-METHOD = Method(build, has_auxiliary=True, needs_did=True, settings={"keep_class_prior": False})
+_SETTINGS = {
+    "keep_class_prior": Field(False, "Leaves the classes' shares for the main network to learn.")
+}
+METHODS = {"poe": Method(build, has_auxiliary=True, needs_did=True, settings=_SETTINGS)}

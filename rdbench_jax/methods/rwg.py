@@ -3,17 +3,19 @@
 from ml_collections import ConfigDict
 
 from rdbench_jax.errors import UserError
-from rdbench_jax.methods import erm
+from rdbench_jax.methods.erm import erm_stage
 from rdbench_jax.methods.stage import Method, Stage, Task
+
+_SAMPLER = "group_balanced"
 
 
 def build(config: ConfigDict, task: Task) -> Stage:
-    if config.train.sampler != METHOD.sampler:
+    if config.train.sampler != _SAMPLER:
         raise UserError(
-            f"rwg is ERM with the {METHOD.sampler} sampler, so train.sampler="
+            f"rwg is ERM with the {_SAMPLER} sampler, so train.sampler="
             f"{config.train.sampler} makes no sense. Use method=erm with that sampler."
         )
-    return erm.build(config, task)
+    return erm_stage(config, task)
 
 
-METHOD = Method(build, sampler="group_balanced")
+METHODS = {"rwg": Method(build, sampler=_SAMPLER)}

@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 from ml_collections import ConfigDict
 
-from rdbench_jax.data.sampling import balanced_subset
-from rdbench_jax.methods import erm
+from rdbench_jax.data.splitting import balanced_subset
+from rdbench_jax.methods.erm import erm_stage
 from rdbench_jax.methods.stage import Evidence, Guide, Method, Stage, Task
 
 
@@ -21,7 +21,7 @@ def build(config: ConfigDict, task: Task) -> Stage:
         few = kept.sum() < config.train.batch_size
         return Guide(kept, repeats=kept.astype(int), warning=warning if few else "")
 
-    return dataclasses.replace(erm.build(config, task), guide=guide, reads_attributes=True)
+    return dataclasses.replace(erm_stage(config, task), guide=guide, reads_attributes=True)
 
 
-METHOD = Method(build)
+METHODS = {"subg": Method(build)}

@@ -16,9 +16,10 @@ import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
+from rdbench_jax._core import ranges
 from rdbench_jax._core.arrays import divide_or_zero, example_keys, sum_by_group, total
-from rdbench_jax._core.ranges import between
-from rdbench_jax.methods import group_dro
+from rdbench_jax._core.fields import Field
+from rdbench_jax.methods.group_dro import group_dro_stage
 from rdbench_jax.methods.stage import (
     Evaluation,
     Evidence,
@@ -31,7 +32,7 @@ from rdbench_jax.methods.stage import (
     cross_entropy,
     global_batch,
 )
-from rdbench_jax.models import Outputs
+from rdbench_jax.models.classifier import Outputs
 
 _TWIN_A, _TWIN_B = "twin_a", "twin_b"
 _NO_GROUPS = (
@@ -88,7 +89,7 @@ def _guide(train: Evidence, validation: Evidence, rng: np.random.Generator) -> G
 
 
 def build(config: ConfigDict, task: Task) -> Stage:
-    dro = group_dro.build(config, task._replace(num_attributes=2))
+    dro = group_dro_stage(config, task._replace(num_attributes=2))
 
     def inferred(examples: Examples) -> Examples:
         return examples._replace(attributes=examples.marks.astype(jnp.int32))
@@ -104,11 +105,15 @@ def build(config: ConfigDict, task: Task) -> Stage:
     )
 
 
-METHOD = Method(
-    build,
-    sampler="group_balanced",
-    selection="val_worst_inferred_group",
-    settings={"steps": 0},
-    ranges={"steps": between(0, 2**31 - 1)},
-    builds_on=("group_dro",),
-)
+_SETTINGS = {
+    "steps": Field(0, "The twins' steps; 0 is half of train.steps.", ranges.between(0, 2**31 - 1))
+}
+METHODS = {
+    "xrm": Method(
+        build,
+        sampler="group_balanced",
+        selection="val_worst_inferred_group",
+        settings=_SETTINGS,
+        builds_on=("group_dro",),
+    )
+}

@@ -1,50 +1,66 @@
-"""Flax Linen classifiers: a backbone, and a linear head on its features."""
+"""Flax Linen classifiers. Each backbone's file declares its names in `BACKBONES`."""
 
 import logging
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-import flax.linen as nn
 import jax
-import jax.numpy as jnp
+from flax.core import FrozenDict
 
+from rdbench_jax._core import ranges
 from rdbench_jax._core.arrays import AxisName
+from rdbench_jax._core.fields import Field, Fields, section
+from rdbench_jax._core.registry import check_new_name, discover
 from rdbench_jax.errors import UserError, unknown
-from rdbench_jax.models.bert import Bert, DistilBert
-from rdbench_jax.models.cnn import SmallCNN
-from rdbench_jax.models.layers import BOTTLENECK_LAYER, Backbone
-from rdbench_jax.models.mlp import MLP
+from rdbench_jax.models.classifier import BOTTLENECK_LAYER, Backbone, Classifier
 from rdbench_jax.models.pretrained import pretrained_variables
-from rdbench_jax.models.resnet import ResNet18, ResNet20, ResNet50
 
-BACKBONES: dict[str, type[Backbone]] = {
-    "mlp": MLP,
-    "cnn": SmallCNN,
-    "resnet18": ResNet18,
-    "resnet20": ResNet20,
-    "resnet50": ResNet50,
-    "bert": Bert,
-    "distilbert": DistilBert,
-}
+__all__ = ["build_model", "load_backbone", "trainable"]
+
+BACKBONES: dict[str, type[Backbone]] = discover(__name__, "BACKBONES")
+_BUILT_IN = frozenset(BACKBONES)
 
 FEATURE_LAYER = "backbone"
 
 _log = logging.getLogger(__name__)
 
 
-class Outputs(NamedTuple):
-    logits: jax.Array  # [N, K]
-    features: jax.Array  # [N, D], the head's input
+_FIELDS = {
+    "weights": Field("", "Pretrained weights: an id on the hub, a folder or a safetensors file."),
+    "frozen": Field(0, "How many of the first layers stay as they are.", ranges.NOT_NEGATIVE),
+    "bottleneck": Field(
+        0, "If not 0, the backbone ends in this many saturating units.", ranges.between(0, 4096)
+    ),
+    "bottleneck_gain": Field(
+        1.0,
+        "How steep those units are.",
+        ranges.POSITIVE,
+        read_if=lambda config: config.backbone.bottleneck != 0,
+    ),
+    "plain_forms": Field(
+        False, "Uses JAX's own layers on a CPU too, which are slower but allow jvp."
+    ),
+}
 
 
-class Classifier(nn.Module):
-    backbone: Backbone
-    num_classes: int
+def register_backbone(name: str, backbone: type[Backbone]) -> None:
+    """Lets `model=name` use a backbone of your own. It may be called again.
 
-    @nn.compact
-    def __call__(self, inputs: jax.Array, train: bool = False) -> Outputs:
-        features = self.backbone(inputs, train).astype(jnp.float32)
-        return Outputs(nn.Dense(self.num_classes, name="head")(features), features)
+    Args:
+        name: a lower-case word.
+        backbone: a subclass of `Backbone`.
+    """
+    check_new_name("backbone", name, _BUILT_IN)
+    if not (isinstance(backbone, type) and issubclass(backbone, Backbone)):
+        raise UserError(
+            f"register_backbone takes a subclass of Backbone for {name}: the class itself."
+        )
+    BACKBONES[name] = backbone
+
+
+def fields(name: str) -> Fields:
+    """Those of `config.backbone`, for this model."""
+    return section("backbone", {**BACKBONES.get(name, Backbone).FIELDS, **_FIELDS})
 
 
 def build_model(
@@ -56,21 +72,34 @@ def build_model(
     frozen: int = 0,
     bottleneck: int = 0,
     bottleneck_gain: float = 1.0,
+    plain_forms: bool = False,
+    **settings: Any,
 ) -> Classifier:
-    """A classifier on one of the `BACKBONES`.
+    """A Linen classifier, whose output has `logits` and `features`.
 
     Args:
+        name: the backbone, as in `model=`.
+        num_classes: the number of logits.
         axis_name: batch norm pools its statistics over it.
         dtype: what the backbone computes in.
         weights: a hub id or a local path. It sets a text model's sizes; `load_backbone` loads it.
         frozen: how many early layers stay as they are. Keep the optimiser to the `trainable` ones.
         bottleneck: if not 0, the backbone ends in this many units, tanh(gain * standardised input).
         bottleneck_gain: that gain.
+        plain_forms: leaves out the layers' faster CPU forms, on which `jax.jvp` and second
+            derivatives fail.
+        settings: the backbone's own fields, if it has any.
+
+    Returns:
+        The module. `init` gives it random weights.
     """
     if name not in BACKBONES:
         raise unknown("model", name, BACKBONES)
     if weights:
         _check_can_load(BACKBONES[name])
+    own = {key: field.default for key, field in BACKBONES[name].FIELDS.items()}
+    if strays := settings.keys() - own.keys():
+        raise TypeError(f"The backbone {name} has no setting {min(strays)!r}.")
     backbone = BACKBONES[name].for_weights(
         weights,
         axis_name=axis_name,
@@ -78,6 +107,8 @@ def build_model(
         frozen=frozen,
         bottleneck=bottleneck,
         bottleneck_gain=bottleneck_gain,
+        plain_forms=plain_forms,
+        settings=FrozenDict(own | settings),
     )
     layers = backbone.layer_names
     if not 0 <= frozen <= len(layers):
@@ -91,7 +122,16 @@ def build_model(
 
 
 def load_backbone(model: Classifier, weights: str, variables: Mapping[str, Any]) -> dict[str, Any]:
-    """`variables`, from `model.init`, with the backbone up to any bottleneck from `weights`."""
+    """Fills a model's backbone, up to any bottleneck, from pretrained weights.
+
+    Args:
+        model: from `build_model`.
+        weights: an id on the Hugging Face hub, a folder or a safetensors file.
+        variables: from `model.init`.
+
+    Returns:
+        A copy of `variables` that holds the pretrained tensors.
+    """
     _check_can_load(type(model.backbone))
     templates = {
         collection: {k: v for k, v in tree[FEATURE_LAYER].items() if k != BOTTLENECK_LAYER}
@@ -105,7 +145,15 @@ def load_backbone(model: Classifier, weights: str, variables: Mapping[str, Any])
 
 
 def trainable(model: Classifier, params: Any) -> Any:
-    """A bool for each parameter. Frozen ones get no gradient, but weight decay would move them."""
+    """Says which parameters to optimise. Frozen ones get no gradient, but decay would move them.
+
+    Args:
+        model: from `build_model`.
+        params: its `variables["params"]`.
+
+    Returns:
+        A tree like `params`, with a bool for each.
+    """
     frozen = {(FEATURE_LAYER, layer) for layer in model.backbone.frozen_layers}
     return jax.tree.map_with_path(
         lambda path, _: tuple(entry.key for entry in path[:2]) not in frozen, params

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from rdbench_jax.errors import UserError
 from rdbench_jax.models.bert_sizes import Sizes, read_sizes
-from rdbench_jax.models.layers import Backbone
+from rdbench_jax.models.classifier import Backbone
 from rdbench_jax.models.tokenizer import PADDING
 
 # These models are always loaded. One that wasn't must not pass for a pretrained one.
@@ -135,21 +135,21 @@ class Bert(Backbone, kw_only=True):
     def layer_names(self) -> tuple[str, ...]:
         return ("embeddings", *(f"layer{depth}" for depth in range(1, self.sizes.depth + 1)))
 
-    def _encode(self, x: jax.Array, train: bool) -> jax.Array:
+    def encode(self, x: jax.Array, train: bool) -> jax.Array:
         if x.ndim != 3 or x.shape[-1] != 3:
             raise UserError(
                 f"A text model reads [N, T, 3] from tokenizer.encode, not {list(x.shape)}."
             )
         sizes = self.sizes
         sizes.check_length(x.shape[1])
-        tokens = self._run(_Embeddings(sizes, name="embeddings"), x, train)
+        tokens = self.run(_Embeddings(sizes, name="embeddings"), x, train)
         for depth, name in enumerate(self.layer_names[1:]):
             _Mean(name=f"mean{depth}")(tokens)
             for quarters, tap in enumerate(self.MONITORED, start=1):
                 if depth == sizes.depth * quarters // 4:
                     _Mean(name=tap)(tokens)
             layer = _Layer(sizes, self.dtype, is_last=depth + 1 == sizes.depth, name=name)
-            tokens = self._run(layer, tokens, train)
+            tokens = self.run(layer, tokens, train)
         return tokens.states[:, 0]
 
     @classmethod
@@ -174,3 +174,6 @@ class DistilBert(Bert, kw_only=True):
 
     PRETRAINED: ClassVar[str] = "distilbert/distilbert-base-uncased"
     FAMILY: ClassVar[str] = "distilbert"
+
+
+BACKBONES = {"bert": Bert, "distilbert": DistilBert}

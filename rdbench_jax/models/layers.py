@@ -1,6 +1,6 @@
-"""What the backbones share."""
+"""The layers that the backbones share."""
 
-from typing import Any, ClassVar, Self
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -10,66 +10,8 @@ from rdbench_jax.models.cpu.convolution import convolve
 
 _MOMENTUM, _EPSILON = 0.9, 1e-5  # PyTorch's
 
-BOTTLENECK_LAYER = "bottleneck"
 
-
-class Backbone(nn.Module):
-    """Maps inputs to features [N, D]. Parameters and statistics are float32 whatever `dtype` is."""
-
-    LAYERS: ClassVar[tuple[str, ...]] = ()  # the submodules that `frozen` counts, in order
-    MODALITIES: ClassVar[tuple[str, ...]] = ("image",)
-    MONITORED: ClassVar[tuple[str, ...]] = ()
-    PRETRAINED: ClassVar[str] = ""  # its usual weights, or "" if it can't load any
-    UNUSED: ClassVar[tuple[str, ...]] = ()  # patterns of the heads and buffers in checkpoints
-
-    axis_name: Any = None
-    dtype: str = "float32"
-    frozen: int = 0
-    bottleneck: int = 0
-    bottleneck_gain: float = 1.0
-
-    @nn.compact
-    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
-        features = self._encode(x, train)
-        if not self.bottleneck:
-            return features
-        sizes = self.bottleneck, self.bottleneck_gain
-        return _Bottleneck(*sizes, self.axis_name, name=BOTTLENECK_LAYER)(features, train)
-
-    def _encode(self, x: jax.Array, train: bool) -> jax.Array:
-        raise NotImplementedError
-
-    @classmethod
-    def for_weights(cls, weights: str, **fields: Any) -> Self:
-        """A backbone of the sizes that `weights` needs."""
-        return cls(**fields)
-
-    @classmethod
-    def torch_name(cls, path: tuple[str, ...]) -> str:
-        """PyTorch's name for the variable at `path`. A backbone with `PRETRAINED` defines it."""
-        raise NotImplementedError
-
-    @classmethod
-    def plain_name(cls, stored: str) -> str:
-        """A tensor's name in a checkpoint, as `torch_name` would spell it."""
-        return stored
-
-    @property
-    def layer_names(self) -> tuple[str, ...]:
-        return self.LAYERS
-
-    @property
-    def frozen_layers(self) -> tuple[str, ...]:
-        return self.layer_names[: self.frozen]
-
-    def _run(self, layer: nn.Module, x: Any, train: bool) -> Any:
-        """A frozen layer runs in inference mode, and the backward pass stops at its output."""
-        if layer.name in self.frozen_layers:
-            return jax.lax.stop_gradient(layer(x, False))
-        return layer(x, train)
-
-
-class _Bottleneck(nn.Module):
+class Bottleneck(nn.Module):
     """A few saturating units, which leave a fresh head little room to move its threshold."""
 
     width: int

@@ -5,8 +5,8 @@ from typing import ClassVar
 import flax.linen as nn
 import jax
 
+from rdbench_jax.models.classifier import Backbone
 from rdbench_jax.models.cpu.product import dense_product
-from rdbench_jax.models.layers import Backbone
 
 
 class _Hidden(nn.Module):
@@ -22,8 +22,11 @@ class MLP(Backbone):
     MODALITIES: ClassVar[tuple[str, ...]] = ("image", "table")
     MONITORED: ClassVar[tuple[str, ...]] = ("hidden1", "hidden2")
 
-    def _encode(self, x: jax.Array, train: bool) -> jax.Array:
+    def encode(self, x: jax.Array, train: bool) -> jax.Array:
         x = x.reshape(len(x), -1)
         for name in self.LAYERS:
-            x = self._run(_Hidden(self.dtype, name=name), x, train)
+            x = self.run(_Hidden(self.dtype, name=name), x, train)
         return x
+
+
+BACKBONES = {"mlp": MLP}

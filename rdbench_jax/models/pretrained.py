@@ -10,7 +10,7 @@ from flax import traverse_util
 
 from rdbench_jax.errors import UserError
 from rdbench_jax.models.checkpoint import read_tensors
-from rdbench_jax.models.layers import Backbone
+from rdbench_jax.models.classifier import Backbone
 
 # PyTorch's kernels are [out, in] and [out, in, height, width].
 _KERNEL_AXES = {2: (1, 0), 4: (2, 3, 1, 0)}

@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 import flax.linen as nn
 import jax
 
+from rdbench_jax.models.classifier import Backbone
 from rdbench_jax.models.cpu.convolution import max_pool
-from rdbench_jax.models.layers import Backbone, ConvNorm
+from rdbench_jax.models.layers import ConvNorm
 
 _TORCH_NORM = {"scale": "weight", "bias": "bias", "mean": "running_mean", "var": "running_var"}
 
@@ -48,14 +49,14 @@ class _ImageNetResNet(Backbone):
     BLOCKS: ClassVar[tuple[int, ...]]
     BOTTLENECK: ClassVar[bool]
 
-    def _encode(self, x: jax.Array, train: bool) -> jax.Array:
+    def encode(self, x: jax.Array, train: bool) -> jax.Array:
         shared = {"axis_name": self.axis_name, "dtype": self.dtype}
-        x = self._run(ConvNorm(64, kernel=7, stride=2, name="stem", **shared), x, train)
+        x = self.run(ConvNorm(64, kernel=7, stride=2, name="stem", **shared), x, train)
         x = max_pool(x)
         for depth, blocks in enumerate(self.BLOCKS, start=1):
             sizes = 32 * 2**depth, blocks, min(depth, 2)
             stage = _Stage(*sizes, bottleneck=self.BOTTLENECK, name=f"stage{depth}", **shared)
-            x = self._run(stage, x, train)
+            x = self.run(stage, x, train)
         return x.mean(axis=(1, 2))
 
     @classmethod
@@ -90,10 +91,13 @@ class ResNet20(Backbone):
     LAYERS: ClassVar[tuple[str, ...]] = ("stem", "stage1", "stage2", "stage3")
     MONITORED: ClassVar[tuple[str, ...]] = ("stage1", "stage2")
 
-    def _encode(self, x: jax.Array, train: bool) -> jax.Array:
+    def encode(self, x: jax.Array, train: bool) -> jax.Array:
         shared = {"axis_name": self.axis_name, "dtype": self.dtype}
-        x = self._run(ConvNorm(16, name="stem", **shared), x, train)
+        x = self.run(ConvNorm(16, name="stem", **shared), x, train)
         for depth, channels in enumerate((16, 32, 64), start=1):
             stage = _Stage(channels, 3, min(depth, 2), name=f"stage{depth}", **shared)
-            x = self._run(stage, x, train)
+            x = self.run(stage, x, train)
         return x.mean(axis=(1, 2))
+
+
+BACKBONES = {"resnet18": ResNet18, "resnet20": ResNet20, "resnet50": ResNet50}

@@ -2,11 +2,10 @@
 
 import argparse
 import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from rdbench_jax._platform.command import run_command
+from rdbench_jax._platform import command
 from rdbench_jax._platform.outputs import check_ending, check_outputs, write_outputs
 from rdbench_jax.errors import UserError
 from rdbench_jax.report.comparison import Comparison
@@ -14,6 +13,8 @@ from rdbench_jax.report.document import sections
 from rdbench_jax.report.finding import find_runs
 from rdbench_jax.report.page import render_page
 from rdbench_jax.runs.provenance import files_read
+
+__all__ = ["main"]
 
 _FORMS = {
     "markdown": "the table in Markdown",
@@ -24,9 +25,8 @@ _FORMS = {
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="python -m rdbench_jax.report",
-        description="Prints a table of runs, pooling those that differ only in their seed.",
+    parser = command.make_parser(
+        "report", "Prints a table of runs, pooling those that differ only in their seed."
     )
     parser.add_argument("folders", nargs="+", metavar="DIR", help="runs, sweeps, or their parents")
     for form, content in _FORMS.items():
@@ -68,13 +68,14 @@ def _run(argv: Sequence[str]) -> None:
         else:
             text = getattr(comparison, form)()
         contents[path] = f"{text}\n".encode()
-    print(comparison.terminal(), flush=True)
     write_outputs(contents)
+    command.show(comparison.terminal())
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return run_command(lambda: _run(sys.argv[1:] if argv is None else argv))
+    """Runs the command with these arguments, or the process's own, and returns its exit status."""
+    return command.run(_run, argv)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    command.launch(main)

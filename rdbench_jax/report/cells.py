@@ -1,8 +1,10 @@
-"""The stress test's further heads, as the rows of a table."""
+"""Figures as the titles and cells of a table, for a run and for an audit alike."""
 
 import re
 from collections.abc import Mapping, Sequence
 
+HEADS = {"test": "Own head", "stress": "Fresh biased head", "balanced_head": "Balanced head"}
+PROBES = {"probe": "Linear probe", "mlp_probe": "MLP probe", "class_guess": "Guess from the class"}
 VARIANT_HEADERS = ("Stress test: other fresh heads, %", "All examples", "Worst group")
 UNDEFINED = "-"
 

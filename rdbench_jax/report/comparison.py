@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from rdbench_jax._core import escape
 from rdbench_jax.errors import UserError, unknown
+from rdbench_jax.evaluation.scores import SUMMARIES
 from rdbench_jax.report.cells import UNDEFINED
 from rdbench_jax.report.finding import Findings
 from rdbench_jax.report.pooling import Row, describe_settings, pool
@@ -23,13 +24,7 @@ _SECTIONS = {
     "geometry": "Geometry",
 }
 # The test figures of every data set. Any others are its own, and are shown.
-_STANDARD = {
-    f"test.{name}_accuracy"
-    for name in (
-        *("balanced", "train_weighted", "worst_group", "worst_class"),
-        *("aligned", "conflicting", "neutral"),
-    )
-}
+_STANDARD = {f"test.{name}" for name in SUMMARIES}
 
 
 def _title(figure: str) -> str:

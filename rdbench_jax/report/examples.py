@@ -102,21 +102,13 @@ def _table(versions: Versions, names: Sequence[str], caption: str, dataset: Data
 
 
 def _show(rows: Sequence[Row], data_dir: str | None) -> Block:
-    destroying = [row for row in rows if "did" in row.config.method.split("+")]
+    destroying = [row for row in rows if row.reads("did.transform")]
     first, *_ = rows = destroying or rows[:1]
     dataset = _load(first, data_dir)
     train = dataset.train
     chosen = _choose(dataset)
     inputs = dataset.prepare(jax.device_put(train.read(chosen)))
-    suspect = () if dataset.suspect_columns is None else tuple(dataset.suspect_columns.tolist())
-    task = Task(
-        **dataset.sizes,
-        input_shape=inputs.shape[1:],
-        num_features=0,
-        axis_name=None,
-        modality=dataset.modality,
-        suspect_columns=suspect,
-    )
+    task = Task.of(dataset, inputs.shape[1:], num_features=0, axis_name=None)
     versions = {_ORIGINAL: np.asarray(inputs)}
     for title, settings in {_describe_transform(r.config): r.config.did for r in rows}.items():
         versions[title] = np.asarray(did.transform(settings, task)(jax.random.key(0), inputs))

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from rdbench_jax.report.cells import HEADS
 from rdbench_jax.report.page import COLORS, Plot, plot
 from rdbench_jax.report.pooling import Row
-from rdbench_jax.report.run import HEADS, describe_prevalence
+from rdbench_jax.report.run import describe_prevalence
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -10,14 +10,15 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import sweeps
-from rdbench_jax.configuration.base import STRUCTURE, absent_fields
-from rdbench_jax.configuration.schema import unused_fields
+from rdbench_jax.configuration.schema import STRUCTURE, unused_fields
 from rdbench_jax.configuration.values import show
 from rdbench_jax.errors import UserError
+from rdbench_jax.evaluation.selection import settings_chosen_with_groups
 from rdbench_jax.models import FEATURE_LAYER
-from rdbench_jax.report.finding import StoredRun
-from rdbench_jax.report.run import Results, empty_groups, group_labels_used
-from rdbench_jax.runs.folder import identity
+from rdbench_jax.report.run import empty_groups
+from rdbench_jax.runs.folder import Stored
+from rdbench_jax.runs.identity import identity
+from rdbench_jax.runs.results import Results, group_labels_used, scored_sections
 
 _FINGERPRINT, _CONTENTS, _WEIGHTS = "data.fingerprint", "data.contents", "backbone.contents"
 _SET_BY_THE_BIAS = ("data.num_biased", "data.correlation")
@@ -36,7 +37,7 @@ def summarize(values: Sequence[float | None]) -> dict[str, Any]:
 
 def _sections(results: Results) -> dict[str, Mapping[str, float | None]]:
     return {
-        **{section: results[section] for section in results["intervals"]},
+        **scored_sections(results),
         "gaps": results.get("gaps") or {},
         "geometry": (results.get("geometry") or {}).get(FEATURE_LAYER, {}),
     }
@@ -49,10 +50,10 @@ def _unused_fields(config: ConfigDict) -> set[str]:
         return set()
 
 
-def _fields(run: StoredRun) -> dict[str, str]:
+def _fields(run: Stored) -> dict[str, str]:
     """All that makes the run what it is: not the seed, nor a field that it never reads."""
     data, contents, weights = run.digests
-    fields = absent_fields() | identity(run.config) | {_FINGERPRINT: data}
+    fields = identity(run.config) | {_FINGERPRINT: data}
     fields |= {
         name: digest for name, digest in ((_CONTENTS, contents), (_WEIGHTS, weights)) if digest
     }
@@ -60,7 +61,7 @@ def _fields(run: StoredRun) -> dict[str, str]:
     return {name: show(value) for name, value in sorted(fields.items()) if name not in ignored}
 
 
-def _with_assumed_digests(runs: Sequence[StoredRun]) -> list[StoredRun]:
+def _with_assumed_digests(runs: Sequence[Stored]) -> list[Stored]:
     """Version 0.1.0 kept fewer digests. Its runs get those that the like runs all agree on."""
     known = collections.defaultdict(set)
     for run in runs:
@@ -77,7 +78,7 @@ def _with_assumed_digests(runs: Sequence[StoredRun]) -> list[StoredRun]:
 class Row:
     """Runs of one config on the same data, each with another seed."""
 
-    runs: list[StoredRun]
+    runs: list[Stored]
     settings: dict[str, str] = dataclasses.field(default_factory=dict)  # that set it apart
 
     @property
@@ -88,6 +89,9 @@ class Row:
     def data(self) -> tuple[str, str]:
         """Equal for rows on the same data."""
         return self.runs[0].digests[:2]
+
+    def reads(self, field: str) -> bool:
+        return field not in _unused_fields(self.config)
 
     @property
     def seeds(self) -> list[int]:
@@ -108,7 +112,7 @@ class Row:
     @property
     def group_labels_used(self) -> list[str]:
         uses = [use for run in self.runs for use in group_labels_used(run.results)]
-        return list(dict.fromkeys(uses + ["selection"] * sweeps.chosen_with_groups(self.config)))
+        return list(dict.fromkeys(uses + ["selection"] * settings_chosen_with_groups(self.config)))
 
     @property
     def empty_groups(self) -> dict[str, list[str]]:
@@ -205,9 +209,9 @@ def _name_differences(rows: Sequence[Row]) -> dict[str, str]:
     return usual
 
 
-def pool(runs: Sequence[StoredRun]) -> tuple[list[Row], list[str]]:
+def pool(runs: Sequence[Stored]) -> tuple[list[Row], list[str]]:
     """The rows, in the order of their first runs, and notes on how they were formed."""
-    pools: dict[tuple[Any, ...], dict[int, StoredRun]] = {}
+    pools: dict[tuple[Any, ...], dict[int, Stored]] = {}
     notes = []
     for run in _with_assumed_digests(runs):
         by_seed = pools.setdefault(tuple(_fields(run).items()), {})

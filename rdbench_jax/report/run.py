@@ -6,25 +6,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rdbench_jax._core import escape
-from rdbench_jax.data import DATASETS
-from rdbench_jax.report.cells import UNDEFINED, VARIANT_HEADERS, percent, variant_rows
+from rdbench_jax.evaluation.scores import SUMMARIES
+from rdbench_jax.report.cells import (
+    HEADS,
+    PROBES,
+    UNDEFINED,
+    VARIANT_HEADERS,
+    percent,
+    variant_rows,
+)
 from rdbench_jax.report.table import Table
-
-Results = Mapping[str, Any]
+from rdbench_jax.runs.results import Results, group_labels_used, scored_sections
 
 _MOST_GROUPS_LISTED = 16
-HEADS = {"test": "Own head", "stress": "Fresh biased head", "balanced_head": "Balanced head"}
-_ACCURACIES = {
-    "accuracy": "All examples",
-    "balanced_accuracy": "Group-balanced mean",
-    "train_weighted_accuracy": "Train-weighted mean",
-    "aligned_accuracy": "Aligned",
-    "conflicting_accuracy": "Conflicting",
-    "neutral_accuracy": "Neutral",
-    "worst_class_accuracy": "Worst class",
-    "worst_group_accuracy": "Worst group",
-}
-PROBES = {"probe": "Linear probe", "mlp_probe": "MLP probe", "class_guess": "Guess from the class"}
 GEOMETRY = {
     "ibmi": "IBMI",
     "balanced_ibmi": "Balanced IBMI",
@@ -54,7 +48,7 @@ def _number(value: float | None, spec: str = ".3f") -> str:
 
 
 def _cell(results: Results, section: str, name: str) -> str:
-    return percent(results[section][name], results["intervals"][section][name])
+    return percent(scored_sections(results)[section][name], results["intervals"][section][name])
 
 
 def _title(name: str) -> str:
@@ -81,16 +75,13 @@ def note_empty_groups(by_split: Mapping[str, Sequence[str]]) -> list[str]:
 
 
 def _accuracy(results: Results) -> str:
-    heads = [head for head in HEADS if results[head]]
-    titles = _ACCURACIES | {
-        name: _title(name.removesuffix("_accuracy"))
-        for name in results["test"]
-        if name not in _ACCURACIES
-    }
+    heads = [head for head in HEADS if head in results["intervals"]]
+    titles = {name: summary.title for name, summary in SUMMARIES.items()}
+    titles |= {n: _title(n.removesuffix("_accuracy")) for n in results["test"] if n not in titles}
     rows = [
         [title, *(_cell(results, head, name) for head in heads)]
         for name, title in titles.items()
-        if results["test"][name] is not None
+        if results["test"].get(name) is not None
     ]
     groups = results["groups"]["test"]
     listed = [index for index, group in enumerate(groups) if group["count"]]
@@ -121,7 +112,7 @@ def _probes(results: Results) -> str:
 
 
 def _variants(results: Results) -> list[str]:
-    rows = variant_rows(results["stress"], results["intervals"]["stress"])
+    rows = variant_rows(results["stress"] or {}, results["intervals"]["stress"])
     return [_table(rows, VARIANT_HEADERS)] if rows else []
 
 
@@ -138,15 +129,6 @@ def _geometry(results: Results) -> str:
         f"{_number(head['random_projection_sensitivity'])}); {_number(head['flip_rate'], '.1%')} "
         f"of predictions flip (random {_number(head['random_flip_rate'], '.1%')})."
     )
-
-
-def group_labels_used(results: Results) -> list[str]:
-    """Version 0.1.0 didn't count choosing on a generated set's unbiased validation split."""
-    source, uses = DATASETS.get(results["run"]["data"]), list(results["group_labels_used"])
-    chooses = results["selection"]["rule"] != "last"
-    if "versions" not in results and chooses and source and source.generates_bias:
-        return sorted({*uses, "selection"}, key=("training", "selection", "retraining").index)
-    return uses
 
 
 def describe_group_labels(uses: Sequence[str]) -> str:
@@ -223,4 +205,4 @@ def format_bias(data: Mapping[str, Any]) -> str:
             f"{name} alone: magnitudes {', '.join(_magnitudes(alone))}; "
             f"prevalence {alone['prevalence']:.1%}."
         )
-    return _for_terminal("\n".join([*lines, *(f"Note: {note}" for note in data["notes"])]))
+    return _for_terminal("\n".join([*lines, *(f"Note: {note}" for note in data.get("notes", ()))]))

@@ -1,1 +1,1 @@
-"""A run and its folder."""
+"""A run and its folder. `run.Run` owns both, and only `folder.Folder` knows the files."""

@@ -1,48 +1,73 @@
-"""A run's folder: whose it is, who is using it, and its JSON files.
+"""The folder of a run or a sweep: whose it is, who is using it, and the files in it.
 
-Only host 0 touches them, and it tells the other hosts what it found.
+Only host 0 touches its JSON files, and it tells the other hosts what it found.
 """
 
 import contextlib
+import dataclasses
+import functools
+import io
 import json
 import os
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
+import numpy as np
 from etils import epath
 from ml_collections import ConfigDict
 
 from rdbench_jax._platform import hosts
 from rdbench_jax._platform.files import is_remote, open_bucket, write_atomically
 from rdbench_jax._platform.locks import LOCK_NAME, lock
-from rdbench_jax.configuration.base import absent_fields
-from rdbench_jax.configuration.values import flatten
+from rdbench_jax.configuration.schema import STRUCTURE, declared
+from rdbench_jax.configuration.values import flatten, unflatten
 from rdbench_jax.errors import UserError
+from rdbench_jax.methods.stage import Guide
 from rdbench_jax.models.checkpoint import local_digest
-from rdbench_jax.runs.provenance import FIRST_RELEASE, Digests, Versions, versions
+from rdbench_jax.runs.identity import completed, identity
+from rdbench_jax.runs.logs import LOG, read_log
+from rdbench_jax.runs.provenance import FIRST_RELEASE, Digests, versions
+from rdbench_jax.runs.results import Results
 
 FORMAT_VERSION = 1
 
-_CONFIG, _RESULTS = "config.json", "results.json"
-_OUTPUTS = (_RESULTS, "metrics.jsonl", "checkpoints", "tensorboard", "stages", "guide.npz")
-RECORD_KEYS = ("format_version", "versions", *Digests._fields)  # in config.json, but no fields
+CONFIG, RESULTS, STRESS = "config.json", "results.json", "stress.json"
+MEMBERS = "members.json"  # a sweep's list of the folders that it is to report
+FAILURE = "failure.json"  # why a sweep's run stopped
+
+_GUIDE = "guide.npz"
+_OUTPUTS = (RESULTS, LOG, "checkpoints", "tensorboard", "stages", _GUIDE)
+_NO_FIELDS = ("format_version", "versions", *Digests._fields)  # though they are in config.json
+_IN_EVERY_CONFIG = {*STRUCTURE, "seed", "data.name", "sweep.seed"}
+_IN_ALL_RESULTS = {"run", "selection", "group_labels_used", "test", "intervals", "groups", "data"}
 _UNKNOWN = Digests()
-_KEEP_COPIES = "data.keep_copies_together"
-# These cannot change a result. The data's fingerprint is compared instead of its place.
-_FREE_FIELDS = ("data.dir", "data.memory_limit_mb", "train.checkpoint_every", _KEEP_COPIES)
 
 
-def identity(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
-    """The fields that make a run what it is."""
-    ignored, optional = (*_FREE_FIELDS, *RECORD_KEYS), absent_fields()
-    return {
-        name: value
-        for name, value in sorted(flatten(config).items())
-        if name not in ignored and (name not in optional or value != optional[name])
-    }
+@dataclasses.dataclass(frozen=True)
+class Stored:
+    """What a finished run's folder holds. It needs no data set."""
+
+    path: epath.Path
+    config: ConfigDict
+    digests: Digests
+    results: Results
+
+    @functools.cached_property
+    def log(self) -> list[dict[str, Any]]:
+        """The lines of the log; none if it is missing or damaged."""
+        with contextlib.suppress(OSError, UserError):
+            return read_log(self.path)
+        return []
 
 
-class Workdir:
+def _config_in(record: Mapping[str, Any], path: epath.Path) -> ConfigDict:
+    fields = {name: value for name, value in record.items() if name not in _NO_FIELDS}
+    if not flatten(fields).keys() >= _IN_EVERY_CONFIG:
+        raise UserError(f"{path / CONFIG} is no run's config. Choose another folder.")
+    return completed(fields)
+
+
+class Folder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = epath.Path(os.path.expanduser(path))
         if is_remote(self.path):
@@ -51,42 +76,69 @@ class Workdir:
     def read(self, name: str) -> dict[str, Any] | None:
         return hosts.on_primary(self._read)(name)
 
+    def write(self, name: str, content: Mapping[str, Any]) -> dict[str, Any]:
+        return hosts.on_primary(self._write)(name, content)
+
     @hosts.on_primary
     def remove(self, name: str) -> None:
         (self.path / name).unlink(missing_ok=True)
 
-    def results(self) -> dict[str, Any] | None:
-        return self.read(_RESULTS)
+    def config(self) -> ConfigDict | None:
+        """With today's fields. Their owners needn't be registered."""
+        if record := self.read(CONFIG):
+            return _config_in(record, self.path)
+        if self.read(RESULTS):
+            raise UserError(f"{self.path} has no {CONFIG}, so what was run is unknown.")
+        return None
 
-    def write_results(self, results: Mapping[str, Any], name: str = _RESULTS) -> dict[str, Any]:
-        return hosts.on_primary(self._write)(name, results)
+    def results(self) -> Results | None:
+        """A single run's, if it has finished."""
+        results = self.read(RESULTS)
+        if results and not results.keys() >= _IN_ALL_RESULTS:
+            raise UserError(f"{self.path / RESULTS} lacks a run's results.")
+        return cast(Results | None, results)
 
-    def stored_fields(self) -> dict[str, Any] | None:
-        """The config of the run that the folder holds, by dotted name."""
-        record = self.read(_CONFIG)
-        if record is None:
+    def stored(self) -> Stored | None:
+        """None unless it holds a single run that has finished."""
+        config, results = self.config(), self.results()
+        if not (config and results):
             return None
-        return flatten({key: value for key, value in record.items() if key not in RECORD_KEYS})
-
-    def digests(self) -> Digests:
-        return Digests.stored(self.read(_CONFIG) or {})
+        return Stored(self.path, config, Digests.stored(self.read(CONFIG) or {}), results)
 
     def inherited(self, config: ConfigDict) -> dict[str, Any]:
-        """The fields in which `config` must follow the folder: 0.1.0 split copies apart."""
-        is_old = _KEEP_COPIES in flatten(config) and self.versions()[:1] == [FIRST_RELEASE]
-        return {_KEEP_COPIES: False} if is_old else {}
+        """The fields in which `config` must follow a run that was begun before they existed."""
+        return self._inherited(self.read(CONFIG), config)
 
-    def versions(self) -> list[Versions]:
-        """Of the software that has trained in this folder, in order."""
-        record = self.read(_CONFIG)
-        return record.get("versions", [FIRST_RELEASE]) if record else []
+    def stage(self, name: str) -> "Folder":
+        """An earlier stage's own folder; the last stage has no name, and uses this one."""
+        return Folder(self.path / "stages" / name) if name else self
+
+    def guide(self) -> Guide | None:
+        path = self.path / _GUIDE
+        if not path.exists():
+            return None
+        content = io.BytesIO(path.read_bytes())
+        try:
+            stored = dict(np.load(content, allow_pickle=False))
+            return Guide(**stored)._replace(warning=str(stored["warning"]))
+        except Exception as error:  # NumPy and zipfile have no common error type.
+            raise UserError(
+                f"{path} is damaged. Delete it, and training makes it again."
+            ) from error
+
+    @hosts.on_primary
+    def write_guide(self, guide: Guide) -> None:
+        content = io.BytesIO()
+        np.savez_compressed(content, **{k: v for k, v in guide._asdict().items() if v is not None})
+        self.path.mkdir(parents=True, exist_ok=True)
+        write_atomically(self.path / _GUIDE, content.getvalue())
 
     @hosts.on_primary
     def check(self, config: ConfigDict, digests: Digests = _UNKNOWN) -> None:
         """Refuses a folder that is in use or holds anything but this run. It changes nothing."""
         self._check_owner(config, digests)
         # Trying a bucket's lease means writing to it, so that waits for `claim`.
-        unfinished = not (self.path / _RESULTS).exists()
+        unfinished = not (self.path / RESULTS).exists()
         if unfinished and not is_remote(self.path) and (self.path / LOCK_NAME).exists():
             with lock(self.path):
                 pass
@@ -110,12 +162,21 @@ class Workdir:
         with self.locked():
             # Another process may have come and gone since `check`.
             hosts.on_primary(self._check_owner)(config, digests)
-            used = self.versions()
+            record = self.read(CONFIG)
+            used = record.get("versions", [FIRST_RELEASE]) if record else []
             used += [versions()] * (versions() not in used)
-            record = {**digests._asdict(), "versions": used, **config.to_dict()}
-            hosts.on_primary(self._write)(_CONFIG, record)
-            hosts.require_same("their work folder", (self.path / _CONFIG).exists())
+            # Inherited fields stay absent, so that the next command inherits them too.
+            inherited = self._inherited(record, config)
+            own = unflatten({k: v for k, v in flatten(config).items() if k not in inherited})
+            self.write(CONFIG, {**digests._asdict(), "versions": used, **own.to_dict()})
+            hosts.require_same("their work folder", (self.path / CONFIG).exists())
             yield
+
+    @staticmethod
+    def _inherited(record: Mapping[str, Any] | None, config: ConfigDict) -> dict[str, Any]:
+        absent = declared(config).keys() - flatten(record).keys() if record else ()
+        fields = {name: field for name, field in declared(config).items() if name in absent}
+        return {name: f.when_absent for name, f in fields.items() if f.when_absent != f.default}
 
     def _read(self, name: str) -> dict[str, Any] | None:
         path = self.path / name
@@ -143,17 +204,16 @@ class Workdir:
     def _check_owner(self, config: ConfigDict, digests: Digests) -> None:
         if os.path.isfile(self.path):
             raise UserError(f"{self.path} is a file. --workdir takes a folder.")
-        record = self._read(_CONFIG)
+        record = self._read(CONFIG)
         if record is None:
             if found := [name for name in _OUTPUTS if (self.path / name).exists()]:
                 raise UserError(
-                    f"{self.path} holds {', '.join(found)} but no {_CONFIG}, so its run is "
+                    f"{self.path} holds {', '.join(found)} but no {CONFIG}, so its run is "
                     "unknown. Choose another --workdir."
                 )
             return
-        optional = absent_fields()
-        stored, wanted = optional | identity(record), optional | identity(config)
-        known = Digests.stored(record)
+        theirs, known = _config_in(record, self.path), Digests.stored(record)
+        stored, wanted = identity(theirs), identity(completed(config.to_dict()))
         # Weights that have moved are the same run's. Where they are absent, only the path is known.
         if known.weights_contents and known.weights_contents == local_digest(
             config.backbone.weights
@@ -176,6 +236,6 @@ class Workdir:
         if conflicts:
             raise UserError(
                 f"{self.path} holds a run on other data: the files in data.dir={config.data.dir} "
-                f"differ from those it read in {record['data']['dir']}. Point data.dir at the same "
+                f"differ from those it read in {theirs.data.dir}. Point data.dir at the same "
                 "files, or choose another --workdir."
             )

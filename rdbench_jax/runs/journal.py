@@ -1,25 +1,19 @@
-"""What a run keeps of its training: the log, the checkpoints and the selected weights."""
+"""What one stage of one run keeps of its training: its log and its checkpoints."""
 
 import contextlib
 import logging
 import math
 import time
-from collections.abc import Callable
-from typing import Any, NamedTuple
-
-import jax
-import numpy as np
-from etils import epath
-from ml_collections import ConfigDict
+from typing import Any
 
 from rdbench_jax._platform import hosts
 from rdbench_jax._platform.files import is_remote
-from rdbench_jax.data.dataset import Dataset
 from rdbench_jax.errors import Diverged, UserError
 from rdbench_jax.evaluation.scores import Figures
-from rdbench_jax.evaluation.selection import Selected, select
+from rdbench_jax.evaluation.selection import Selected
 from rdbench_jax.methods.networks import Variables
 from rdbench_jax.runs.checkpoints import Checkpoints, Damaged
+from rdbench_jax.runs.folder import Folder
 from rdbench_jax.runs.logs import Log
 from rdbench_jax.training.step import TrainState
 
@@ -28,118 +22,61 @@ _PAUSES = (1, 2, 4, 8)  # in seconds, between attempts to save
 _log = logging.getLogger(__name__)
 
 
-class Run(NamedTuple):
-    config: ConfigDict
-    dataset: Dataset
-    # Takes the variables, and `inferred=` with the validation marks of a stage that infers groups.
-    validate: Callable[..., Figures]
-    folder: epath.Path
-
-
-def _window_means(state: TrainState) -> Figures:
-    window = jax.device_get(state.window)
-    return {f"train/{k}": float(s / n) if n else None for k, (s, n) in sorted(window.items())}
-
-
-class Record(contextlib.ExitStack):
-    """`finish` has the last word on the selected variables, before they are saved."""
-
-    def __init__(self, run: Run, finish: Callable[[Variables], Variables] | None = None) -> None:
-        super().__init__()
-        self._finish = finish
-        self._run, self._settings = run, run.config.train
+class Journal:
+    def __init__(self, folder: Folder, first_state: TrainState) -> None:
+        self._path = folder.path
+        self._checkpoints = Checkpoints(folder.path / "checkpoints")
         self._log: Log | None = None
-        self._kept: dict[int, dict[str, Any]] = {}
-        self.checkpoints = Checkpoints(run.folder / "checkpoints")
-        self.callback(self.checkpoints.close)
-        self.loss: float | None = None
-
-    def sound_steps(self, first_state: TrainState) -> set[int]:
-        """The steps to go on from. A damaged latest checkpoint gives way to the one before."""
         nothing_yet = Selected(0, -math.inf, first_state.variables)
-        self._kept = {0: {"train": first_state, "selected": nothing_yet}}
-        *earlier, latest = 0, *self.checkpoints.steps()
+        self._read_so_far: dict[int, Any] = {0: {"train": first_state, "selected": nothing_yet}}
+
+    def close(self) -> None:
+        if self._log:
+            self._log.try_to_flush()
+        self._checkpoints.close()
+
+    def sound_steps(self) -> set[int]:
+        """The steps to go on from. A damaged latest checkpoint gives way to the one before."""
+        hosts.require_same("the checkpoints that they see", self._checkpoints.steps())
+        *earlier, latest = 0, *self._checkpoints.steps()
         try:
             self._read(latest)
         except Damaged as damage:
             # In a bucket, only another download shows that the fault isn't the network's.
-            if earlier == [0] and is_remote(self._run.folder):
+            if earlier == [0] and is_remote(self._path):
                 raise UserError(f"{damage} Try again, or delete it to start afresh.") from damage
             self._read(earlier[-1])
-            aside = self.checkpoints.set_aside(latest)
+            aside = self._checkpoints.set_aside(latest)
             _log.warning(
                 f"Note: {damage} It is now in {aside}, and training goes on from step "
                 f"{earlier[-1]}."
             )
-        return {0, *self.checkpoints.steps()}
+        return {0, *self._checkpoints.steps()}
 
-    def _read(self, step: int) -> None:
-        if step not in self._kept:
-            try:
-                self._kept[step] = self.checkpoints.restore(step, self._kept[0])
-            except Damaged as damage:
-                if step == self.checkpoints.latest_step():
-                    raise
-                raise UserError(
-                    f"{damage} Training has no other to go on from. Check the disk or the network "
-                    f"and try again, or delete {self._run.folder / 'checkpoints'} to start afresh."
-                ) from damage
-
-    def resume(self, step: int) -> TrainState:
-        """Goes back to one of the `sound_steps`, and returns the state there."""
-        self._read(step)
-        kept, self._kept = self._kept[step], {}
-        self.selected: Selected = kept["selected"]
+    def resume(self, step: int) -> tuple[TrainState, Selected]:
+        """Goes back to one of the `sound_steps`."""
+        kept, self._read_so_far = self._read(step), {}
         if hosts.is_primary():
-            self._log = Log(self._run.folder, step)
-            self.callback(self._log.try_to_flush)
-        return kept["train"]
+            self._log = Log(self._path, step)
+        return kept["train"], kept["selected"]
 
-    def visit(self, step: int, state: TrainState, stopping: bool) -> None:
-        """Logs, validates and saves, as far as they are due. Otherwise it leaves the state be."""
-        settings = self._settings
-        logs, validates, saves = (
-            step % every == 0 or step == settings.steps
-            for every in (settings.log_every, settings.eval_every, settings.checkpoint_every)
-        )
-        saves = (saves or stopping) and step > self.checkpoints.latest_step()
-        if not (logs or validates or saves):
-            return
-        if state.diverged_at:
-            raise self._diverged("The loss", int(state.diverged_at))
-        figures = _window_means(state) if logs else {}
-        self.loss = figures.get("train/loss", self.loss)
-        if validates or saves:
-            # A copy, because the next step takes over the state's memory.
-            state = jax.tree.map(np.array, state)
-            if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state)):
-                raise self._diverged("The weights or their statistics", step)
-        if validates:
-            try:
-                figures |= self._run.validate(state.variables)
-            except FloatingPointError as error:
-                raise self._diverged("The model's outputs", step) from error
-            self.selected = select(
-                settings.selection, self.selected, step, state.variables, figures
-            )
-        if self._finish and step == settings.steps:
-            self.selected = self.selected._replace(variables=self._finish(self.selected.variables))
+    def log(self, step: int, figures: Figures) -> None:
         if self._log and figures:
             self._log.write(step, figures)
-        if saves:
-            self._save(step, state)
 
-    def _save(self, step: int, state: TrainState) -> None:
+    def save(self, step: int, state: TrainState, selected: Selected) -> None:
         """Outlasts a disk that is full for a moment. Several hosts couldn't agree to try again."""
+        if step <= self._checkpoints.latest_step():
+            return  # This seed was ahead of the others that train beside it.
         for pause in [0] if hosts.is_connected() else [*_PAUSES, 0]:
             try:
                 # The log comes first: resuming drops lines that are ahead of the checkpoint.
                 if self._log:
                     self._log.flush()
-                self.checkpoints.save(step, {"train": state, "selected": self.selected})
+                self._checkpoints.save(step, {"train": state, "selected": selected})
                 return
             except OSError as error:
-                failure = f"Step {step} couldn't be saved in {self._run.folder} ({error})."
+                failure = f"Step {step} couldn't be saved in {self._path} ({error})."
                 if not pause:
                     raise UserError(
                         f"{failure} {self._what_is_kept()}. Once there is room to write, the same "
@@ -148,14 +85,48 @@ class Record(contextlib.ExitStack):
                 _log.warning(f"Note: {failure} Trying again in {pause} s.")
                 time.sleep(pause)
 
+    def diverged(self, what: str, step: int) -> Diverged:
+        return Diverged(
+            f"{what} became non-finite at step {step}, so training in {self._path} stopped. "
+            f"{self._what_is_kept()}. Try a lower --config.optimizer.learning_rate, in a new "
+            "--workdir."
+        )
+
+    def _read(self, step: int) -> dict[str, Any]:
+        if step not in self._read_so_far:
+            try:
+                self._read_so_far[step] = self._checkpoints.restore(step, self._read_so_far[0])
+            except Damaged as damage:
+                if step == self._checkpoints.latest_step():
+                    raise
+                raise UserError(
+                    f"{damage} Training has no other to go on from. Check the disk or the network "
+                    f"and try again, or delete {self._path / 'checkpoints'} to start afresh."
+                ) from damage
+        return self._read_so_far[step]
+
     def _what_is_kept(self) -> str:
-        if saved := self.checkpoints.latest_step():
+        if saved := self._checkpoints.latest_step():
             return f"The last good checkpoint, of step {saved}, is kept"
         return "There is no checkpoint yet"
 
-    def _diverged(self, what: str, step: int) -> Diverged:
-        return Diverged(
-            f"{what} became non-finite at step {step}, so training in {self._run.folder} stopped. "
-            f"{self._what_is_kept()}. Try a lower "
-            "--config.optimizer.learning_rate, in a new --workdir."
-        )
+
+def read_selected(
+    folder: Folder, shapes: Variables, last_step: int, selected_step: int | None
+) -> Selected:
+    """A finished run's weights. The checkpoint before the last serves if it has `selected_step`."""
+    like = {"selected": Selected(0, 0.0, shapes)}
+    remedy = "Restore it, or delete results.json and run the same command to train it again."
+    with contextlib.closing(Checkpoints(folder.path / "checkpoints")) as checkpoints:
+        if checkpoints.latest_step() != last_step:
+            raise UserError(f"{folder.path} lacks checkpoints/{last_step}, its last one. {remedy}")
+        try:
+            return checkpoints.restore(last_step, like)["selected"]
+        except Damaged as damage:
+            for step in checkpoints.steps()[-2:-1]:
+                with contextlib.suppress(Damaged):
+                    selected = checkpoints.restore(step, like)["selected"]
+                    if selected.step == selected_step:
+                        _log.warning(f"Note: {damage} That of step {step} has the same weights.")
+                        return selected
+            raise UserError(f"{damage} {remedy}") from damage

@@ -6,6 +6,7 @@ blocks for good on its full queue, so only its message types are used.
 
 import json
 import logging
+import math
 import struct
 import time
 from collections.abc import Mapping
@@ -16,17 +17,20 @@ from etils import epath
 from rdbench_jax._platform.files import is_remote, write_atomically
 from rdbench_jax.errors import UserError
 
+LOG = "metrics.jsonl"
+
 _UPLOAD_SECONDS = 30
 
 _log = logging.getLogger(__name__)
 
 
-def _records_until(path: epath.Path, step: int) -> list[dict[str, Any]]:
+def read_log(folder: epath.Path, until: float = math.inf) -> list[dict[str, Any]]:
+    path = folder / LOG
     try:
         lines = path.read_text().split("\n") if path.exists() else []
         # What follows the last line end is nothing, or a line that a kill cut short.
         records = [json.loads(line) for line in lines[:-1] if line.strip()]
-        return [record for record in records if record["step"] <= step]
+        return [record for record in records if record["step"] <= until]
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{path} is damaged. Repair or delete it; training can go on.") from error
 
@@ -67,12 +71,12 @@ class Log:
     """Opening it drops what was logged after `step`, because training will log that again."""
 
     def __init__(self, folder: epath.Path, step: int) -> None:
-        path, board = folder / "metrics.jsonl", folder / "tensorboard"
+        path, board = folder / LOG, folder / "tensorboard"
         self._lines = _GrowingFile(path)
         self._events = _GrowingFile(
             board / f"events.out.tfevents.{int(time.time())}", _event(file_version="brain.Event:2")
         )
-        for record in _records_until(path, step):
+        for record in read_log(folder, step):
             self._add(record)
         if board.exists():
             board.rmtree()

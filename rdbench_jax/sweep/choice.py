@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 from etils import epath
 
-from rdbench_jax.configuration.sweeps import RULES
-from rdbench_jax.report.finding import FAILURE
+from rdbench_jax.evaluation.selection import RULES
 from rdbench_jax.report.pooling import describe_settings, summarize
 from rdbench_jax.report.table import Table
-from rdbench_jax.runs.folder import Workdir
+from rdbench_jax.runs.folder import FAILURE, Folder
+from rdbench_jax.runs.results import scored_sections
 from rdbench_jax.sweep.plan import Cell, Variant
 
 
@@ -41,9 +41,9 @@ def choose(cell: Cell, root: epath.Path) -> Choice | None:
     rule, scores = RULES[cell.candidates[0].config.sweep.rule], []
     for candidate in cell.candidates:
         values: list[float | None] = []
-        for folder in (Workdir(root / trial.folder) for trial in cell.trials(candidate)):
+        for folder in (Folder(root / trial.folder) for trial in cell.trials(candidate)):
             if results := folder.results():
-                values.append(results[rule.section][rule.figure])
+                values.append(scored_sections(results)[rule.section][rule.figure or ""])
             elif (folder.read(FAILURE) or {}).get("final"):
                 values.append(None)
             else:

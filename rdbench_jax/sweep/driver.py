@@ -10,10 +10,10 @@ from typing import NamedTuple
 from ml_collections import ConfigDict
 
 from rdbench_jax.errors import InUse, UserError
-from rdbench_jax.experiment import announce
 from rdbench_jax.report.comparison import Comparison
-from rdbench_jax.report.finding import MEMBERS, read_runs
-from rdbench_jax.runs.folder import Workdir
+from rdbench_jax.report.finding import read_runs
+from rdbench_jax.report.start import announce
+from rdbench_jax.runs.folder import MEMBERS, RESULTS, Folder
 from rdbench_jax.runs.provenance import Digests
 from rdbench_jax.sweep.choice import choose, format_choices
 from rdbench_jax.sweep.plan import Cell
@@ -63,7 +63,7 @@ class _Sweep(contextlib.ExitStack):
     def __init__(self, config: ConfigDict, cells: Sequence[Cell], path: str, shard: Shard) -> None:
         super().__init__()
         self._config, self._cells, self._shard = config, cells, shard
-        self._workdir = Workdir(path)
+        self._workdir = Folder(path)
         self._runner = Runner(self._workdir.path)
         self._folders = [folder for cell in cells for folder in cell.folders]
         self._has_begun = False
@@ -92,14 +92,14 @@ class _Sweep(contextlib.ExitStack):
         first = self._cells[0].reported(self._cells[0].candidates[0])[0]
         digests = Digests.of(first.config, self._runner.datasets.load(first.config))
         with self._workdir.claim(self._config, digests):
-            self._workdir.write_results({"folders": self._folders}, MEMBERS)
-            self._workdir.remove("results.json")
+            self._workdir.write(MEMBERS, {"folders": self._folders})
+            self._workdir.remove(RESULTS)
             yield
 
     def _train(self, teams: Sequence[Team]) -> None:
         pending = self._runner.prepare(teams)
         if pending and not self._has_begun:
-            announce(pending[0][0].config, self._workdir)
+            announce(pending[0][0].config, self._workdir.path)
             self._patiently(lambda: self.enter_context(self._claim()))
             self._has_begun = True
             if self._shard.total > 1:
@@ -142,9 +142,9 @@ class _Sweep(contextlib.ExitStack):
 
         def write() -> None:
             with self._workdir.locked():
-                self._workdir.write_results(summary)
+                self._workdir.write(RESULTS, summary)
 
-        stored = self._workdir.results()
+        stored = self._workdir.read(RESULTS)
         if self._has_begun or stored is None or stored.get("failed", []) != failed:
             self._patiently(write)
         else:

@@ -6,15 +6,17 @@ import logging
 import math
 import re
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import sweeps
-from rdbench_jax.configuration.schema import check_config, unused_fields
-from rdbench_jax.configuration.values import flatten, override, show
+from rdbench_jax.configuration.loading import ConfigRequest
+from rdbench_jax.configuration.schema import check_config, override, unused_fields
+from rdbench_jax.configuration.values import check_name, flatten, show
 from rdbench_jax.errors import UserError
+from rdbench_jax.evaluation.selection import RULES
 
 _LONGEST_NAME = 100
 
@@ -99,21 +101,24 @@ def _cell(name: str, config: ConfigDict, sweep: ConfigDict, read: set[str]) -> C
     else:
         for candidate in candidates:
             override(candidate.config, {f"sweep.{k}": sweep[k] for k in sweeps.TUNING_FIELDS})
-        if sweeps.RULES[sweep.rule].section == "validation_stress" and not all(
+        if RULES[sweep.rule].section == "validation_stress" and not all(
             candidate.config.stress.enabled for candidate in candidates
         ):
             raise UserError(f"sweep.rule={sweep.rule} needs the stress test. Set stress.enabled.")
     return Cell(name, candidates, sweep.seed or (config.seed,))
 
 
-def plan_cells(sweep: ConfigDict, recipes: Iterable[tuple[str, ConfigDict]]) -> list[Cell]:
-    """`recipes` has a config for each benchmark, bias, model and method, with a folder prefix."""
+def plan_cells(request: ConfigRequest) -> list[Cell]:
+    """The rows of the sweep's table; none if the config declares no sweep."""
+    if not sweeps.is_sweep(config := request.build()):
+        return []
+    sweep = config.sweep
     cells: dict[str, Cell] = {}
     known: set[str] = set()
     read: set[str] = set()
     swept, runs = sweeps.fields_in([*sweep.settings, *sweep.candidates]), 0
     sweeps.check_size(math.prod(len(sweeps.expand(e)) for e in (sweep.settings, sweep.candidates)))
-    for prefix, recipe in recipes:
+    for prefix, recipe in request.recipes(sweep):
         known.update(flatten(recipe))
         for seed in itertools.chain(sweep.seed, sweep.tuning_seed):
             check_config(_with(recipe, {"seed": seed}))
@@ -124,8 +129,10 @@ def plan_cells(sweep: ConfigDict, recipes: Iterable[tuple[str, ConfigDict]]) -> 
                 raise UserError(f"The sweep has the run {name} twice. List each value once.")
             runs += len(cell.seeds) + cell.is_tuned * len(cell.candidates) * len(sweep.tuning_seed)
             sweeps.check_size(runs)
+    if not cells:
+        raise UserError("The options after the colon rule out every entry of sweep.benchmark.")
     if strange := sorted(swept - known):
-        override(recipe, {strange[0]: ""})  # refuses it, with the nearest names
+        check_name(strange[0], known)
     for name in sorted(swept - read):
         _log.warning(f"Note: the sweep varies {name}, which has no effect on any of its runs.")
     return list(cells.values())

@@ -8,15 +8,16 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from rdbench_jax._core import escape
-from rdbench_jax._platform import devices, hosts
-from rdbench_jax.configuration.sweeps import chosen_with_groups
+from rdbench_jax._platform import hosts
 from rdbench_jax.data import DatasetCache
 from rdbench_jax.errors import Diverged, InUse, UserError
-from rdbench_jax.experiment import Experiment, finished_results, run_together
-from rdbench_jax.report.finding import FAILURE
-from rdbench_jax.runs.folder import Workdir, identity
+from rdbench_jax.report.start import describe_start
+from rdbench_jax.runs.folder import FAILURE, Folder
+from rdbench_jax.runs.identity import identity
+from rdbench_jax.runs.run import Run, finished_results
+from rdbench_jax.runs.stages import complete
 from rdbench_jax.sweep.plan import Member
-from rdbench_jax.training.trainer import Trainer
+from rdbench_jax.training.trainer import Trainer, make_trainers
 
 # Members that differ only in their seed, and train side by side.
 Team = Sequence[Member]
@@ -48,7 +49,7 @@ def _by_data(teams: Iterable[Team]) -> list[Team]:
 class Runner:
     def __init__(self, root: epath.Path) -> None:
         self._root, self.datasets = root, DatasetCache()
-        self._trainers: dict[str, Trainer] = {}
+        self._trainers: dict[str, list[Trainer]] = {}
         self._described = ""
 
     def prepare(self, teams: Iterable[Team]) -> list[Team]:
@@ -66,7 +67,7 @@ class Runner:
             else:
                 left = [list(team)] if unfinished else []
             if left:
-                self._check(team[0].config)
+                self._check(team[0])
             pending += left
         return pending
 
@@ -87,48 +88,31 @@ class Runner:
     def record_failure(self, name: str, message: str, final: bool, details: str = "") -> None:
         """A `final` failure would happen again, so it isn't retried."""
         _log.warning(escape.terminal(f"{name} failed. {message}"))
-        folder = Workdir(self._root / name)
+        folder = Folder(self._root / name)
         with folder.locked():
-            folder.write_results({"message": message, "final": final, "details": details}, FAILURE)
+            folder.write(FAILURE, {"message": message, "final": final, "details": details})
 
-    def _folder(self, member: Member) -> Workdir:
-        return Workdir(self._root / member.folder)
+    def _folder(self, member: Member) -> Folder:
+        return Folder(self._root / member.folder)
 
-    def _check(self, config: ConfigDict) -> None:
-        if _setting(config) in self._trainers:
-            return
-        devices.check_batch_size(config.train.batch_size)
-        dataset = self.datasets.load(config)
-        if chosen_with_groups(config) and not dataset.has_attributes:
-            raise UserError(
-                f"sweep.rule={config.sweep.rule} needs attribute labels, and {config.data.name} "
-                "has none. Use val_accuracy or val_worst_class."
-            )
-        experiment = Experiment(config, dataset)
-        if config.sweep.rule and not experiment.validation_held_out:
-            raise UserError(
-                f"{config.method} trains on the validation split, so its settings can't be chosen "
-                "there. Run it in a sweep without sweep.candidates."
-            )
-        self._trainers[_setting(config)] = experiment.trainer
-
-    def _describe(self, experiment: Experiment) -> None:
-        """Prints the data's counts and bias, unless they are those of the run before."""
-        description = experiment.describe()
-        if description != self._described:
-            _log.info(description)
-        self._described = description
+    def _check(self, member: Member) -> None:
+        if (setting := _setting(member.config)) not in self._trainers:
+            run = Run(member.config, self.datasets.load(member.config), self._folder(member))
+            self._trainers[setting] = make_trainers(member.config, run.networks)
 
     def _attempt(self, team: Team, later_steps: int) -> None:
-        trainer, folders = self._trainers[_setting(team[0].config)], list(map(self._folder, team))
-        for folder in folders:
-            folder.remove(FAILURE)
+        trainers = self._trainers[_setting(team[0].config)]
+        for member in team:
+            self._folder(member).remove(FAILURE)
         try:
-            experiments = [
-                Experiment(m.config, self.datasets.load(m.config), trainer) for m in team
+            runs = [
+                Run(m.config, self.datasets.load(m.config), self._folder(m), trainers[0].networks)
+                for m in team
             ]
-            self._describe(experiments[0])
-            run_together(experiments, folders, later_steps)
+            if (description := describe_start(runs[0])) != self._described:
+                _log.info(description)
+            self._described = description
+            complete(trainers, runs, later_steps)
             return
         except Exception as error:  # A run can fail in any way, and the others needn't wait.
             final = isinstance(error, Diverged)

@@ -1,179 +1,133 @@
-"""The training loop. It never asks which method it runs."""
+"""The training loop. It never asks which method it runs, and neither evaluates nor saves."""
 
 import contextlib
-import functools
-import logging
-import signal
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from rdbench_jax._core.fields import Field
+from rdbench_jax._core.ranges import POSITIVE, between, one_of
 from rdbench_jax._platform import devices, hosts
 from rdbench_jax._platform.prefetch import prefetch
-from rdbench_jax.data.dataset import Split
-from rdbench_jax.data.sampling import SAMPLERS, Sampler, with_repeats
+from rdbench_jax._platform.signals import sigterm
+from rdbench_jax.data.sampling import SAMPLERS, with_repeats
 from rdbench_jax.errors import Preempted
-from rdbench_jax.evaluation.handover import make_guide, read_guide, refit_head
-from rdbench_jax.evaluation.label_use import stage_config
-from rdbench_jax.evaluation.selection import Selected
-from rdbench_jax.methods.networks import Variables
-from rdbench_jax.methods.stage import Guide, Stage
-from rdbench_jax.runs.journal import Record, Run
 from rdbench_jax.training.progress import Progress
-from rdbench_jax.training.step import Batch
-from rdbench_jax.training.trainer import Trainer
+from rdbench_jax.training.step import Batch, TrainState
+from rdbench_jax.training.trainer import Lesson, Trainer
 
-_log = logging.getLogger(__name__)
+FIELDS = {
+    "train.steps": Field(1000, "The length of the method's last stage.", between(1, 2**31 - 1)),
+    "train.batch_size": Field(
+        256, "Of all devices together, among which it must divide.", between(1, 2**16)
+    ),
+    "train.sampler": Field(
+        "uniform",
+        "Whether batches go through shuffled epochs, or hold all classes or groups equally.",
+        one_of(*SAMPLERS),
+    ),
+    "train.steps_per_dispatch": Field(
+        1,
+        "Steps in one call to the devices. More help an MLP, and slow convolutions on a CPU.",
+        between(1, 1000),
+    ),
+    "train.log_every": Field(100, "Steps between two lines of the log.", POSITIVE),
+    "train.eval_every": Field(500, "Steps between two validations.", POSITIVE),
+    "train.checkpoint_every": Field(500, "Steps between two checkpoints.", POSITIVE, free=True),
+}
 
 
-class _Dispatch(NamedTuple):
-    """The steps [start, stop), which the devices run in one call."""
+class Pause(NamedTuple):
+    """A step after which something is due. The last step makes everything due."""
 
-    start: int
-    stop: int
+    step: int
+    states: list[TrainState]  # on the devices, and valid until the loop goes on
+    logs: bool
+    validates: bool
+    saves: bool
 
 
-def _plan(start: int, settings: ConfigDict) -> list[_Dispatch]:
-    """Dispatches end wherever the host has something to do."""
-    periods = (settings.log_every, settings.eval_every, settings.checkpoint_every)
+def window_means(state: TrainState) -> dict[str, float | None]:
+    """Of the loss and each diagnostic, since the last step that was logged."""
+    window = jax.device_get(state.window)
+    return {f"train/{k}": float(s / n) if n else None for k, (s, n) in sorted(window.items())}
+
+
+def _periods(settings: ConfigDict) -> tuple[int, int, int]:
+    return settings.log_every, settings.eval_every, settings.checkpoint_every
+
+
+def _plan(start: int, settings: ConfigDict) -> list[range]:
+    """The steps of each call to the devices. A call ends wherever something is due."""
     plan = []
     while start < settings.steps:
-        due = min(start - start % period + period for period in periods)
-        plan.append(_Dispatch(start, min(start + settings.steps_per_dispatch, due, settings.steps)))
+        due = min(start - start % period + period for period in _periods(settings))
+        plan.append(range(start, min(start + settings.steps_per_dispatch, due, settings.steps)))
         start = plan[-1].stop
     return plan
 
 
-def _sampler(stage: Stage, run: Run, guide: Guide | None) -> Sampler:
-    settings, split = run.config.train, run.dataset.train
-    if guide and stage.infers_groups:
-        split = Split({}, split.labels, guide.marks.astype(np.int32))
-    if guide and guide.repeats is not None:
-        return with_repeats(
-            settings.sampler, split, guide.repeats, settings.batch_size, run.config.seed
-        )
-    return SAMPLERS[settings.sampler](split, settings.batch_size, run.config.seed)
-
-
 def _batches(
-    trainer: Trainer, runs: Sequence[Run], guides: Sequence[Guide | None], plan: Sequence[_Dispatch]
+    trainer: Trainer, lessons: Sequence[Lesson], plan: Sequence[range]
 ) -> contextlib.AbstractContextManager[Iterator[list[Batch]]]:
-    """Each dispatch's batches, one for each run, already on the devices."""
-    settings = runs[0].config.train
-    samplers = [_sampler(trainer.stage, *pair) for pair in zip(runs, guides, strict=True)]
+    """Each call's batches, one for each lesson, already on the devices."""
+    settings, samplers = trainer.settings, []
+    for dataset, seed, guide in lessons:
+        split, repeats = trainer.stage.population(dataset.train, guide, seed)
+        samplers.append(with_repeats(settings.sampler, split, repeats, settings.batch_size, seed))
 
     def read(position: int) -> list[Batch]:
         batches = []
-        for run, guide, sample in zip(runs, guides, samplers, strict=True):
-            indices = np.stack([sample(step) for step in range(*plan[position])])
-            # A short dispatch is padded to the compiled shape; the padding isn't run.
+        for lesson, sample in zip(lessons, samplers, strict=True):
+            indices = np.stack([sample(step) for step in plan[position]])
+            # A short call is padded to the compiled shape; the padding isn't run.
             indices = np.resize(indices, (settings.steps_per_dispatch, settings.batch_size))
-            batches.append(trainer.read_batch(run.dataset, devices.local_share(indices), guide))
+            batches.append(trainer.read_batch(lesson, devices.local_share(indices)))
         return devices.scatter(batches)
 
-    return prefetch(read, len(plan), runs[0].dataset.train.streamed)
+    return prefetch(read, len(plan), lessons[0].dataset.train.streamed)
 
 
-@contextlib.contextmanager
-def _sigterm() -> Iterator[threading.Event]:
-    received = threading.Event()
-    if threading.current_thread() is not threading.main_thread():
-        yield received  # Only the main thread may handle signals.
-        return
-    previous = signal.signal(signal.SIGTERM, lambda number, frame: received.set())
-    try:
-        yield received
-    finally:
-        signal.signal(signal.SIGTERM, previous)
+def train(
+    trainer: Trainer,
+    lessons: Sequence[Lesson],
+    states: list[TrainState],
+    title: str = "",
+    later_steps: int = 0,
+) -> Generator[Pause, None, None]:
+    """Trains each state on its lesson, side by side, to the stage's end.
 
-
-def _record(trainer: Trainer, run: Run, guide: Guide | None) -> Record:
-    if guide and trainer.stage.infers_groups:
-        run = run._replace(
-            validate=functools.partial(run.validate, inferred=guide.validation_marks)
-        )
-    return Record(run, functools.partial(refit_head, trainer, run) if trainer.stage.refit else None)
-
-
-def _train_stage(
-    trainer: Trainer, runs: Sequence[Run], guides: Sequence[Guide | None], later_steps: int
-) -> list[Selected]:
-    """The runs go on from the latest step that all of them have saved."""
-    config, guided = runs[0].config, list(zip(runs, guides, strict=True))
-    with contextlib.ExitStack() as stack:
-        records = [stack.enter_context(_record(trainer, *pair)) for pair in guided]
-        steps = [record.checkpoints.steps() for record in records]
-        hosts.require_same("the checkpoints that they see", steps)
-        saved = [
-            record.sound_steps(jax.device_get(trainer.init(run.dataset, run.config.seed, guide)))
-            for record, (run, guide) in zip(records, guided, strict=True)
-        ]
-        start = max(set.intersection(*saved))
-        if start:
-            _log.info(f"Resuming from step {start}.")
-        states = devices.replicate([record.resume(start) for record in records])
-        plan = _plan(start, config.train)
-        batches = stack.enter_context(_batches(trainer, runs, guides, plan))
-        name = config.method + (f" ({trainer.stage.name})" if trainer.stage.name else "")
-        title = f"{name}, seed {', '.join(str(run.config.seed) for run in runs)}"
-        progress = Progress(title, start, config.train.steps, later_steps)
-        stack.callback(progress.close)
-        terminated = stack.enter_context(_sigterm())
-
-        previous_vote = None
-        for dispatch, batch in zip(plan, batches, strict=True):
-            count = dispatch.stop - dispatch.start
-            states, vote = trainer.advance(states, batch, count, terminated.is_set())
+    After SIGTERM it pauses once more, for a save, and then raises `Preempted`.
+    """
+    settings, start = trainer.settings, int(states[0].step)
+    states, plan = devices.replicate(states), _plan(start, settings)
+    progress = Progress(title, start, settings.steps, later_steps)
+    with (
+        _batches(trainer, lessons, plan) as batches,
+        contextlib.closing(progress),
+        sigterm() as stop,
+    ):
+        previous_vote, loss = None, None
+        for steps, batch in zip(plan, batches, strict=True):
+            states, vote = trainer.advance(states, batch, len(steps), stop.is_set())
             # Hosts vote through the devices, so that all stop at one step. Reading the vote a
-            # dispatch late keeps the devices busy and the bar honest.
+            # call late keeps the devices busy and the bar honest.
             stopping = previous_vote is not None and bool(previous_vote)
             if previous_vote is not None:
-                progress.reach(dispatch.start, records[0].loss)
+                progress.reach(steps.start, loss)
             previous_vote = vote
-            for record, state in zip(records, states, strict=True):
-                record.visit(dispatch.stop, state, stopping)
+            logs, validates, saves = (
+                steps.stop % period == 0 or steps.stop == settings.steps
+                for period in _periods(settings)
+            )
+            loss = window_means(states[0])["train/loss"] if logs else loss
+            if logs or validates or saves or stopping:
+                yield Pause(steps.stop, states, logs, validates, saves or stopping)
             if stopping:
-                raise Preempted(dispatch.stop)
-        progress.reach(config.train.steps, records[0].loss)
-    if hosts.anywhere(terminated.is_set()):
-        raise Preempted(config.train.steps)
-    return [record.selected for record in records]
-
-
-def _for_earlier_stage(run: Run, stage: Stage) -> Run:
-    """It has a folder of its own, and no main network to validate."""
-    return run._replace(validate=lambda *_, **__: {}, folder=run.folder / "stages" / stage.name)
-
-
-def train(trainer: Trainer, runs: Sequence[Run], later_steps: int = 0) -> list[Selected]:
-    """Trains runs that differ only in their seed, side by side, and returns their chosen weights.
-
-    A stage whose guide is stored needs none of those before it, so a resumed run skips them.
-    """
-
-    def through(current: Trainer, later_steps: int) -> list[Selected]:
-        stage = current.stage
-        here = [run._replace(config=stage_config(run.config, stage)) for run in runs]
-        if current is not trainer:
-            here = [_for_earlier_stage(run, stage) for run in here]
-        guides = [read_guide(run.folder) if stage.guide else None for run in here]
-        hosts.require_same("the stages that they see", list(map(bool, guides)))
-        if stage.guide and not all(guides):
-            remaining = later_steps + here[0].config.train.steps
-            guides = [
-                guides[index] or make_guide(current, here[index], networks)
-                for index, networks in enumerate(before(current, remaining))
-            ]
-        return _train_stage(current, here, guides, later_steps)
-
-    def before(current: Trainer, later_steps: int) -> list[Variables]:
-        """Each run's networks of the previous stage. They are freed once the guides are made."""
-        if current.previous is None:
-            return [{} for _ in runs]
-        return [selected.variables for selected in through(current.previous, later_steps)]
-
-    return through(trainer, later_steps)
+                raise Preempted(steps.stop)
+        progress.reach(settings.steps, loss)
+    if hosts.anywhere(stop.is_set()):
+        raise Preempted(settings.steps)

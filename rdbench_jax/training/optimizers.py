@@ -5,12 +5,29 @@ from collections.abc import Callable
 import optax
 from ml_collections import ConfigDict
 
+from rdbench_jax._core import ranges
+from rdbench_jax._core.fields import Field
+
 SCHEDULES: dict[str, Callable[[float, int], optax.ScalarOrSchedule]] = {
     "constant": lambda rate, steps: rate,
     "cosine": optax.cosine_decay_schedule,
     "linear": lambda rate, steps: optax.linear_schedule(rate, 0, steps),
 }
-OPTIMIZERS = ("adam", "adamw", "sgd")
+FIELDS = {
+    "optimizer.name": Field("adam", "The optimiser.", ranges.one_of("adam", "adamw", "sgd")),
+    "optimizer.learning_rate": Field(1e-3, "The rate at the first step.", ranges.POSITIVE),
+    "optimizer.schedule": Field(
+        "constant", "Whether the rate stays, or how it falls to 0.", ranges.one_of(*SCHEDULES)
+    ),
+    "optimizer.weight_decay": Field(
+        0.0,
+        "On all parameters. adamw decouples it, and the others add it to the gradient.",
+        ranges.NOT_NEGATIVE,
+    ),
+    "optimizer.momentum": Field(
+        0.9, "That of sgd.", ranges.BELOW_ONE, read_if=lambda config: config.optimizer.name == "sgd"
+    ),
+}
 
 
 def build_optimizer(settings: ConfigDict, steps: int) -> optax.GradientTransformation:

@@ -151,11 +151,10 @@ def _play(folder):
                 break
     seen["taken"] = warned.is_set(), server.files("bucket", "taken")
 
-    log = logs.Log(epath.Path("gs://bucket/log"), 0)
-    with mock.patch.object(logs, "_FLUSH_SECONDS", -1):
-        log.write(1, {"loss": 0.5})
+    with mock.patch.object(logs, "_UPLOAD_SECONDS", -1):
+        log = logs.Log(epath.Path("gs://bucket/log"), 0)
+    log.write(1, {"loss": 0.5})
     seen["open log"] = server.files("bucket", "log")
-    log.close()
 
     seen["unknown requests"] = server.unknown
     return seen
@@ -173,7 +172,7 @@ def seen(tmp_path_factory):
     }
     child = subprocess.run(
         isolated([sys.executable, "-m", "tests._platform.test_bucket", folder]),
-        cwd=Path(__file__).parents[1],
+        cwd=Path(__file__).parents[2],
         env=environment,
         capture_output=True,
         text=True,

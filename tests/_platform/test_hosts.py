@@ -31,7 +31,7 @@ FLAGS = tiny_flags(
 
 
 def two_hosts(workdir, flags, send=0, devices=2):
-    driver = [sys.executable, ROOT / "tests/cli/two_hosts.py", workdir, int(send), *flags]
+    driver = [sys.executable, ROOT / "tests/_platform/two_hosts.py", workdir, int(send), *flags]
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)}
     return json.loads(subprocess.check_output(isolated(driver), cwd=ROOT, env=environment))
 

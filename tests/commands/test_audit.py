@@ -9,8 +9,9 @@ from xml.etree import ElementTree
 import pytest
 
 import rdbench_jax
+from rdbench_jax._platform import outputs
 from rdbench_jax.audit import main
-from rdbench_jax.auditing import outputs
+from rdbench_jax.errors import UserError
 
 TABLE = "y,s,t\n" + "cat,in,a\n" * 18 + "cat,out,b\n" * 2 + "dog,in,a\n" * 2 + "dog,out,a\n" * 18
 AUDIT = ["--table=t.csv", "--target=y"]
@@ -93,7 +94,7 @@ def test_flags_that_make_no_sense_are_refused(flags):
 
 def test_no_output_is_replaced_if_another_fails(folder):
     Path("old.json").write_text("old")
-    with pytest.raises(FileExistsError):
+    with pytest.raises(UserError, match="no file was changed"):
         outputs.write_outputs({Path("old.json"): b"new", Path("t.csv/page.html"): b"new"})
     assert Path("old.json").read_text() == "old"
     assert sorted(path.name for path in folder.iterdir()) == ["old.json", "t.csv"]

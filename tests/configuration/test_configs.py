@@ -1,12 +1,15 @@
+import re
+
 import pytest
 
-from rdbench_jax._platform.command import split_overrides
 from rdbench_jax.configuration import load_config
-from rdbench_jax.configuration.loading import ConfigRequest, shipped_configs
+from rdbench_jax.configuration.loading import shipped_configs
+from rdbench_jax.configuration.schema import declared
+from rdbench_jax.configuration.values import flatten
 from rdbench_jax.experiment import run_experiment
 from rdbench_jax.main import main
 from rdbench_jax.training.progress import Progress
-from tests.tiny_runs import tiny_flags
+from tests.tiny_runs import sweep_members, tiny_flags
 
 
 @pytest.mark.parametrize("name", shipped_configs())
@@ -40,20 +43,63 @@ def test_a_flag_without_effect_gets_a_note(capsys, tmp_path):
 
 
 def test_a_sweeps_members_are_the_single_runs_and_given_values_narrow_it():
-    members = ConfigRequest.parse("celeba_stress:scale=small", {"train.steps": "7"}).members()
+    members = sweep_members("celeba_stress:scale=small", {"train.steps": "7"})
     assert len(members) == 9
     assert members[1] == load_config(
         "celeba_bfr:scale=small,method=erm", {"train.steps": 7, "seed": 1}
     )
-    (only,) = ConfigRequest.parse("celeba_stress:method=lff", {"seed": "5"}).members()
+    (only,) = sweep_members("celeba_stress:method=lff", {"seed": "5"})
     assert (only.method, only.seed) == ("lff", 5)
 
 
-def test_flags_take_all_of_ml_collections_spellings():
-    flags = "--config.seed 3 --config.a --noconfig.b --config=x --config.sweep.seed=(1,2)"
-    overrides, others = split_overrides(flags.split())
-    assert overrides == {"seed": "3", "a": "true", "b": "false", "sweep.seed": "(1,2)"}
-    assert others == ["--config=x"]
+def shown(capsys, *flags):
+    """The fields that --help lists after these flags."""
+    assert main([*map(str, flags), "--help"]) == 0
+    return dict(re.findall(r"^  --config\.(\S+?)=(.*)$", capsys.readouterr().out, re.MULTILINE))
+
+
+@pytest.mark.parametrize(
+    ("flags", "field", "value"),
+    [
+        ("--config.seed 3", "seed", "3"),
+        ("--config.seed=3 --config.seed=4", "seed", "4"),
+        ("--config.augment.flip", "augment.flip", "true"),
+        ("--config.augment.flip --config.seed=1", "augment.flip", "true"),
+        ("--noconfig.stress.enabled", "stress.enabled", "false"),
+        ("--config.stress.enabled false", "stress.enabled", "false"),
+        ("--config.stress.enabled=FALSE", "stress.enabled", "false"),
+        ("--config.stress.enabled=0", "stress.enabled", "false"),
+        ("--config.sweep.seed=(1,2)", "sweep.seed", "(1,2)"),
+        ("--config.sweep.seed 1,2", "sweep.seed", "(1,2)"),
+        ("--config.sweep.method=erm,lff+did", "sweep.method", "(erm,lff+did)"),
+        ("--config.monitor.layers=", "monitor.layers", "()"),
+        ("--config.stress.strengths=[0,100]", "stress.strengths", "(0,100)"),
+        ("--config.optimizer.learning_rate=1", "optimizer.learning_rate", "1.0"),
+        ("--config.method group_dro", "train.sampler", "group_balanced"),
+        ("--config.data.num_biased -1 --config.bias=hmhp", "data.num_biased", "-1"),
+    ],
+)
+def test_a_flag_works_in_each_spelling_before_or_after_the_config(capsys, flags, field, value):
+    assert shown(capsys, "--config=celeba_bfr", *flags.split())[field] == value
+    assert shown(capsys, *flags.split(), "--config", "celeba_bfr")[field] == value
+
+
+def test_flags_may_come_from_a_file(capsys, tmp_path):
+    (tmp_path / "flags").write_text("--config=cmnist_did\n# a comment\n--config.lff.q=0.5\n")
+    assert shown(capsys, f"--flagfile={tmp_path / 'flags'}")["lff.q"] == "0.5"
+
+
+def test_a_stray_argument_is_refused(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["--config=quickstart", "--wrokdir=x"])
+    assert "unrecognized arguments: --wrokdir=x" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", shipped_configs())
+def test_every_field_is_declared_with_its_meaning(name):
+    config = load_config(name)
+    meanings = {name: field.meaning for name, field in declared(config).items()}
+    assert [field for field in flatten(config) if not meanings.get(field)] == []
 
 
 @pytest.mark.parametrize(
@@ -70,6 +116,7 @@ def test_flags_take_all_of_ml_collections_spellings():
         (["--config=celeba_bfr:bias=hlmp"], "Unknown bias"),
         (["--config=quickstart", "--config.train.stpes=1"], "Did you mean train.steps"),
         (["--config=quickstart", "--config.train.steps=many"], "whole number"),
+        (["--config=quickstart", "--config.stress.enabled=maybe"], "true or false"),
         (["--config=quickstart", "--config.train.steps=0"], "train.steps must be"),
         (["--config=quickstart", "--config.optimizer.learning_rate=nan"], "above 0"),
         (["--config=quickstart", "--config.train.selection=test"], "val_worst_group"),
@@ -109,7 +156,10 @@ def test_half_a_cluster_setting_is_refused(refusal, monkeypatch):
 
 def test_help_lists_a_configs_fields(capsys):
     assert main(["--config=celeba_bfr", "--help"]) == 0
-    assert "--config.data.target=Blond_Hair" in capsys.readouterr().out
+    used, unused = capsys.readouterr().out.split("fields without effect")
+    assert "--config.data.target=Blond_Hair\n      The class: any of the 40 columns" in used
+    assert "It must be from 8 to 1,024." in used
+    assert "--config.lff.q=0.7" in unused
 
 
 def test_the_full_recipe_on_a_cpu_names_the_small_one_before_any_work(capsys, tmp_path):

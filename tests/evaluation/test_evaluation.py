@@ -1,9 +1,10 @@
+import jax
 import numpy as np
 import pytest
 
 from rdbench_jax._platform import devices
 from rdbench_jax.data.dataset import Dataset, Split
-from rdbench_jax.evaluation.forward import Evaluator
+from rdbench_jax.evaluation.forward import over_split
 from rdbench_jax.evaluation.scores import score
 from rdbench_jax.evaluation.selection import Selected, select
 
@@ -20,9 +21,12 @@ def dataset(test):
 
 @pytest.mark.parametrize("batch_size", [1, 7, 37, 1000])
 def test_every_example_is_evaluated_once_and_in_order(batch_size):
-    evaluate = Evaluator(lambda k, key, x: {"out": k * x}, lambda x: x["row"], batch_size)
+    def scale(shared, inputs):
+        return {"out": jax.lax.all_gather(shared[0] * inputs["row"], devices.AXIS, tiled=True)}
+
+    program = devices.data_parallel(scale)
     for rng in (None, np.random.default_rng(0)):
-        found = evaluate(2, split([9, 9, 9, 10]), ["out"], rng)["out"]
+        found = over_split(program, 2, split([9, 9, 9, 10]), ["out"], batch_size, rng)["out"]
         np.testing.assert_array_equal(found, 2 * np.arange(37))
 
 

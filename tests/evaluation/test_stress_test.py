@@ -3,13 +3,12 @@ import dataclasses
 import numpy as np
 import pytest
 import scipy.special
-from ml_collections import ConfigDict
 from sklearn.linear_model import LogisticRegression
 
 from rdbench_jax.data.dataset import Dataset, Split
-from rdbench_jax.diagnostics.fresh_heads import tempered_joint
+from rdbench_jax.diagnostics.fresh_heads import FreshHeads, standardizer, tempered_joint
 from rdbench_jax.diagnostics.linear import Target, fit_linear_heads
-from rdbench_jax.evaluation.stress_test import StressTest, standardizer
+from rdbench_jax.evaluation.stress_test import score_heads
 
 
 @pytest.mark.parametrize("num_classes", [2, 5])
@@ -51,7 +50,8 @@ def stress(columns):
         made = columns(2 * split.labels - 1, 2 * split.attributes - 1, noise)
         return np.stack(made, axis=1).astype(np.float32)
 
-    biased, balanced = StressTest(features(TRAIN), DATASET, 1.0).score(features(TEST), TEST)
+    heads = FreshHeads(features(TRAIN), DATASET, 1.0, (), with_projection=False)
+    biased, balanced = score_heads(heads, features(TEST), TEST, DATASET)
     return biased.figures, balanced.figures
 
 
@@ -97,9 +97,10 @@ def test_the_variants_reach_the_best_rules_for_their_own_bias_and_target():
         return features, dataclasses.replace(split, other_labels={"up": (noise[1] > 0) * 1})
 
     (features, train), (held_out, test) = map(with_other_target, (TRAIN, TEST))
-    settings = ConfigDict({"strengths": (0, 50, 100), "cross_targets": ("up",), "inverse_l2": 1.0})
-    stress = StressTest(features, dataclasses.replace(DATASET, train=train), 1.0, settings)
-    figures = stress.score(held_out, test).biased_head.figures
+    heads = FreshHeads(
+        features, dataclasses.replace(DATASET, train=train), 1.0, (0, 50, 100), ["up"]
+    )
+    figures = score_heads(heads, held_out, test, DATASET).biased_head.figures
     worst = {
         name: figures[f"{name}_worst_group_accuracy"]
         for name in ("strength_0", "strength_50", "projected")
@@ -125,11 +126,10 @@ def test_copies_of_the_test_examples_narrow_none_of_the_intervals():
         )
 
     (features, train), (held_out, test) = made(TRAIN), made(split([60] * 4))
-    settings = ConfigDict({"strengths": (0,), "cross_targets": ("up",), "inverse_l2": 1.0})
-    stress = StressTest(features, dataclasses.replace(DATASET, train=train), 1.0, settings)
+    heads = FreshHeads(features, dataclasses.replace(DATASET, train=train), 1.0, (0,), ["up"])
     rows = np.repeat(np.arange(len(test)), 5)
-    once = stress.score(held_out, test).biased_head.intervals
-    copied = stress.score(held_out[rows], test.take(rows)).biased_head.intervals
+    once = score_heads(heads, held_out, test, DATASET).biased_head.intervals
+    copied = score_heads(heads, held_out[rows], test.take(rows), DATASET).biased_head.intervals
     assert once["cross_up_worst_group_accuracy"]
     for name, ends in once.items():
         assert copied[name] == pytest.approx(ends, abs=1e-5), name

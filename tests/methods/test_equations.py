@@ -10,8 +10,8 @@ import pytest
 from rdbench_jax.configuration.schema import unused_fields
 from rdbench_jax.errors import UserError
 from rdbench_jax.methods import build_method, xrm
-from rdbench_jax.methods.stage import Evidence, Examples, Task, as_is
-from rdbench_jax.models import Outputs
+from rdbench_jax.methods.stage import Evidence, Examples, HeadData, Task, as_is
+from rdbench_jax.models.classifier import Outputs
 from tests.tiny_runs import tiny_config
 
 TASK = Task(num_classes=2, num_attributes=2, input_shape=(8, 8, 3), num_features=1, axis_name=None)
@@ -218,7 +218,9 @@ def test_dfr_drops_the_feature_that_only_the_large_groups_agree_with(num_classes
     # Far from standardised, and with a dead unit.
     features = np.hstack([50 + core / 100, 10 * one_hot[s], np.zeros((len(y), 1))])
     task = TASK._replace(num_classes=num_classes, num_attributes=num_classes)
-    head = build_method(tiny_config("method=dfr", dfr__fits=5), task).refit(features, y, s, rng)
+    head = build_method(tiny_config("method=dfr", dfr__fits=5), task).refit.fit(
+        HeadData(features, y, s, None), rng
+    )
     hits = (features @ head.kernel + head.bias).argmax(axis=1) == y
     assert hits[y != s].mean() > 0.94
     assert hits[y == s].mean() > 0.94

@@ -1,23 +1,26 @@
 """One suite over every registered method. A method's checks share its programs and one calm run."""
 
+import ast
 import functools
 import signal
+import sys
+from pathlib import Path
 from typing import NamedTuple
 
 import jax
 import numpy as np
 import pytest
-from etils import epath
 
+from rdbench_jax import destroy, extend, losses, methods, metrics
 from rdbench_jax.errors import Preempted, UserError
-from rdbench_jax.evaluation.handover import read_guide
-from rdbench_jax.evaluation.label_use import check_stages, group_label_uses
-from rdbench_jax.methods import METHODS
-from rdbench_jax.methods.networks import Reading
-from rdbench_jax.runs.journal import Run
-from rdbench_jax.training.loop import train
-from rdbench_jax.training.trainer import Trainer
-from tests.methods.toy import SCRAMBLED, TOY, UNLABELLED, toy_config
+from rdbench_jax.evaluation.forward import forward
+from rdbench_jax.evaluation.label_use import check_labels, group_label_uses
+from rdbench_jax.methods import METHODS, MODIFIERS
+from rdbench_jax.methods.networks import Networks
+from rdbench_jax.runs import stages
+from rdbench_jax.runs.folder import Folder
+from rdbench_jax.training.trainer import Lesson, Trainer, make_trainers
+from tests.methods.toy import SCRAMBLED, TOY, UNLABELLED, toy_config, toy_run
 from tests.tiny_runs import read_log
 
 PLAIN = [name for name, method in METHODS.items() if not method.needs_did]
@@ -36,13 +39,19 @@ GROUP_LABELS = {
 
 class Case(NamedTuple):
     config: object
-    trainer: Trainer
+    trainers: list
     folder: object
     variables: object = None
 
+    @property
+    def networks(self):
+        return self.trainers[0].networks
+
     def train(self, folder, dataset=TOY):
-        run = Run(self.config, dataset, lambda variables, **_: {}, epath.Path(folder))
-        return train(self.trainer, [run])[0].variables
+        run = toy_run(self.config, folder, dataset, self.networks)
+        # What validation measures is tested elsewhere, and is slow to compile.
+        run.inspector.validate = lambda variables, guide: {}
+        return stages.train(self.trainers, [run])[0].selected.variables
 
 
 def logs(folder):
@@ -56,19 +65,20 @@ def assert_equal(first, second):
 @pytest.fixture(scope="module", params=[*PLAIN, *WITH_DID])
 def calm(request, tmp_path_factory):
     config = toy_config(f"method={request.param}", train__selection="last")
-    case = Case(config, Trainer(config, TOY), tmp_path_factory.mktemp("calm"))
+    case = Case(
+        config, make_trainers(config, Networks(config, TOY)), tmp_path_factory.mktemp("calm")
+    )
     return case._replace(variables=case.train(case.folder))
 
 
 def test_it_learns_with_a_finite_loss_in_every_stage(calm):
     by_stage = logs(calm.folder)
-    assert len(by_stage) == 1 + len(calm.trainer.stage.earlier())
+    assert len(by_stage) == 1 + len(calm.networks.last.earlier())
     assert all(np.isfinite(line["train/loss"]) for log in by_stage.values() for line in log)
     last = by_stage["metrics.jsonl"]
     assert [line["step"] for line in last] == [10, 20, 30]
     assert last[-1]["train/loss"] < last[0]["train/loss"]
-    predictor = calm.trainer.predictor(calm.variables)
-    logits = predictor.run(TOY.test, TOY.prepare, Reading(128), ["logits"])["logits"]
+    logits, _ = forward(calm.config, calm.networks.predictor(calm.variables), TOY.prepare, TOY.test)
     assert np.mean(logits.argmax(axis=1) == TOY.test.labels) > 0.85
 
 
@@ -91,7 +101,7 @@ def test_it_resumes_exactly_after_sigterm_in_each_stage(calm, tmp_path, monkeypa
 
 
 def test_scrambled_attributes_change_it_only_if_it_claims_group_labels(calm, tmp_path):
-    claimed = group_label_uses(calm.config, calm.trainer.stage)
+    claimed = group_label_uses(calm.config, calm.networks.last, TOY)
     assert claimed == GROUP_LABELS.get(calm.config.method, [])
     pairs = zip(
         *map(jax.tree.leaves, (calm.train(tmp_path, SCRAMBLED), calm.variables)), strict=True
@@ -100,7 +110,7 @@ def test_scrambled_attributes_change_it_only_if_it_claims_group_labels(calm, tmp
 
 
 def test_it_is_refused_without_attributes_only_if_it_needs_them(calm):
-    check = functools.partial(check_stages, calm.config, calm.trainer.stage, UNLABELLED)
+    check = functools.partial(check_labels, calm.config, calm.networks.last, UNLABELLED)
     if calm.config.method in GROUP_LABELS:
         with pytest.raises(UserError, match=f"{calm.config.method} .* needs attribute labels"):
             check()
@@ -111,9 +121,26 @@ def test_it_is_refused_without_attributes_only_if_it_needs_them(calm):
 def test_it_takes_bfr(calm):
     """By tracing alone. tests/training/test_step.py runs each kind of loss with it."""
     config = toy_config(f"method={calm.config.method}+bfr")
-    trainer, guide = Trainer(config, TOY), read_guide(calm.folder)
-    assert len(trainer.stage.earlier()) == len(calm.trainer.stage.earlier())
-    assert "training" in group_label_uses(config, trainer.stage)
+    trainer = make_trainers(config, Networks(config, TOY))[-1]
+    assert len(trainer.stage.earlier()) == len(calm.networks.last.earlier())
+    assert "training" in group_label_uses(config, trainer.stage, TOY)
     logged = {name.removeprefix("train/") for name in read_log(calm.folder)[0]} - {"step"}
-    window = jax.eval_shape(lambda: trainer.init(TOY, 0, guide)).window
+    window = jax.eval_shape(
+        lambda: trainer.init(Lesson(TOY, 0, Folder(calm.folder).guide()))
+    ).window
     assert window.keys() > {*logged, "bfr"}
+
+
+@pytest.mark.parametrize("name", sorted({*METHODS, *MODIFIERS} - {"bed"}))
+def test_a_built_in_one_imports_only_what_users_can(name):
+    file = Path(methods.__file__).with_name({"bel": "bias_ensemble"}.get(name, name) + ".py")
+    public = {id(getattr(extend, name)) for name in extend.__all__}
+    public |= {id(module) for module in (destroy, losses, metrics)}
+    imported = [
+        (node.module, alias.name)
+        for node in ast.walk(ast.parse(file.read_text()))
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("rdbench_jax")
+        for alias in node.names
+    ]
+    assert imported
+    assert [n for m, n in imported if id(getattr(sys.modules[m], n)) not in public] == []

@@ -1,30 +1,45 @@
 """docs/extending.md runs as printed, and a plug-in's mistakes are named."""
 
+import contextlib
 import dataclasses
 import json
 import re
 import shlex
+import shutil
 
+import jax
 import numpy as np
 import pytest
-from etils import epath
 
 from rdbench_jax import extend, main, stress
+from rdbench_jax._platform import devices
+from rdbench_jax.configuration.loading import load_config
 from rdbench_jax.data import DATASETS
 from rdbench_jax.errors import UserError
-from rdbench_jax.methods import METHODS, erm
+from rdbench_jax.evaluation.label_use import group_label_uses
+from rdbench_jax.experiment import run_experiment
+from rdbench_jax.methods import METHODS, MODIFIERS
 from rdbench_jax.models import BACKBONES
 from rdbench_jax.models.mlp import MLP
-from rdbench_jax.runs.journal import Run
-from rdbench_jax.training.loop import train
-from rdbench_jax.training.trainer import Trainer
-from tests.methods.toy import TOY, toy_config
+from rdbench_jax.runs.checkpoints import Checkpoints
+from rdbench_jax.runs.folder import Folder
+from rdbench_jax.runs.journal import read_selected
+from rdbench_jax.trained import load_model
+from tests.methods.toy import TOY, toy_config, train_toy
 from tests.tiny_runs import ROOT, read_log, read_results
+
+TASK = extend.Task(2, 2, (), 0, devices.AXIS)
 
 
 def forget_plugins():
-    METHODS.pop("doubt", None)
-    DATASETS.pop("shortcut", None)
+    for table, names in (
+        (METHODS, ["doubt", "my_lisa", "my_afr"]),
+        (MODIFIERS, ["shrink"]),
+        (BACKBONES, ["wide"]),
+        (DATASETS, ["shortcut"]),
+    ):
+        for name in names:
+            table.pop(name, None)
 
 
 @pytest.fixture(autouse=True)
@@ -33,16 +48,36 @@ def _leave_no_plugins():
     forget_plugins()
 
 
-@pytest.mark.slow
-def test_the_pages_method_and_data_set_run_as_a_sweep_and_open_again(tmp_path, monkeypatch, capsys):
-    page = (ROOT / "docs/extending.md").read_text()
-    files = re.findall(r"as `(\w+\.py)`.*?```python\n(.*?)```", page, re.DOTALL)
-    for name, code in files:
+@pytest.fixture
+def page(tmp_path, monkeypatch):
+    """Saves the page's files, and gives its commands."""
+    text = (ROOT / "docs/extending.md").read_text()
+    for name, code in re.findall(r"as `(\w+\.py)`.*?```python\n(.*?)```", text, re.DOTALL):
         (tmp_path / name).write_text(code)
-    monkeypatch.setitem(BACKBONES, "mlp", MLP)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    to_train, to_test = (shlex.split(line) for line in re.findall(r"python -m \S+ (.*)", page))
+    return [shlex.split(line) for line in re.findall(r"python -m \S+ (.*)", text)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("method", "uses"), [("my_lisa", ["training"]), ("my_afr+shrink", []), ("erm+shrink", [])]
+)
+def test_the_pages_other_parts_work_and_beat_the_shortcut(page, tmp_path, method, uses):
+    config = load_config(f"mine.py:method={method},model=wide", {"stress.enabled": False})
+    results = run_experiment(config, tmp_path / "run")
+    assert (results["group_labels_used"], results["validation_held_out"]) == (uses, True)
+    assert (results["test"]["worst_group_accuracy"] > 0.6) == (method != "erm+shrink")
+    assert ("train/shrink" in read_log(tmp_path / "run")[0]) == ("shrink" in method)
+    assert load_model(tmp_path / "run").features("test").shape == (500, config.backbone.width)
+
+
+@pytest.mark.slow
+def test_the_pages_method_and_data_set_run_as_a_sweep_and_open_again(
+    page, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setitem(BACKBONES, "mlp", MLP)
+    to_train, _, to_test = page
 
     assert main.main([*to_train, "--noconfig.stress.enabled"]) == 0
     folder = tmp_path / to_test[-1].removeprefix("--workdir=")
@@ -62,13 +97,13 @@ def test_the_pages_method_and_data_set_run_as_a_sweep_and_open_again(tmp_path, m
 @pytest.mark.parametrize("name", ["Doubt", "a+b", "", "did", "erm", "items"])
 def test_a_name_that_cannot_work_is_refused(name):
     with pytest.raises(UserError, match="name"):
-        extend.register_method(name, erm.METHOD)
+        extend.register_method(name, METHODS["erm"])
 
 
 def test_no_part_of_a_config_can_be_a_methods_name():
     for name in toy_config(""):
         with pytest.raises(UserError, match="built in"):
-            extend.register_method(name, erm.METHOD)
+            extend.register_method(name, METHODS["erm"])
 
 
 @pytest.mark.parametrize(
@@ -80,14 +115,102 @@ def test_no_part_of_a_config_can_be_a_methods_name():
         (lambda s: {"previous": dataclasses.replace(s, name="a", steps=1)}, "but no guide"),
         (lambda stage: {"guide": lambda *_: extend.Guide(np.ones(3))}, r"marks of shape \[128\]"),
         (lambda s: {"guide": lambda *_: extend.Guide(*np.ones((2, 128)))}, "128 whole repeats"),
+        (lambda stage: {"starts_from": {"main": "main"}}, "those of the previous stage"),
+        (lambda stage: {"held_out": 20}, "held_out is a share"),
+        (lambda s: {"refit": extend.Refit(None, "held_out")}, "if its stage holds examples out"),
+        (lambda s: {"refit": extend.Refit(lambda d, _: (d.head.kernel.T, 0))}, r"shape \[16, 2\]"),
     ],
 )
 def test_a_stage_that_cannot_work_is_refused(fields, expected, tmp_path):
     def build(config, task):
-        stage = erm.build(config, task)
+        stage = extend.erm_stage(config, task)
         return dataclasses.replace(stage, **fields(stage))
 
     extend.register_method("doubt", extend.Method(build))
     config = toy_config("method=doubt")
     with pytest.raises(UserError, match=expected):
-        train(Trainer(config, TOY), [Run(config, TOY, None, epath.Path(tmp_path))])
+        train_toy(config, tmp_path)
+
+
+def train_stage(change, folder, options="method=doubt", dataset=TOY):
+    """Trains a method whose last stage is ERM's, with the fields that `change` gives."""
+
+    def build(config, task):
+        stage = extend.erm_stage(config, task)
+        return dataclasses.replace(stage, **change(stage))
+
+    extend.register_method("doubt", extend.Method(build))
+    return train_toy(toy_config(options), folder, dataset)
+
+
+def test_a_stage_starts_from_the_one_before_and_does_so_again_on_resuming(tmp_path):
+    def standing_still(stage):
+        def loss(outputs, state, batch):
+            return extend.Evaluation(0 * outputs["main"].logits.sum(), state, {})
+
+        first = dataclasses.replace(stage, name="first", steps=10)
+        return {"previous": first, "starts_from": {"main": "main"}, "loss": loss}
+
+    run, (selected, _) = train_stage(standing_still, tmp_path)
+    shapes = run.networks.shapes(run.networks.last)
+    first = read_selected(Folder(tmp_path / "stages/first"), shapes, 10, None)
+    jax.tree.map(np.testing.assert_array_equal, selected.variables, first.variables)
+    shutil.rmtree(tmp_path / "checkpoints")
+    _, (again, _) = train_stage(standing_still, tmp_path)
+    jax.tree.map(np.testing.assert_array_equal, again.variables, first.variables)
+
+
+@pytest.mark.parametrize("options", ["method=doubt", "method=doubt+bfr"])
+def test_held_out_examples_reach_the_refit_and_never_the_loss(tmp_path, options):
+    seen = {}
+
+    def fit(data, rng):
+        seen.update(data._asdict())
+        return extend.Head(2 * data.head.kernel, data.head.bias)
+
+    def counting(stage):
+        def batch_view(inputs, batch):
+            assert batch.attributes is None
+            return inputs, extend.global_batch(batch.indices, TASK)
+
+        def loss(outputs, visits, batch):
+            return stage.loss(outputs, None, batch)._replace(state=visits.at[batch.draw].add(1))
+
+        fields = {"init": lambda train: 0 * train.labels, "loss": loss, "batch_view": batch_view}
+        return fields | {"held_out": 0.25, "refit": extend.Refit(fit, "held_out")}
+
+    run, (selected, _) = train_stage(counting, tmp_path, options)
+    like = {"method": 0} if options == "method=doubt" else {"method": {"base": 0}}
+    with contextlib.closing(Checkpoints(run.folder.path / "checkpoints")) as checkpoints:
+        (visits,) = jax.tree.leaves(checkpoints.restore(30, {"train": like}))
+    assert np.bincount(TOY.train.labels[visits == 0]).tolist() == [16, 16]
+    features = run.outputs(selected.variables, TOY.train).features
+    np.testing.assert_allclose(seen["features"], features[visits == 0], atol=1e-6)
+    assert seen["attributes"] is None
+    assert "retraining" not in group_label_uses(run.config, run.networks.last, TOY)
+    kernel = selected.variables["main"]["params"]["head"]["kernel"]
+    np.testing.assert_array_equal(kernel, 2 * seen["head"].kernel)
+
+
+def test_a_refit_that_is_a_plain_function_reads_the_validation_splits_groups(tmp_path):
+    def fit(features, labels, attributes, rng):
+        np.testing.assert_array_equal(attributes, TOY.validation.attributes)
+        return extend.Head(np.ones((features.shape[1], 2)), np.zeros(2))
+
+    run, (selected, _) = train_stage(lambda stage: {"refit": fit}, tmp_path)
+    assert selected.variables["main"]["params"]["head"]["kernel"].all()
+    assert group_label_uses(run.config, run.networks.last, TOY) == ["retraining"]
+
+
+@pytest.mark.parametrize(
+    ("register", "name", "part", "expected"),
+    [
+        (extend.register_modifier, "bfr", extend.Modifier(None), "built in"),
+        (extend.register_modifier, "shrink", lambda stage: stage, "takes a Modifier"),
+        (extend.register_backbone, "resnet18", MLP, "built in"),
+        (extend.register_backbone, "wide", MLP(), "the class itself"),
+    ],
+)
+def test_a_modifier_or_backbone_that_cannot_work_is_refused(register, name, part, expected):
+    with pytest.raises(UserError, match=expected):
+        register(name, part)

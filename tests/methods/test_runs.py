@@ -6,21 +6,21 @@ import shutil
 import jax
 import numpy as np
 import pytest
-from etils import epath
 
 from rdbench_jax.data import DATASETS
 from rdbench_jax.data.dataset import Split
 from rdbench_jax.errors import UserError
 from rdbench_jax.evaluation import caveats
 from rdbench_jax.evaluation.handover import make_guide
-from rdbench_jax.experiment import Experiment, run_experiment, run_together
+from rdbench_jax.experiment import run_experiment
+from rdbench_jax.methods.networks import Networks
 from rdbench_jax.models.tokenizer import encode
-from rdbench_jax.runs.folder import Workdir
-from rdbench_jax.runs.journal import Run
-from rdbench_jax.runs.run import load_run
-from rdbench_jax.training.trainer import Trainer
+from rdbench_jax.runs.run import open_run
+from rdbench_jax.runs.stages import complete
+from rdbench_jax.trained import load_model
+from rdbench_jax.training.trainer import make_trainers
 from tests.fake_models import write_tiny_bert
-from tests.methods.toy import TOY, UNLABELLED, toy_config, with_splits
+from tests.methods.toy import TOY, UNLABELLED, toy_config, toy_run, with_splits
 from tests.tiny_runs import read_log, saved_steps
 
 
@@ -41,14 +41,14 @@ def accuracy(logits, split):
 
 def test_disent_predicts_from_both_encoders_everywhere(run, tmp_path):
     results = run("method=disent", monitor__layers="backbone/hidden1")
-    finished = load_run(tmp_path)
-    variables, images = finished.selected.variables, TOY.test.inputs["x"]
-    apply = jax.jit(finished.experiment.trainer.model.apply)
+    finished, trained = open_run(tmp_path)
+    variables, images = trained.selected.variables, TOY.test.inputs["x"]
+    apply = jax.jit(finished.networks.model.apply)
     main, auxiliary = (apply(variables[name], images) for name in ("main", "auxiliary"))
     from_auxiliary = auxiliary.features @ variables["main_link"]["params"]["kernel"]
     assert np.abs(from_auxiliary).max() > 0.1
 
-    logits, features = finished.outputs(TOY.test)
+    logits, features = finished.outputs(variables, TOY.test)
     np.testing.assert_allclose(logits, main.logits + from_auxiliary, atol=1e-4)
     np.testing.assert_allclose(features, np.hstack([main.features, auxiliary.features]), atol=1e-4)
     assert results["test"]["accuracy"] == accuracy(logits, TOY.test)
@@ -59,14 +59,15 @@ def test_dfrs_new_head_is_the_one_that_is_saved_and_its_validation_is_flagged(ru
     results = run("method=dfr")
     assert (results["group_labels_used"], results["validation_held_out"]) == (["retraining"], False)
     assert "not held out" in results["notes"][0]
-    finished = load_run(tmp_path)
-    kernel = finished.predictor.variables["params"]["head"]["kernel"]
+    model = load_model(tmp_path)
+    kernel = model.variables["params"]["head"]["kernel"]
     assert 0 < np.count_nonzero(kernel) < 16
-    assert results["test"]["accuracy"] == accuracy(finished.outputs(TOY.test).logits, TOY.test)
+    assert results["test"]["accuracy"] == accuracy(model.probabilities("test"), TOY.test)
 
 
 def early_notes(options, dataset=TOY, **overrides):
-    return " ".join(Experiment(toy_config(options, **overrides), dataset).early_notes())
+    config = toy_config(options, **overrides)
+    return " ".join(caveats.before_training(config, Networks(config, dataset).last, dataset))
 
 
 def test_dfr_says_when_its_smallest_validation_group_is_small():
@@ -95,7 +96,7 @@ def test_a_model_that_learns_the_opposite_shortcut_gets_a_note(aligned, conflict
 def test_dfr_is_refused_if_validation_lacks_a_class():
     lacking = dataclasses.replace(TOY, validation=TOY.validation.take(np.arange(64)))
     with pytest.raises(UserError, match="no example of the class 'bottom'"):
-        Trainer(toy_config("method=dfr"), lacking)
+        toy_run(toy_config("method=dfr"), "unused", lacking)
 
 
 def test_xrm_trains_and_selects_without_any_attributes(run, tmp_path):
@@ -108,24 +109,24 @@ def test_xrm_trains_and_selects_without_any_attributes(run, tmp_path):
     assert results["stages"] == [{"name": "twins", "steps": 15}]
 
     labels, minority = TOY.validation.labels, np.load(tmp_path / "guide.npz")["validation_marks"]
-    hits = load_run(tmp_path).outputs(TOY.validation).logits.argmax(axis=1) == labels
+    hits = load_model(tmp_path).probabilities("validation").argmax(axis=1) == labels
     groups = 2 * labels + minority
     best = max(line["validation/worst_inferred_group_accuracy"] for line in read_log(tmp_path))
     assert best == pytest.approx(min(hits[groups == g].mean() for g in set(groups)))
     with pytest.raises(UserError, match="needs a method that infers groups"):
-        Trainer(toy_config("method=erm", train__selection="val_worst_inferred_group"), TOY)
+        toy_run(toy_config("method=erm", train__selection="val_worst_inferred_group"), tmp_path)
 
 
-def test_dids_draws_for_a_guide_follow_the_seed_and_not_the_evaluation_batch(tmp_path):
-    trainer = Trainer(toy_config("method=jtt+did"), TOY)
-    networks = trainer.previous.init(TOY, 0).variables
+def test_dids_draws_for_a_guide_follow_the_seed_and_not_the_evaluation_batch():
+    networks = Networks(toy_config("method=jtt+did"), TOY)
     # Random weights, so that the shuffle decides the prediction.
     rng = np.random.default_rng(0)
-    networks = jax.tree.map(lambda x: rng.normal(size=x.shape).astype(x.dtype), networks)
+    shapes = networks.shapes(networks.last.previous)
+    previous = jax.tree.map(lambda x: rng.normal(size=x.shape).astype(x.dtype), shapes)
 
     def errors(**settings):
-        run = Run(toy_config("method=jtt+did", **settings), TOY, None, epath.Path(tmp_path))
-        return make_guide(trainer, run, networks).marks
+        config = toy_config("method=jtt+did", **settings)
+        return make_guide(config, TOY, networks, networks.last, previous).marks
 
     np.testing.assert_array_equal(errors(), errors(train__eval_batch_size=20))
     assert np.mean(errors() != errors(seed=1)) > 0.05
@@ -134,11 +135,11 @@ def test_dids_draws_for_a_guide_follow_the_seed_and_not_the_evaluation_batch(tmp
 @pytest.mark.slow
 def test_seeds_side_by_side_get_guides_of_their_own_and_survive_the_loss_of_one(tmp_path):
     configs = [toy_config("method=jtt+did", seed=seed, jtt__steps=20) for seed in (0, 1)]
-    trainer = Trainer(configs[0], TOY)
-    experiments = [Experiment(config, TOY, trainer) for config in configs]
+    networks = Networks(configs[0], TOY)
+    trainers = make_trainers(configs[0], networks)
     folders = [tmp_path / "a", tmp_path / "b"]
-    workdirs = list(map(Workdir, folders))
-    results = run_together(experiments, workdirs)
+    runs = [toy_run(c, folder, TOY, networks) for c, folder in zip(configs, folders, strict=True)]
+    results = complete(trainers, runs)
     assert (saved_steps(folders[0] / "stages/errors"), saved_steps(folders[0])) == ([20], [30])
     # Seeing only the colours, the first network gets the conflicting examples wrong.
     for guide in (result["guide"] for result in results):
@@ -147,13 +148,13 @@ def test_seeds_side_by_side_get_guides_of_their_own_and_survive_the_loss_of_one(
 
     (folders[1] / "guide.npz").write_bytes(b"PK")
     with pytest.raises(UserError, match=r"guide\.npz is damaged\. Delete it"):
-        run_together(experiments, workdirs)
+        complete(trainers, runs)
     (folders[1] / "guide.npz").unlink()
     shutil.rmtree(folders[1] / "checkpoints")
-    assert run_together(experiments, workdirs) == results
+    assert complete(trainers, runs) == results
     # Once the guides are there, the earlier stages' folders may go.
     shutil.rmtree(folders[0] / "stages")
-    assert run_together(experiments, workdirs) == results
+    assert complete(trainers, runs) == results
     assert not (folders[0] / "stages").exists()
 
 
@@ -184,7 +185,7 @@ def test_both_stages_and_encoders_start_from_a_pretrained_text_model_and_keep_it
     )
     assert results["test"]["accuracy"] > 0.7
     main, auxiliary = (
-        load_run(tmp_path).selected.variables[name]["params"]["backbone"]
+        open_run(tmp_path)[1].selected.variables[name]["params"]["backbone"]
         for name in ("main", "auxiliary")
     )
     jax.tree.map(np.testing.assert_array_equal, main["embeddings"], auxiliary["embeddings"])

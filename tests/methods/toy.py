@@ -6,7 +6,11 @@ import flax.linen as nn
 import numpy as np
 
 from rdbench_jax.data.dataset import NO_ATTRIBUTES, Dataset, Split
-from rdbench_jax.models.layers import Backbone
+from rdbench_jax.models.classifier import Backbone
+from rdbench_jax.runs import stages
+from rdbench_jax.runs.folder import Folder
+from rdbench_jax.runs.run import Run
+from rdbench_jax.training.trainer import make_trainers
 from tests.tiny_runs import tiny_config
 
 SMALL_ENSEMBLES = {"bel__members": 2, "bel__votes": 2, "bed__members": 2, "bed__votes": 2}
@@ -35,7 +39,7 @@ def toy_config(options, **overrides):
 class OneLayer(Backbone):
     """In place of the MLP, it halves the time to compile."""
 
-    def _encode(self, x, train):
+    def encode(self, x, train):
         first = nn.initializers.uniform(0.2)
         dense = nn.Dense(16, dtype=self.dtype, kernel_init=first, name="hidden1")
         return nn.tanh(dense(x.reshape(len(x), -1)))
@@ -76,3 +80,13 @@ SCRAMBLED = with_splits(
 UNLABELLED = with_splits(
     lambda s: dataclasses.replace(s, attributes=0 * s.attributes), attribute_names=NO_ATTRIBUTES
 )
+
+
+def toy_run(config, folder, dataset=TOY, networks=None):
+    return Run(config, dataset, Folder(folder), networks)
+
+
+def train_toy(config, folder, dataset=TOY):
+    """Trains without assessing, and gives the run with what its training left."""
+    run = toy_run(config, folder, dataset)
+    return run, stages.train(make_trainers(config, run.networks), [run])[0]

@@ -10,6 +10,7 @@ import pytest
 from ml_collections import ConfigDict
 
 from rdbench_jax._platform import devices
+from rdbench_jax.models import build_model
 from rdbench_jax.models.cpu.convolution import convolve, stock_convolution
 from rdbench_jax.models.cpu.product import dense_product
 
@@ -70,3 +71,21 @@ def test_the_cpu_is_split_only_where_it_helps_and_nobody_chose(splits, monkeypat
     assert not splits(recipe(), connected=True)
     monkeypatch.setenv("XLA_FLAGS", "--xla_force_host_platform_device_count=1")
     assert not splits(recipe())
+
+
+@pytest.mark.parametrize(("name", "side"), [("mlp", 20), ("cnn", 8)])
+def test_the_plain_forms_give_the_same_result_and_allow_second_derivatives(name, side):
+    x = np.random.default_rng(0).normal(size=(2, side, side, 3)).astype(np.float32)
+    fast, plain = (build_model(name, 2, plain_forms=wanted) for wanted in (False, True))
+    variables = jax.jit(fast.init)(jax.random.key(0), x)
+
+    def slope(model):
+        return jax.grad(lambda x: (model.apply(variables, x).logits ** 2).sum())
+
+    gradient, curvature = jax.jit(lambda x: jax.jvp(slope(plain), (x,), (x,)))(x)
+    expected = jax.jit(slope(fast))(x)
+    np.testing.assert_allclose(gradient, expected, atol=1e-5)
+    # With ReLUs and no biases, the gradient of a square is linear along x.
+    np.testing.assert_allclose(curvature, gradient, atol=1e-5)
+    with pytest.raises(TypeError, match="custom_vjp"):
+        jax.jvp(lambda x: fast.apply(variables, x).logits, (x,), (x,))

@@ -2,7 +2,7 @@
 
 import json
 
-from rdbench_jax.runs.folder import Workdir
+from rdbench_jax.runs.folder import Folder
 from rdbench_jax.runs.provenance import Digests
 
 
@@ -45,10 +45,10 @@ def fake_results(config, accuracy=0.5, validation=0.5, classes=("a", "b"), value
 
 def store_run(folder, config, results=None, fingerprint="f"):
     """Without results, the run is unfinished."""
-    workdir = Workdir(folder)
+    workdir = Folder(folder)
     with workdir.claim(config, Digests(*fingerprint.split())):
         if results:
-            workdir.write_results(results)
+            workdir.write("results.json", results)
     figures = {"train/weight_neutral": 0.5, "monitor/backbone/normalized_w_ibmi": 0.3}
     lines = (json.dumps({"step": step, **figures}) + "\n" for step in (10, 20))
     (folder / "metrics.jsonl").write_text("".join(lines))

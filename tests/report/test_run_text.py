@@ -5,7 +5,6 @@ from rdbench_jax.data import DatasetCache
 from rdbench_jax.evaluation.description import describe_data
 from rdbench_jax.experiment import announce
 from rdbench_jax.report.run import format_bias
-from rdbench_jax.runs.folder import Workdir
 from tests.tiny_runs import tiny_config
 
 
@@ -20,5 +19,5 @@ def test_a_sparse_bias_is_announced_with_the_prevalence_of_its_design():
 
 
 def test_a_slow_recipe_is_named_by_its_model(caplog, tmp_path):
-    announce(load_config("multinli_did"), Workdir(tmp_path))
+    announce(load_config("multinli_did"), tmp_path)
     assert "the full recipe with model=bert takes hours" in caplog.text

@@ -1,12 +1,15 @@
-"""Folders whose config.json predates the optional fields stay the same runs."""
+"""Folders whose config.json predates some of today's fields stay the same runs."""
 
 import json
 
 import pytest
 
+from rdbench_jax._core.fields import Field
 from rdbench_jax.configuration import load_config
 from rdbench_jax.errors import UserError
-from rdbench_jax.runs.folder import Workdir
+from rdbench_jax.runs.folder import Folder
+from rdbench_jax.runs.identity import default_folder
+from rdbench_jax.training import loop
 
 # As format 1 first wrote it, for cmnist_did:scale=small.
 STORED = {
@@ -39,6 +42,20 @@ STORED = {
 
 def test_the_same_command_still_owns_its_folder_and_another_does_not(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(STORED))
-    Workdir(tmp_path).check(load_config("cmnist_did:scale=small"))
+    Folder(tmp_path).check(load_config("cmnist_did:scale=small"))
     with pytest.raises(UserError, match=r"bfr.kernel_weight: 0.0 there, 1.0 here"):
-        Workdir(tmp_path).check(load_config("cmnist_did:scale=small", {"bfr.kernel_weight": 1.0}))
+        Folder(tmp_path).check(load_config("cmnist_did:scale=small", {"bfr.kernel_weight": 1.0}))
+
+
+def test_a_new_field_renames_no_folder_and_gets_its_default_in_a_stored_one(tmp_path, monkeypatch):
+    (tmp_path / "config.json").write_text(json.dumps(STORED))
+    name = default_folder("cmnist_did", load_config("cmnist_did:scale=small"))
+    monkeypatch.setitem(loop.FIELDS, "train.warm_up", Field(5, "A field of a later version."))
+    config = load_config("cmnist_did:scale=small")
+    Folder(tmp_path).check(config)
+    assert Folder(tmp_path).config().train.warm_up == 5
+    assert default_folder("cmnist_did", config) == name
+    config.train.warm_up = 6
+    assert default_folder("cmnist_did", config) != name
+    with pytest.raises(UserError, match=r"train.warm_up: 5 there, 6 here"):
+        Folder(tmp_path).check(config)

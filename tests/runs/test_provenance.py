@@ -10,7 +10,7 @@ from PIL import Image
 from rdbench_jax.configuration import load_config
 from rdbench_jax.errors import UserError
 from rdbench_jax.experiment import run_experiment
-from rdbench_jax.runs.folder import Workdir
+from rdbench_jax.runs.folder import Folder
 from rdbench_jax.runs.provenance import Digests
 from rdbench_jax.trained import load_model
 from tests.fake_data import edit
@@ -81,12 +81,12 @@ def test_an_export_is_refused_under_a_name_that_misleads(finished, name, expecte
 def test_local_weights_are_known_by_their_contents_wherever_they_lie(tmp_path):
     def check(weights):
         config = tiny_config("model=bert", backbone__weights=str(tmp_path / weights))
-        Workdir(tmp_path / "run").check(config, Digests.of(config, None))
+        Folder(tmp_path / "run").check(config, Digests.of(config, None))
         return config
 
     write_tiny_bert(tmp_path / "first", ["word"])
     config = check("first")
-    with Workdir(tmp_path / "run").claim(config, Digests.of(config, None)):
+    with Folder(tmp_path / "run").claim(config, Digests.of(config, None)):
         pass
     shutil.copytree(tmp_path / "first", tmp_path / "moved")
     check("moved")

@@ -12,10 +12,12 @@ from rdbench_jax.data import DATASETS
 from rdbench_jax.errors import Diverged
 from rdbench_jax.main import main
 from rdbench_jax.report.__main__ import main as report
-from rdbench_jax.runs.folder import Workdir
+from rdbench_jax.runs.folder import Folder
+from rdbench_jax.runs.provenance import Digests
 from rdbench_jax.sweep import runner
+from rdbench_jax.sweep.plan import plan_cells
 from tests.report.fakes import fake_results
-from tests.tiny_runs import contents, read_results, tiny_flags
+from tests.tiny_runs import contents, read_results, sweep_members, tiny_flags
 
 TUNING = {
     "sweep__method": "erm,lff",
@@ -28,7 +30,9 @@ TUNING = {
 
 def folders(spec, **flags):
     flags = {name.replace("__", "."): value for name, value in flags.items()}
-    return [folder for cell in ConfigRequest.parse(spec, flags).cells() for folder in cell.folders]
+    return [
+        folder for cell in plan_cells(ConfigRequest.parse(spec, flags)) for folder in cell.folders
+    ]
 
 
 @pytest.fixture
@@ -36,23 +40,27 @@ def training(monkeypatch):
     """Test accuracy rises with lff.q, but validation accuracy is best at 0.5."""
     record = SimpleNamespace(runs=[], errors={}, trainers=0)
 
-    def experiment(config, dataset, trainer=None):
-        record.trainers += trainer is None
-        return SimpleNamespace(
-            config=config, dataset=dataset, trainer=object(), validation_held_out=True
-        )
+    def run(config, dataset, folder, networks=None):
+        return SimpleNamespace(config=config, dataset=dataset, folder=folder, networks=networks)
 
-    def run_together(experiments, workdirs, later_steps):
-        for run, workdir in zip(experiments, workdirs, strict=True):
-            record.runs.append(workdir.path.name)
-            with workdir.claim(run.config, run.dataset.fingerprint):
-                if error := record.errors.get(workdir.path.name):
+    def make_trainers(config, networks):
+        record.trainers += 1
+        return [SimpleNamespace(networks=networks)]
+
+    def complete(trainers, runs, later_steps):
+        for run in runs:
+            record.runs.append(run.folder.path.name)
+            with run.folder.claim(run.config, Digests.of(run.config, run.dataset)):
+                if error := record.errors.get(run.folder.path.name):
                     raise error
                 q, seed = run.config.lff.q, run.config.seed
-                workdir.write_results(fake_results(run.config, q + seed / 1000, 1 - abs(q - 0.5)))
+                results = fake_results(run.config, q + seed / 1000, 1 - abs(q - 0.5))
+                run.folder.write("results.json", results)
 
-    monkeypatch.setattr(runner, "Experiment", experiment)
-    monkeypatch.setattr(runner, "run_together", run_together)
+    monkeypatch.setattr(runner, "Run", run)
+    monkeypatch.setattr(runner, "make_trainers", make_trainers)
+    monkeypatch.setattr(runner, "describe_start", lambda run: "")
+    monkeypatch.setattr(runner, "complete", complete)
     return record
 
 
@@ -76,7 +84,7 @@ def test_settings_are_crossed_within_an_entry_and_skip_methods_that_ignore_them(
 def test_each_benchmark_has_its_own_recipe_and_may_fix_an_axis():
     flags = {"sweep.benchmark": "cmnist_did,celeba_bfr:bias=natural,model=cnn"}
     flags |= {"sweep.bias": "hmlp,lmlp", "train.steps": "7"}
-    *digits, faces = ConfigRequest.parse("cmnist_did:method=erm", flags).members()
+    *digits, faces = sweep_members("cmnist_did:method=erm", flags)
     assert [member.bias for member in digits] == ["hmlp", "lmlp"]
     assert faces == load_config("celeba_bfr:method=erm,model=cnn", {"train.steps": 7})
     narrowed = folders("cmnist_did:bias=lmlp", sweep__benchmark=flags["sweep.benchmark"])
@@ -190,7 +198,7 @@ def test_shards_run_each_member_once_and_the_last_prints_the_table(training, tmp
     flags.append(f"--workdir={tmp_path / 'split'}")
 
     # Another shard is starting, and has the sweep's folder for a moment.
-    held = Workdir(tmp_path / "split").locked()
+    held = Folder(tmp_path / "split").locked()
     held.__enter__()
     threading.Timer(0.5, held.__exit__, [None] * 3).start()
     assert main([*flags, "--shard=2/3"]) == main([*flags, "--shard=0/3"]) == 0

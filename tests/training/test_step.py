@@ -6,10 +6,12 @@ import pytest
 
 from rdbench_jax.data import DatasetCache
 from rdbench_jax.methods import METHODS
+from rdbench_jax.methods.networks import Networks
 from rdbench_jax.methods.stage import Guide
 from rdbench_jax.models import BACKBONES
-from rdbench_jax.models.layers import Backbone, ConvNorm
-from rdbench_jax.training.trainer import Trainer
+from rdbench_jax.models.classifier import Backbone
+from rdbench_jax.models.layers import ConvNorm
+from rdbench_jax.training.trainer import Lesson, make_trainers
 from tests.methods.toy import SMALL_ENSEMBLES, OneLayer
 from tests.tiny_runs import tiny_config
 
@@ -23,7 +25,7 @@ INDICES = np.random.default_rng(0).integers(1200, size=(2, 64))
 
 
 class OneConvolution(Backbone):
-    def _encode(self, x, train):
+    def encode(self, x, train):
         return ConvNorm(4, axis_name=self.axis_name)(x, train).reshape(len(x), -1)
 
 
@@ -38,19 +40,20 @@ def dataset():
     return DatasetCache().load(tiny_config())
 
 
-def trainer_for(options, dataset, **overrides):
+def trainers_for(options, dataset, **overrides):
     # Plain SGD, so that the weights move by the gradients themselves.
     sgd = {"optimizer__name": "sgd", "optimizer__learning_rate": 0.1, "optimizer__momentum": 0.0}
-    return Trainer(tiny_config(options, **sgd, **overrides), dataset)
+    config = tiny_config(options, **sgd, **overrides)
+    return make_trainers(config, Networks(config, dataset))
 
 
 def train(trainer, dataset, num_devices=1, seeds=(0,), counts=(2,)):
     """Two steps on the same examples. Returns each run's state, less the first weights."""
-    first = [jax.device_get(trainer.init(dataset, seed, GUIDE)) for seed in seeds]
+    first = [jax.device_get(trainer.init(Lesson(dataset, seed, GUIDE))) for seed in seeds]
     states, done = first, 0
     for count in counts:
         indices = np.roll(INDICES, -done, axis=0).reshape(2, num_devices, -1).swapaxes(0, 1)
-        batches = [trainer.read_batch(dataset, indices, GUIDE)] * len(seeds)
+        batches = [trainer.read_batch(Lesson(dataset, 0, GUIDE), indices)] * len(seeds)
         states, done = trainer.advance(states, batches, count, False)[0], done + count
     return [
         state._replace(variables=jax.tree.map(np.subtract, state.variables, start.variables))
@@ -66,14 +69,13 @@ def assert_close(found, expected, tolerance=1e-4):
 @pytest.mark.slow
 @pytest.mark.parametrize("method", FULLEST)
 def test_seeds_side_by_side_on_four_devices_train_as_they_do_alone_on_one(method, dataset):
-    trainer = trainer_for(f"method={method}", dataset, **SMALL_ENSEMBLES, disent__swap_start=0.0)
-    while trainer:
+    settings = SMALL_ENSEMBLES | {"disent__swap_start": 0.0}
+    for trainer in trainers_for(f"method={method}", dataset, **settings):
         alone = [*train(trainer, dataset, seeds=[0]), *train(trainer, dataset, seeds=[1])]
         assert alone[0].window["loss"][0] != alone[1].window["loss"][0]
         for network in alone[0].variables.values():
             assert max(np.abs(change).max() for change in jax.tree.leaves(network)) > 1e-4
         assert_close(train(trainer, dataset, 4, seeds=[0, 1]), alone)
-        trainer = trainer.previous
 
 
 @pytest.mark.slow
@@ -86,19 +88,19 @@ def test_batch_norm_augmentation_and_every_bfr_term_ignore_the_devices_too(datas
         "augment__flip": True,
         "augment__shift": 1,
     }
-    trainer = trainer_for("method=group_dro+bfr,model=cnn", dataset, **terms)
+    (trainer,) = trainers_for("method=group_dro+bfr,model=cnn", dataset, **terms)
     assert_close(train(trainer, dataset, 4, counts=[1]), train(trainer, dataset, counts=[1]), 1e-3)
 
 
 def test_the_length_of_a_dispatch_changes_nothing(dataset):
-    trainer = trainer_for("method=lff+did", dataset)
+    (trainer,) = trainers_for("method=lff+did", dataset)
     together, apart = train(trainer, dataset, counts=[2]), train(trainer, dataset, counts=[1, 1])
     jax.tree.map(np.testing.assert_array_equal, together, apart)
 
 
 def test_bfloat16_follows_float32(dataset):
     (full,), (half,) = (
-        train(trainer_for("method=erm", dataset, train__dtype=dtype), dataset)
+        train(*trainers_for("method=erm", dataset, train__dtype=dtype), dataset)
         for dtype in ("float32", "bfloat16")
     )
     assert half.window["loss"][0] != full.window["loss"][0]

@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from ml_collections import ConfigDict
 
 from rdbench_jax import metrics
 from rdbench_jax.auditing.features.file import (
@@ -29,13 +28,13 @@ from rdbench_jax.auditing.report import Report
 from rdbench_jax.auditing.significance import LEVEL, clearest_gap
 from rdbench_jax.auditing.text import as_text
 from rdbench_jax.data.dataset import Dataset, Split
-from rdbench_jax.diagnostics.fresh_heads import STRENGTHS
+from rdbench_jax.diagnostics.fresh_heads import FreshHeads, fits_the_solver
 from rdbench_jax.diagnostics.linear import LinearHead
 from rdbench_jax.diagnostics.monitor import head_reliance
 from rdbench_jax.errors import UserError
 from rdbench_jax.evaluation.description import describe_data
 from rdbench_jax.evaluation.scores import Figures, figure, score
-from rdbench_jax.evaluation.stress_test import StressTest, fits_the_solver
+from rdbench_jax.evaluation.stress_test import score_heads
 from rdbench_jax.report.page import Note, Section
 
 _INVERSE_L2 = 1.0
@@ -114,17 +113,17 @@ def _measure(data: FeatureFile, attributes: Column) -> dict[str, Any]:
     dataset = Dataset(
         train, test, test, data.labels.names, attributes.names, lambda rows: rows["features"], ""
     )
-    variants = ConfigDict({"strengths": STRENGTHS, "cross_targets": (), "inverse_l2": _INVERSE_L2})
-    stress = StressTest(data.features[train_rows], dataset, _INVERSE_L2, variants)
-    scores = dict(zip(_HEADS[1:], stress.score(data.features[test_rows], test), strict=True))
-    held_out = stress.standardize(data.features[test_rows])
-    predictions = {"stress": stress.biased_head.predict(held_out)}
+    heads = FreshHeads(data.features[train_rows], dataset, _INVERSE_L2)
+    both = score_heads(heads, data.features[test_rows], test, dataset)
+    scores, biased_head = dict(zip(_HEADS[1:], both, strict=True)), heads.linear["biased"]
+    held_out = heads.standardize(data.features[test_rows])
+    predictions = {"stress": biased_head.predict(held_out)}
     if data.predictions is not None:
         predictions["test"] = data.predictions[test_rows]
         scores["test"] = score(predictions["test"], test, dataset)
 
     reliance, blind_reliance = (
-        _reliance(held_out, test, values, stress.biased_head, dataset)
+        _reliance(held_out, test, values, biased_head, dataset)
         for values in (test.attributes, shuffled_within(test.labels, test.attributes))
     )
     once = counted_once(data.sources, everything.labels) if has_copies else slice(None)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rdbench_jax.auditing.features.repeats import find_sources
-from rdbench_jax.data.sampling import ranks_within
+from rdbench_jax.data.splitting import random_share
 from rdbench_jax.errors import UserError
 
 TRAIN, VALIDATION, TEST = 0, 1, 2
@@ -214,13 +214,7 @@ def read_features(path: Path) -> FeatureFile:
     return FeatureFile(features, labels, attributes, split, predictions, names, notes, sources)
 
 
-def shuffled_ranks(strata: np.ndarray) -> np.ndarray:
-    """Each example's place, from 0, in a seeded shuffle of its stratum."""
-    # RandomState's stream is frozen, so this is the same under every NumPy.
-    return ranks_within(strata, np.random.RandomState(0))
-
-
 def seeded_split(groups: np.ndarray) -> np.ndarray:
     """Holds out 30% of every group."""
-    held_out = shuffled_ranks(groups) < np.round(_TEST_SHARE * np.bincount(groups))[groups]
+    held_out = random_share(groups, _TEST_SHARE, np.random.RandomState(0))
     return np.where(held_out, TEST, TRAIN)

@@ -8,9 +8,9 @@ import numpy as np
 from rdbench_jax import metrics
 from rdbench_jax.auditing.features.cosine_interval import cosine_interval
 from rdbench_jax.auditing.features.distance_interval import distance_interval
-from rdbench_jax.auditing.features.file import shuffled_ranks
 from rdbench_jax.auditing.features.group_noise import GroupNoise, t_quantile
 from rdbench_jax.auditing.significance import LEVEL, SHUFFLES, shuffle_p_value
+from rdbench_jax.data.splitting import shuffled_ranks
 from rdbench_jax.diagnostics.monitor import layer_geometry
 from rdbench_jax.evaluation.scores import Figures, figure
 

@@ -7,9 +7,15 @@ import numpy as np
 
 from rdbench_jax.auditing.features.suspects import FOLDS
 from rdbench_jax.auditing.significance import LEVEL
-from rdbench_jax.report.cells import UNDEFINED, VARIANT_HEADERS, percent, variant_rows
+from rdbench_jax.report.cells import (
+    HEADS,
+    PROBES,
+    UNDEFINED,
+    VARIANT_HEADERS,
+    percent,
+    variant_rows,
+)
 from rdbench_jax.report.page import Block, Note, Plot, Section, Table, plot
-from rdbench_jax.report.run import HEADS, PROBES
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

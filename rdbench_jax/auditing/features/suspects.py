@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from rdbench_jax.auditing.features.file import FeatureFile, as_word, shuffled_ranks
+from rdbench_jax.auditing.features.file import FeatureFile, as_word
 from rdbench_jax.auditing.features.repeats import first_rows
+from rdbench_jax.data.splitting import shuffled_ranks
+from rdbench_jax.diagnostics.fresh_heads import standardizer
 from rdbench_jax.diagnostics.linear import Target, fit_linear_heads
 from rdbench_jax.errors import UserError
-from rdbench_jax.evaluation.stress_test import standardizer
 
 FOLDS, LISTED = 3, 10
 _INVERSE_L2 = 0.01  # strong, so that the head takes the easy way

@@ -12,7 +12,7 @@ from rdbench_jax.data.images.checks import Checked, check_files, check_records
 from rdbench_jax.data.images.decoding import list_images
 from rdbench_jax.data.images.store import open_images, open_record_images
 from rdbench_jax.data.notes import collect_notes
-from rdbench_jax.data.quotas import hold_out
+from rdbench_jax.data.splitting import hold_out
 from rdbench_jax.data.tfds import how_to_prepare, open_split, use_tfds
 from rdbench_jax.errors import UserError
 

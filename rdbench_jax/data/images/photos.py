@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from ml_collections import ConfigDict
 
+from rdbench_jax._core import ranges
+from rdbench_jax._core.fields import Field
 from rdbench_jax.data.copies import with_copies_marked
 from rdbench_jax.data.dataset import (
     Dataset,
@@ -37,7 +39,16 @@ class Photos(NamedTuple):
 
 
 def photo_settings(bias: str) -> dict[str, Any]:
-    return {"image_size": 224, "memory_limit_mb": 2560, "skip_damaged": False}
+    return {
+        "image_size": Field(224, "The side in pixels, after cropping.", ranges.between(8, 1024)),
+        "memory_limit_mb": Field(
+            2560,
+            "Photographs are streamed if, decoded, they take more.",
+            ranges.NOT_NEGATIVE,
+            free=True,
+        ),
+        "skip_damaged": Field(False, "Leaves out unreadable or missing images, with a note."),
+    }
 
 
 def locate(config: ConfigDict, title: str, places: Sequence[str], layout: str) -> Path:

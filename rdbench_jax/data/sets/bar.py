@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 from rdbench_jax.data.dataset import NO_ATTRIBUTES, Dataset, Source, note_unofficial_counts
 from rdbench_jax.data.images.photos import Photos, locate, photo_dataset, photo_settings, photos_in
-from rdbench_jax.data.quotas import hold_out
+from rdbench_jax.data.splitting import hold_out
 from rdbench_jax.errors import UserError
 
 _LAYOUT = """\

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from ml_collections import ConfigDict
 
+from rdbench_jax._core.fields import Field
 from rdbench_jax.data.copies import with_copies_marked
 from rdbench_jax.data.dataset import (
     Dataset,
@@ -53,7 +54,11 @@ class _Faces(NamedTuple):
 
 
 def settings(bias: str) -> dict[str, Any]:
-    return {"target": "Blond_Hair", "attribute": "Male", **photo_settings(bias)}
+    return {
+        "target": Field("Blond_Hair", "The class: any of the 40 columns, in any letter case."),
+        "attribute": Field("Male", "The attribute: another of the columns."),
+        **photo_settings(bias),
+    }
 
 
 def _find(root: Path, places: Sequence[str], exists: Callable[[Path], bool]) -> Path:

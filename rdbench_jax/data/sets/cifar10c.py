@@ -19,7 +19,8 @@ from rdbench_jax.data.dataset import (
 )
 from rdbench_jax.data.images.corruptions import CORRUPTIONS, corrupt
 from rdbench_jax.data.images.decoding import normalize_photos, photo_encoder
-from rdbench_jax.data.quotas import assign_attributes, bias_settings, designed_bias, hold_out
+from rdbench_jax.data.quotas import assign_attributes, bias_settings, designed_bias
+from rdbench_jax.data.splitting import hold_out
 from rdbench_jax.errors import UserError
 
 _LAYOUT = f"""\

@@ -13,7 +13,6 @@ from rdbench_jax.data.splitting import SPLIT_NAMES, draw_parts, named_parts
 from rdbench_jax.data.tabular.labelling import Labels
 from rdbench_jax.data.text.texts import (
     CAPS,
-    TEXT_RANGES,
     require_text_model,
     text_dataset,
     text_settings,
@@ -140,4 +139,4 @@ def load(config: ConfigDict) -> Dataset:
     )
 
 
-SOURCE = Source(load, lambda bias: text_settings(max_tokens=300), ranges=TEXT_RANGES)
+SOURCE = Source(load, lambda bias: text_settings(max_tokens=300))

@@ -4,6 +4,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from rdbench_jax._core.fields import Field
 from rdbench_jax.data.dataset import Dataset, Source
 from rdbench_jax.data.images.photos import locate
 from rdbench_jax.data.notes import note
@@ -33,7 +34,8 @@ _VALIDATION_SHARE, _TEST_SHARE = 0.15, 0.25
 
 
 def settings(bias: str) -> dict[str, Any]:
-    return table_settings("two_year_recid", "race") | {"merge_rare_races": True}
+    merges = Field(True, "Counts the rare values of race as Other.")
+    return table_settings("two_year_recid", "race") | {"merge_rare_races": merges}
 
 
 def load(config: ConfigDict) -> Dataset:

@@ -8,6 +8,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax._core import ranges
+from rdbench_jax._core.fields import Field
 from rdbench_jax.data.copies import first_copies, note_shared, text_copies
 from rdbench_jax.data.dataset import NO_ATTRIBUTES, Dataset, Source
 from rdbench_jax.data.images.checks import file_digests
@@ -38,7 +39,7 @@ from rdbench_jax.data.tabular.roles import (
     unused_image_columns,
 )
 from rdbench_jax.data.tabular.rows import list_columns, table_copies, table_dataset, table_settings
-from rdbench_jax.data.text.texts import TEXT_RANGES, require_text_model, text_dataset, text_settings
+from rdbench_jax.data.text.texts import require_text_model, text_dataset, text_settings
 from rdbench_jax.errors import MissingData, UserError
 
 if TYPE_CHECKING:
@@ -50,12 +51,21 @@ _HELD_OUT_SHARE = 0.15
 def settings(bias: str) -> dict[str, Any]:
     return {
         "dir": "",  # so that a stored run looks where it did, whatever $RDBENCH_DATA_DIR says
-        "path": "",
-        "images": "",
-        "split_seed": 0,
-        "keep_copies_together": True,
+        "path": Field(
+            "", "Your folder of images, or your table. A relative one starts from data.dir."
+        ),
+        "images": Field("", "Where a table's file names start; by default the table's folder."),
         **table_settings("y", USUAL["attribute"]),
-        **USUAL,
+        "filename": Field(USUAL["filename"], "The column of image files."),
+        "text": Field(USUAL["text"], "The column of texts, or two columns for pairs."),
+        "split": Field(USUAL["split"], "A column of train, val and test, or of 0, 1 and 2."),
+        "split_seed": Field(0, "Decides a split that is drawn.", ranges.between(0, 2**31 - 1)),
+        "keep_copies_together": Field(
+            True,
+            "Whether a drawn split keeps the copies of an example on one side.",
+            free=True,  # The data's fingerprint shows whether it mattered.
+            before=False,
+        ),
         **photo_settings(bias),
         **text_settings(max_tokens=128),
     }
@@ -163,7 +173,7 @@ def _split(
 ) -> np.ndarray:
     """Rows with equal `units` stay together, or the test would reward memory. So do `copies`."""
     train, units = np.flatnonzero(given == TRAIN), units.copy()
-    if together := data.get("keep_copies_together", False):
+    if together := data.keep_copies_together:
         units[train] = units[train[first_copies(copies[train])]]
     parts = _draw(given, labels, data.split_seed, units)
     if lacking := [part for part in (VALIDATION, TEST) if part not in given]:
@@ -270,4 +280,4 @@ def load(config: ConfigDict) -> Dataset:
     return loaders[roles.modality](config, frame, roles, labels, task)
 
 
-SOURCE = Source(load, settings, ranges=TEXT_RANGES | {"split_seed": ranges.between(0, 2**31 - 1)})
+SOURCE = Source(load, settings)

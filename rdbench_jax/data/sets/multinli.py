@@ -13,7 +13,7 @@ from rdbench_jax.data.notes import note
 from rdbench_jax.data.splitting import TRAIN, draw_parts, named_parts
 from rdbench_jax.data.tabular.labelling import Labels
 from rdbench_jax.data.text.multinli_files import CLASSES, Pair, read_pairs
-from rdbench_jax.data.text.texts import TEXT_RANGES, require_text_model, text_dataset, text_settings
+from rdbench_jax.data.text.texts import require_text_model, text_dataset, text_settings
 from rdbench_jax.errors import UserError
 
 _TFDS_NAME = "multi_nli"
@@ -144,4 +144,4 @@ def load(config: ConfigDict) -> Dataset:
     return text_dataset(config, texts, labels, parts, task=task)
 
 
-SOURCE = Source(load, lambda bias: text_settings(max_tokens=128), ranges=TEXT_RANGES)
+SOURCE = Source(load, lambda bias: text_settings(max_tokens=128))

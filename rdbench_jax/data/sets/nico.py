@@ -15,10 +15,11 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax._core import ranges
+from rdbench_jax._core.fields import Field
 from rdbench_jax.data.dataset import Dataset, Source, incomplete_data
 from rdbench_jax.data.images.photos import Photos, locate, photo_dataset, photo_settings, photos_in
 from rdbench_jax.data.notes import note
-from rdbench_jax.data.quotas import hold_out
+from rdbench_jax.data.splitting import hold_out
 from rdbench_jax.errors import UserError
 
 _LAYOUT = """\
@@ -50,7 +51,12 @@ class _Listing(NamedTuple):
 
 
 def _settings(bias: str) -> dict[str, Any]:
-    return photo_settings(bias) | {"superclass": "animal", "tail_share": 0.02}
+    return photo_settings(bias) | {
+        "superclass": Field("animal", "The part to use.", ranges.one_of("animal", "vehicle")),
+        "tail_share": Field(
+            0.02, "The size of a class's last training context, beside its first.", ranges.UP_TO_ONE
+        ),
+    }
 
 
 def _number(rows: Sequence[tuple[str, str, str]]) -> _Listing:
@@ -180,8 +186,4 @@ def load(config: ConfigDict) -> Dataset:
     )
 
 
-SOURCE = Source(
-    load,
-    _settings,
-    ranges={"superclass": ranges.one_of("animal", "vehicle"), "tail_share": ranges.UP_TO_ONE},
-)
+SOURCE = Source(load, _settings)

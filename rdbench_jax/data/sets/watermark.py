@@ -11,9 +11,11 @@ from PIL import Image
 
 from rdbench_jax import metrics
 from rdbench_jax._core import ranges
+from rdbench_jax._core.fields import Field
 from rdbench_jax.data.dataset import Dataset, Rows, Source, Split
 from rdbench_jax.data.images.decoding import normalize_photos, photo_encoder
 from rdbench_jax.data.images.imagenet import IMAGENET_FOLDER, read_photos
+from rdbench_jax.data.images.photos import photo_settings
 from rdbench_jax.data.quotas import assign_attributes
 from rdbench_jax.errors import UserError, unknown
 
@@ -41,9 +43,23 @@ _STAMPING_STREAM = 5
 def settings(bias: str) -> dict[str, Any]:
     if bias not in _BIASES:
         raise unknown("bias", bias, _BIASES)
-    photos = {"folder": IMAGENET_FOLDER, "image_size": 224, "crop": 224 / 256}
-    photos |= {"max_classes": 0, "max_per_class": 0, "skip_damaged": False}
-    return {**photos, "memory_limit_mb": 2560, "opacity": 0.5, **_BIASES[bias]}
+    design, share = _BIASES[bias], ranges.between(0, 1)
+    none_or_two = ranges.Range("0, or 2 or more", lambda count: count == 0 or count >= 2)
+    some = ranges.Range("above 0 and below 1", lambda value: 0 < value < 1)
+    return photo_settings(bias) | {
+        "folder": Field(IMAGENET_FOLDER, "The images' folder: in data.dir, or an absolute path."),
+        "crop": Field(224 / 256, "The share of the short side that is kept.", ranges.UP_TO_ONE),
+        "max_classes": Field(0, "Keeps this many, evenly spaced; 0 keeps all.", none_or_two),
+        "max_per_class": Field(0, "Keeps each class's first images; 0 all.", ranges.NOT_NEGATIVE),
+        "opacity": Field(0.5, "That of the watermark's letters.", ranges.UP_TO_ONE),
+        "marked_classes": Field(
+            design["marked_classes"], "The share of classes that are marked.", some
+        ),
+        "marked_rate": Field(
+            design["marked_rate"], "The share of their images with a watermark.", share
+        ),
+        "other_rate": Field(design["other_rate"], "The same share in the other classes.", share),
+    }
 
 
 def _coverage(side: int) -> np.ndarray:
@@ -138,18 +154,4 @@ def load(config: ConfigDict) -> Dataset:
     )
 
 
-SOURCE = Source(
-    load,
-    settings,
-    depends_on_seed=True,
-    generates_bias=True,
-    ranges={
-        "max_classes": ranges.Range("0, or 2 or more", lambda count: count == 0 or count >= 2),
-        "max_per_class": ranges.NOT_NEGATIVE,
-        "crop": ranges.UP_TO_ONE,
-        "opacity": ranges.UP_TO_ONE,
-        "marked_classes": ranges.Range("above 0 and below 1", lambda share: 0 < share < 1),
-        "marked_rate": ranges.between(0, 1),
-        "other_rate": ranges.between(0, 1),
-    },
-)
+SOURCE = Source(load, settings, depends_on_seed=True, generates_bias=True)

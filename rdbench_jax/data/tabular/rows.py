@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from rdbench_jax._core.fields import Field
 from rdbench_jax.data.copies import with_copies_marked
 from rdbench_jax.data.dataset import Dataset, Split, digest, fingerprint
 from rdbench_jax.data.splitting import members
@@ -24,11 +25,13 @@ _log = logging.getLogger(__name__)
 
 def table_settings(target: str, attribute: str, ignore: str = "") -> dict[str, Any]:
     return {
-        "target": target,
-        "attribute": attribute,
-        "ignore": ignore,
-        "categorical": "",
-        "suspect_columns": "",
+        "target": Field(target, "The column of classes."),
+        "attribute": Field(attribute, "The attribute's column, or several with commas between."),
+        "ignore": Field(ignore, "Columns that the model mustn't read."),
+        "categorical": Field("", "Columns of numbers that are codes, such as postcodes."),
+        "suspect_columns": Field(
+            "", "The inputs that +did keeps while it shuffles the others; by default the attribute."
+        ),
     }
 
 
@@ -46,15 +49,12 @@ def _suspects(
     config: ConfigDict, columns: Sequence[str], inputs: Sequence[str], attributes: Sequence[str]
 ) -> Sequence[str]:
     named = named_columns(config.data, "suspect_columns", columns)
-    suspects = named or attributes
-    has_both = 0 < len({*suspects} & {*inputs}) < len(inputs)
-    if {*named} - {*inputs} or ("did" in config.method.split("+") and not has_both):
+    if strays := [name for name in named if name not in inputs]:
         raise UserError(
-            "+did keeps a table's suspect columns and shuffles its other inputs, so it needs some "
-            f"of each. The suspects are {list_columns(suspects)}. Set "
-            f"--config.data.suspect_columns to some of the inputs: {list_columns(inputs)}."
+            f"The model doesn't read {list_columns(strays)}. Set --config.data.suspect_columns to "
+            f"some of the inputs: {list_columns(inputs)}."
         )
-    return suspects
+    return named or attributes
 
 
 def table_copies(

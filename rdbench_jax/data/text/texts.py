@@ -9,6 +9,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax._core import ranges
+from rdbench_jax._core.fields import Field
 from rdbench_jax.data.copies import by_split, text_copies, with_copies_marked
 from rdbench_jax.data.dataset import Dataset, Split, digest, fingerprint
 from rdbench_jax.data.splitting import SPLIT_NAMES, TRAIN, members
@@ -18,13 +19,14 @@ from rdbench_jax.errors import UserError
 from rdbench_jax.models import BACKBONES, tokenizer
 
 CAPS = tuple(f"max_{name}" for name in SPLIT_NAMES)
-TEXT_RANGES = {"max_tokens": ranges.between(5, 8192), **dict.fromkeys(CAPS, ranges.NOT_NEGATIVE)}
 
 _log = logging.getLogger(__name__)
 
 
 def text_settings(max_tokens: int) -> dict[str, Any]:
-    return {"max_tokens": max_tokens, **dict.fromkeys(CAPS, 0)}
+    length = Field(max_tokens, "Longer texts are cut.", ranges.between(5, 8192))
+    cap = Field(0, "Cuts the split to a fixed random sample; 0 keeps all.", ranges.NOT_NEGATIVE)
+    return {"max_tokens": length, **dict.fromkeys(CAPS, cap)}
 
 
 def require_text_model(config: ConfigDict) -> None:

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 
 from rdbench_jax._core.fusion import materialize
 from rdbench_jax.models.cpu.halving import halving_convolution, suits_halving
+from rdbench_jax.models.cpu.switch import cpu_forms_apply
 
 _NARROW = 16  # output channels, too few to fill the CPU kernel's vector registers
 
@@ -71,7 +72,7 @@ _cpu_three_by_three.defvjp(lambda x, kernel: (_three_by_three(x, kernel), (x, ke
 def convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     """[N, H, W, C] with a square kernel [k, k, C, O] of odd size, padded by k // 2."""
     size = len(kernel)
-    if jax.default_backend() != "cpu" or size > 3:
+    if not cpu_forms_apply() or size > 3:
         return stock_convolution(x, kernel, stride)
     if (size, stride) == (3, 2) and suits_halving(x):
         return halving_convolution(x, kernel)
@@ -83,7 +84,7 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
 
 def max_pool(x: jax.Array) -> jax.Array:
     """3 x 3 with stride 2 and padding 1, of activations that aren't negative."""
-    if jax.default_backend() != "cpu":
+    if not cpu_forms_apply():
         return nn.max_pool(x, (3, 3), (2, 2), padding=((1, 1), (1, 1)))
     # The stock gradient takes a seventh of a ResNet-18 step on a CPU.
     for axis in (1, 2):

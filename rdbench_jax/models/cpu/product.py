@@ -5,6 +5,7 @@ from typing import Any
 import jax
 
 from rdbench_jax._core.fusion import materialize
+from rdbench_jax.models.cpu.switch import cpu_forms_apply
 
 _WIDE = 1024  # inputs
 
@@ -21,6 +22,6 @@ _cpu_product.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _gradients)
 
 def dense_product(x: jax.Array, kernel: jax.Array, *args: Any, **kwargs: Any) -> jax.Array:
     """For `nn.Dense(dot_general=...)`."""
-    if jax.default_backend() == "cpu" and x.ndim == 2 and len(kernel) >= _WIDE:
+    if cpu_forms_apply() and x.ndim == 2 and len(kernel) >= _WIDE:
         return _cpu_product(x, kernel)
     return jax.lax.dot_general(x, kernel, *args, **kwargs)

@@ -3,7 +3,7 @@ import pytest
 
 from rdbench_jax.configuration import load_config
 from rdbench_jax.data import DatasetCache
-from rdbench_jax.data.quotas import hold_out
+from rdbench_jax.data.splitting import hold_out
 from rdbench_jax.errors import UserError
 from tests.data.fakes import cifar10c as fake
 from tests.fake_data import edit

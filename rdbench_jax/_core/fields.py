@@ -1,0 +1,53 @@
+"""The declaration of a config field. Whatever reads a field declares it, once."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from rdbench_jax._core.ranges import Range
+
+_AS_DEFAULT: Any = object()
+
+
+@dataclasses.dataclass(frozen=True)
+class Field:
+    """A config field.
+
+    Attributes:
+        default: its value unless a recipe or a flag sets another. It also fixes the type.
+        meaning: one sentence, which `--help` shows.
+        allowed: the values that it may take.
+        read_if: given the config, whether the field has any effect. By default it always has.
+        free: it can't change a result, so a run may resume with another value.
+        before: what runs did before the field existed, if that isn't the default.
+        parse: reads a flag's text, where the type alone doesn't say how.
+    """
+
+    default: Any
+    meaning: str
+    allowed: Range | None = None
+    _: dataclasses.KW_ONLY
+    read_if: Callable[[Any], bool] | None = None
+    free: bool = False
+    before: Any = _AS_DEFAULT
+    parse: Callable[[str], Any] | None = None
+
+    @property
+    def when_absent(self) -> Any:
+        """Its value in a stored config that lacks it."""
+        return self.default if self.before is _AS_DEFAULT else self.before
+
+    def at(self, default: Any) -> "Field":
+        """The same field with another default."""
+        return dataclasses.replace(self, default=default)
+
+
+Fields = dict[str, Field]
+
+
+def section(name: str, settings: Mapping[str, Any], ranges: Mapping[str, Range] = {}) -> Fields:
+    """`settings` by dotted name. A bare default, with its range in `ranges`, is a field too."""
+    return {
+        f"{name}.{key}": value if isinstance(value, Field) else Field(value, "", ranges.get(key))
+        for key, value in settings.items()
+    }

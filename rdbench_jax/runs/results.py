@@ -1,0 +1,112 @@
+"""What `results.json` holds: its type, and the one place where it is put together."""
+
+from typing import Any, NotRequired, TypedDict
+
+from ml_collections import ConfigDict
+
+from rdbench_jax.data import DATASETS
+from rdbench_jax.data.dataset import KINDS, Dataset
+from rdbench_jax.evaluation import caveats
+from rdbench_jax.evaluation.description import DataDescription, describe_data
+from rdbench_jax.evaluation.inspector import Assessment
+from rdbench_jax.evaluation.label_use import USES, group_label_uses
+from rdbench_jax.evaluation.scores import Figures, Group, Intervals, gaps
+from rdbench_jax.evaluation.selection import checkpoint_rule
+from rdbench_jax.methods.stage import Guide, Stage
+from rdbench_jax.runs.provenance import Versions, versions
+
+
+class Selection(TypedDict):
+    rule: str
+    step: int
+
+
+class Results(TypedDict):
+    """docs/runs.md says what each key means. Accuracies are fractions."""
+
+    format_version: NotRequired[int]  # added by the folder
+    run: dict[str, Any]
+    selection: Selection
+    group_labels_used: list[str]
+    validation_held_out: bool
+    notes: list[str]
+    stages: list[dict[str, Any]]
+    guide: Figures | None
+    test: Figures
+    validation: Figures
+    stress: Figures | None
+    balanced_head: Figures | None
+    validation_stress: NotRequired[Figures]
+    validation_balanced_head: NotRequired[Figures]
+    gaps: Figures
+    geometry: dict[str, Figures]
+    auxiliary: Figures | None
+    intervals: dict[str, Intervals]
+    groups: dict[str, list[Group]]
+    data: DataDescription
+    versions: NotRequired[Versions]  # Version 0.1.0 wrote none.
+
+
+def _mean_marks(guide: Guide, dataset: Dataset) -> Figures:
+    """Which kinds of example a guide marked. Like the log, this is kept from the method."""
+    kinds = dataset.group_kinds[dataset.train.labels, dataset.train.attributes]
+    subsets = {f"marked_{name}": guide.marks[kinds == kind] for name, kind in KINDS.items()}
+    return {"marked": float(guide.marks.mean())} | {
+        name: float(marks.mean()) if len(marks) and dataset.has_attributes else None
+        for name, marks in subsets.items()
+    }
+
+
+def make_results(
+    config: ConfigDict,
+    dataset: Dataset,
+    last: Stage,
+    step: int,
+    guide: Guide | None,
+    assessment: Assessment,
+) -> Results:
+    """`step` is the selected one, and `guide` that of the last stage."""
+    scores = assessment.scores
+    figures = {name: section.figures for name, section in scores.items()}
+    notes = caveats.before_training(config, last, dataset)
+    notes += [guide.warning] if guide and guide.warning else []
+    structure = {key: config[key] for key in ("method", "bias", "model", "scale", "seed")}
+    results = Results(
+        run={"data": config.data.name, "task": dataset.task, **structure, **config.backbone},
+        selection=Selection(rule=checkpoint_rule(config, last), step=int(step)),
+        group_labels_used=group_label_uses(config, last, dataset),
+        validation_held_out=not last.fits_on_validation,
+        notes=notes + caveats.reversed_shortcut(figures["validation"], dataset),
+        stages=[{"name": stage.name, "steps": stage.steps} for stage in last.earlier()],
+        guide=_mean_marks(guide, dataset) if guide else None,
+        test=figures["test"],
+        validation=figures["validation"],
+        stress=figures.get("stress"),
+        balanced_head=figures.get("balanced_head"),
+        gaps=gaps(figures["test"], dataset),
+        geometry=assessment.geometry,
+        auxiliary=assessment.auxiliary,
+        intervals={name: section.intervals for name, section in scores.items()},
+        groups={name: section.groups for name, section in scores.items()},
+        data=describe_data(dataset),
+        versions=versions(),
+    )
+    if "stress" in figures:
+        results["validation_stress"] = figures["validation_stress"]
+        results["validation_balanced_head"] = figures["validation_balanced_head"]
+    return results
+
+
+def scored_sections(results: Results) -> dict[str, Figures]:
+    """The figures of each head on each split, by the section's name."""
+    plain: dict[str, Any] = dict(results)
+    return {name: plain[name] for name in results["intervals"]}
+
+
+def group_labels_used(results: Results) -> list[str]:
+    """Version 0.1.0 didn't count choosing on a generated set's unbiased validation split."""
+    source, uses = DATASETS.get(results["run"]["data"]), results["group_labels_used"]
+    chooses = results["selection"]["rule"] != "last"
+    if "versions" not in results and chooses and source and source.generates_bias:
+        return sorted({*uses, "selection"}, key=USES.index)
+    return uses

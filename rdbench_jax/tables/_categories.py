@@ -72,9 +72,15 @@ def merge_spellings(
 
 
 def categories(column: Any) -> tuple[np.ndarray, list[str]]:
-    """A column of text as integer codes, -1 for empty cells, and the sorted names.
+    """Reads a column of text as categories.
 
     Values that differ only in letter case or padding are merged with a notice, as are 1 and 1.0.
+
+    Args:
+        column: a Series or sequence of N cells.
+
+    Returns:
+        Integer codes [N], with -1 for empty cells, and the sorted names that they index.
 
     >>> codes, names = categories(["dog", "", "NA", "dog"])
     >>> codes.tolist(), names

@@ -1,14 +1,14 @@
-"""CSV, TSV and their kin.
+"""CSV, TSV and their kin. Arrow parses every row of data.
 
-Python's strict reader defines the result and words the errors. Arrow's is many times faster but
-lets stray quotes swallow rows, so it only gets blocks whose quoting is regular.
+The rest is what Arrow can't do: find the separator and the header, stop at a stray quote that would
+swallow rows, drop padding and spare cells, and name the line at fault. DuckDB's reader needs such
+help too: alone it misreads padded and titled files, and it refuses mixed line ends.
 """
 
 import contextlib
 import csv
 import io
 import itertools
-import logging
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -20,25 +20,34 @@ import pyarrow.csv
 
 from rdbench_jax.errors import UserError
 from rdbench_jax.tables import _header
-from rdbench_jax.tables._source import Batch, Source, is_blank, to_batch
+from rdbench_jax.tables._source import Batch, Source, is_blank
 
 _SEPARATORS = ",;\t|"
 _SAMPLE_CHARACTERS = 1_000_000
 _BLOCK_CHARACTERS = 4_000_000
 _LONGEST_LINE = 16_000_000
+_LINE_END = r"(?:\r\n?|\n|$)"
+
+
+class _Dialect(NamedTuple):
+    separator: str
+    padded: bool = False  # whether spaces follow the separators
+    quoted: bool = True  # False if quotes are ordinary characters
+
+    def cell_pattern(self) -> str:
+        ends = rf"{self.separator}\r\n"
+        padding, space = (" *", " ") if self.padded else ("", "")
+        quotable = f'{padding}(?:"[^"]*(?:""[^"]*)*"|[^"{space}{ends}][^{ends}]*)?'
+        return quotable if self.quoted else f"[^{ends}]*"
 
 
 class _Layout(NamedTuple):
-    separator: str
-    header: list[str]
-    titles: list[list[str]]
+    found: int  # of the wanted columns
+    fitting: float  # the share of rows as wide as the header
+    width: int  # of the table's first row
+    dialect: _Dialect
+    top: _header.Top
     lines_above: int  # the lines before the first row of data
-    padded: bool  # whether spaces follow the separators
-    quoted: bool  # False if quotes are ordinary characters
-
-
-def _lines(text: str) -> list[str]:
-    return io.StringIO(text, newline="").readlines()
 
 
 def _read_lines(path: Path, file: TextIO, size: int) -> str:
@@ -48,150 +57,120 @@ def _read_lines(path: Path, file: TextIO, size: int) -> str:
     return text + rest
 
 
-def _has_regular_quotes(text: str, separator: str) -> bool:
-    """Whether every cell that opens a quote closes it just before the cell's end."""
-    if '"' not in text:
-        return True
-    ends = rf"\x{ord(separator):02x}\r\n"
-    cell = rf'(?:"(?:[^"]|"")*"|[^"{ends}][^{ends}]*)?'
-    pattern = rf"\A{cell}(?:[{ends}]{cell})*\z"
-    return pc.match_substring_regex(pa.scalar(text.encode()), pattern).as_py()
+def _count_lines(text: str) -> int:
+    return text.count("\n") + (text.count("\r") - text.count("\r\n") if "\r" in text else 0)
 
 
-def _are_quotes_plain(lines: Sequence[str], width: int) -> bool:
-    """Many programs write TSV without quoting, so a quote there may open no quoted cell."""
-    rectangular = all(line.count("\t") == width - 1 for line in lines if line.strip())
-    return rectangular and not _has_regular_quotes("".join(lines), "\t")
+def _unclosed_rest(text: str, dialect: _Dialect) -> str:
+    """All from the first row in which a cell's opening quote doesn't close at the cell's end."""
+    if not dialect.quoted or '"' not in text:
+        return ""
+    cell = dialect.cell_pattern()
+    sound_rows = rf"\A(?:{cell}(?:[{dialect.separator}]{cell})*{_LINE_END})*"
+    return pc.replace_substring_regex(pa.scalar(text.encode()), sound_rows, "").as_py().decode()
 
 
 def _try_layout(
-    lines: Sequence[str], separator: str, wanted: Sequence[str], names: Sequence[str] | None
-) -> tuple[tuple[float, ...], _Layout] | None:
-    """How well the separator suits the file's first lines, and the layout that it implies."""
+    path: Path, lines: list[str], separator: str, wanted: Sequence[str], names: Sequence[str] | None
+) -> _Layout:
+    # Titles and wrong separators give rows of any width, and Arrow reads only one, given ahead.
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     numbered = ((row, reader.line_num) for row in reader if not is_blank(row))
     sample = list(itertools.islice(numbered, _header.SAMPLE_ROWS))
     if not sample:
-        return None
+        raise UserError(f"{path} is empty.")
     rows, ends = [row for row, _ in sample], [0, *(end for _, end in sample)]
-    if names is None:
-        first = _header.find_header(rows, wanted)
-        header, titles, lines_above = rows[first], rows[:first], ends[first + 1]
-    else:
-        first, titles = _header.find_first_record(rows, names)
-        header, lines_above = list(names), ends[first]
-        first = min(first, len(rows) - 1)
-    top = "".join(lines[ends[first] : ends[first + 1]]).strip()
-    padded = separator != "\t" and 0 < len(rows[first]) - 1 <= top.count(f"{separator} ")
+    top = _header.find_top(rows, wanted, names)
+    first = min(top.height, len(rows) - 1) if names else top.height - 1
+    text, width = "".join(lines[ends[first] : ends[first + 1]]).strip(), len(top.header)
+    padded = separator != "\t" and 0 < len(rows[first]) - 1 <= text.count(f"{separator} ")
     if padded and names is None:  # The spaces may lie within quoted names.
-        padded = f"{separator} " in re.sub(r'"[^"]*"', '""', top)
-    quoted = separator != "\t" or not _are_quotes_plain(lines[lines_above:], len(header))
-    fitting = sum(len(row) == len(header) for row in rows) / len(rows)
-    merit = (_header.count_found(header, wanted), len(header) > 1, fitting, len(rows[first]))
-    return merit, _Layout(separator, header, titles, lines_above, padded, quoted)
+        padded = f"{separator} " in re.sub(r'"[^"]*"', '""', text)
+    dialect, below = _Dialect(separator, padded or separator == " "), lines[ends[top.height] :]
+    # Many programs write TSV without quoting, so a quote there may open no quoted cell.
+    if separator == "\t" and all(line.count("\t") == width - 1 for line in below if line.strip()):
+        dialect = dialect._replace(quoted=not _unclosed_rest("".join(below), dialect))
+    fitting = sum(len(row) == width for row in rows) / len(rows)
+    found = _header.count_found(top.header, wanted)
+    return _Layout(found, fitting, len(rows[first]), dialect, top, ends[top.height])
 
 
 def _find_layout(
-    path: Path, lines: Sequence[str], wanted: Sequence[str], names: Sequence[str] | None
+    path: Path, file: TextIO, wanted: Sequence[str], names: Sequence[str] | None
 ) -> _Layout:
-    trials = [_try_layout(lines, separator, wanted, names) for separator in _SEPARATORS]
-    if None in trials:
-        raise UserError(f"{path} is empty.")
-    (found, _, fitting, width), layout = max(filter(None, trials), key=lambda trial: trial[0])
+    lines = io.StringIO(_read_lines(path, file, _SAMPLE_CHARACTERS), newline="").readlines()
+    trials = (_try_layout(path, lines, separator, wanted, names) for separator in _SEPARATORS)
+    layout = max(trials, key=lambda it: (it.found, len(it.top.header) > 1, it.fitting, it.width))
     # Cells may hold spaces, so they separate only where one column can't be what was asked for.
-    if width == 1 and (spaced := _try_layout([*map(str.strip, lines)], " ", wanted, names)):
-        (spaced_found, _, spaced_fitting, _), spaced_layout = spaced
-        if spaced_fitting > fitting if names else spaced_found > found:
-            return spaced_layout._replace(padded=True)
-    return layout
+    if layout.width > 1:
+        return layout
+    spaced = _try_layout(path, [*map(str.strip, lines)], " ", wanted, names)
+    return max(layout, spaced, key=lambda it: it.fitting if names else it.found)
 
 
-def _parse_quickly(block: str, layout: _Layout) -> Batch | None:
-    """None if the block needs the strict reader."""
-    if layout.separator == " ":  # Arrow would see empty cells in a run of spaces.
-        return None
-    has_quotes = layout.quoted and '"' in block
-    if has_quotes and (layout.padded or not _has_regular_quotes(block, layout.separator)):
-        return None
+def _parse(block: str, dialect: _Dialect, width: int) -> Batch:
     data = f"\n{block}".encode()  # Arrow would drop a byte-order mark that starts a cell.
-    columns = [str(index) for index in range(len(layout.header))]
-    try:
-        table = pyarrow.csv.read_csv(
-            pa.py_buffer(data),
-            pyarrow.csv.ReadOptions(
-                column_names=columns, block_size=len(data) + 1, use_threads=False
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=layout.separator,
-                quote_char='"' if layout.quoted else False,
-                newlines_in_values=True,
-            ),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(columns, pa.string()), check_utf8=False
-            ),
-        )
-    except pa.ArrowInvalid:
-        return None
-    batch = [column.combine_chunks() for column in table.columns]
-    return [pc.ascii_ltrim(column, " ") for column in batch] if layout.padded else batch
-
-
-def _parse_strictly(
-    path: Path, block: str, file: TextIO, layout: _Layout, lines_above: int
-) -> tuple[Batch, int]:
-    """Also takes from `file` the rest of a row that the block cuts. Returns the lines read."""
-    lines, width = _lines(block), len(layout.header)
-    reader = csv.reader(
-        itertools.chain(lines, iter(file.readline, "")),
-        delimiter=layout.separator,
-        skipinitialspace=layout.padded,
-        quoting=csv.QUOTE_MINIMAL if layout.quoted else csv.QUOTE_NONE,
-        strict=True,
+    columns = dict.fromkeys(map(str, range(width)), pa.string())
+    table = pyarrow.csv.read_csv(
+        pa.py_buffer(data),
+        pyarrow.csv.ReadOptions(column_names=columns, block_size=len(data) + 1, use_threads=False),
+        pyarrow.csv.ParseOptions(
+            delimiter=dialect.separator, quote_char=dialect.quoted and '"', newlines_in_values=True
+        ),
+        pyarrow.csv.ConvertOptions(column_types=columns, check_utf8=False),
     )
-    rows = []
-    while reader.line_num < len(lines):
-        line = lines_above + reader.line_num + 1
-        try:
-            row = next(reader)
-        except csv.Error as error:
-            raise UserError(
-                f"{path}, line {line:,}: a cell opens a quote that doesn't close at the cell's "
-                'end. Put the whole cell in quotes, and write "" for each quote within it.'
-            ) from error
-        if len(row) == width:
-            rows.append(row)
-        elif len(row) > width and is_blank(row[width:]):
-            rows.append(row[:width])
-        elif not is_blank(row):
-            remedy = (
-                f"Put quotes around any cell that holds {layout.separator!r}, such as a decimal."
-                if len(row) > width
-                else "Complete or remove the line. The file may be cut short."
-            )
-            raise UserError(
-                f"{path}, line {line:,} has {len(row)} cell(s), but the table has {width} "
-                f"column(s). {remedy}"
-            )
-    return to_batch(rows, width), reader.line_num
+    batch = [column.combine_chunks() for column in table.columns]
+    return [pc.ascii_ltrim(column, " ") for column in batch] if dialect.padded else batch
 
 
-def _count_lines(block: str) -> int:
-    returns = block.count("\r") - block.count("\r\n") if "\r" in block else 0
-    return block.count("\n") + returns
+def _evened(path: Path, block: str, dialect: _Dialect, width: int, line: int) -> str:
+    """Without blank rows and blank cells past the last column. Other uneven rows are errors."""
+    cell, separator = dialect.cell_pattern(), f"[{dialect.separator}]"
+    blank = "(?:" + r'"\s*"|' * dialect.quoted + rf"[^\S{dialect.separator}\r\n]*)"
+    row = f"(?:({cell}(?:{separator}{cell}){{{width - 1}}})|{blank})(?:{separator}{blank})*"
+    rows, rests = zip(*re.findall(f"(?s){row}{_LINE_END}|(.+)", block), strict=True)
+    if rest := "".join(rests):
+        ends = re.findall(f"{cell}({separator}|{_LINE_END})", rest)
+        cells = next(count for count, end in enumerate(ends, 1) if end != dialect.separator)
+        remedy = (
+            f"Put quotes around any cell that holds {dialect.separator!r}, such as a decimal."
+            if cells > width
+            else "Complete or remove the line. The file may be cut short."
+        )
+        raise UserError(
+            f"{path}, line {line + _count_lines(block.removesuffix(rest)):,} has {cells} cell(s), "
+            f"but the table has {width} column(s). {remedy}"
+        )
+    return "\n".join(rows)
+
+
+def _read_block(path: Path, block: str, dialect: _Dialect, width: int, line: int) -> Batch:
+    # Arrow would miss a quote after padding, and see empty cells in a run of spaces.
+    if dialect.padded and ('"' in block or dialect.separator == " "):
+        unpadded = rf" *({dialect.cell_pattern()}(?:[{dialect.separator}\r\n]|$))"
+        block, dialect = "".join(re.findall(unpadded, block)), dialect._replace(padded=False)
+    try:
+        return _parse(block, dialect, width)
+    except pa.ArrowInvalid:
+        return _parse(_evened(path, block, dialect, width, line), dialect, width)
 
 
 def _batches(path: Path, file: TextIO, layout: _Layout) -> Iterator[Batch]:
     file.seek(0)
     for _ in range(layout.lines_above):
         file.readline()
-    lines_above = layout.lines_above
-    while block := _read_lines(path, file, _BLOCK_CHARACTERS):
-        if (batch := _parse_quickly(block, layout)) is not None:
-            lines_above += _count_lines(block)
-        else:
-            batch, lines = _parse_strictly(path, block, file, layout, lines_above)
-            lines_above += lines
-        yield batch
+    line, rest = layout.lines_above + 1, ""
+    while len(rest) < 2 * _LONGEST_LINE and (more := _read_lines(path, file, _BLOCK_CHARACTERS)):
+        text = rest + more
+        rest = _unclosed_rest(text, layout.dialect)  # The next lines may close it.
+        block = text.removesuffix(rest)
+        yield _read_block(path, block, layout.dialect, len(layout.top.header), line)
+        line += _count_lines(block)
+    if rest:
+        raise UserError(
+            f"{path}, line {line:,}: a cell opens a quote that doesn't close at the cell's end. "
+            'Put the whole cell in quotes, and write "" for each quote within it.'
+        )
 
 
 @contextlib.contextmanager
@@ -200,8 +179,6 @@ def open_delimited(
 ) -> Iterator[Source]:
     csv.field_size_limit(max(csv.field_size_limit(), 2 * _LONGEST_LINE))
     with path.open(encoding="utf-8-sig", newline="") as file:
-        lines = _lines(_read_lines(path, file, _SAMPLE_CHARACTERS))
-        layout = _find_layout(path, lines, wanted, names)
-        if layout.titles:
-            logging.getLogger(__name__).warning(_header.describe_titles(path, layout.titles))
-        yield Source(layout.header, _batches(path, file, layout))
+        layout = _find_layout(path, file, wanted, names)
+        _header.note_titles(path, layout.top.titles)
+        yield Source(layout.top.header, _batches(path, file, layout))

@@ -86,17 +86,12 @@ def _source(path: Path, book: Any, wanted: Sequence[str], names: list[str] | Non
         for title, rows in samples.items()
     }
     title, *others = (title for title in found if found[title] == max(found.values()))
-    logger = logging.getLogger(__name__)
     if others:
-        logger.warning(f"Note: read the sheet {title!r} of {path.name}, and not {others[0]!r}.")
-    sample = samples[title]
-    if names is None:
-        index = _header.find_header(sample, wanted)
-        header, start, titles = sample[index], index + 1, sample[:index]
-    else:
-        header, (start, titles) = names, _header.find_first_record(sample, names)
-    if titles:
-        logger.warning(_header.describe_titles(path, titles))
+        logging.getLogger(__name__).warning(
+            f"Note: read the sheet {title!r} of {path.name}, and not {others[0]!r}."
+        )
+    header, titles, start = _header.find_top(samples[title], wanted, names)
+    _header.note_titles(path, titles)
     records = itertools.islice(_rows(path, book[title]), start, None)
     return Source(header, _batches(path, records, len(header)))
 

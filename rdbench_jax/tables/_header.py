@@ -1,6 +1,7 @@
 """Finds the header under any titles, and the wanted columns in it."""
 
 import difflib
+import logging
 import re
 import unicodedata
 from collections import Counter
@@ -9,7 +10,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rdbench_jax.errors import UserError, unknown
-from rdbench_jax.tables._source import is_blank
 
 SAMPLE_ROWS = 100
 UNNAMED = "Unnamed: "
@@ -61,21 +61,33 @@ def _is_title(row: Row, below: Sequence[Row], width: int) -> bool:
     return width > 2 and " " in row[0].strip() and not any(" " in cell for cell in firsts)
 
 
-def find_first_record(rows: list[list[str]], names: Sequence[str]) -> tuple[int, list[list[str]]]:
-    """In a file that should have no header: the index of the first row of data, and the titles."""
+class Top(NamedTuple):
+    header: list[str]
+    titles: list[list[str]]
+    height: int  # the rows above the first row of data
+
+
+def find_top(rows: list[list[str]], wanted: Sequence[str], names: Sequence[str] | None) -> Top:
+    """With `names`, the file should have no header, but one that repeats them is passed over."""
+    if names is None:
+        index = find_header(rows, wanted)
+        return Top(rows[index], rows[:index], index + 1)
     for index, row in enumerate(rows):
         if count_found(row, names) == len(names):
-            return index + 1, rows[:index]
+            return Top(list(names), rows[:index], index + 1)
         if _filled(row) > 1 or len(names) == 1:
             break
     records = (i for i, row in enumerate(rows) if not _is_title(row, rows[i + 1 :], len(names)))
     first = next(records, 0)
-    return first, rows[:first]
+    return Top(list(names), rows[:first], first)
 
 
-def describe_titles(path: Path, titles: Sequence[Row]) -> str:
-    first = next(cell for cell in titles[0] if not is_blank([cell]))
-    return f"Note: skipped {len(titles)} row(s) above the table in {path.name}: {first[:40]!r}."
+def note_titles(path: Path, titles: Sequence[Row]) -> None:
+    if titles:
+        first = next(cell for cell in titles[0] if cell.strip())
+        logging.getLogger(__name__).warning(
+            f"Note: skipped {len(titles)} row(s) above the table in {path.name}: {first[:40]!r}."
+        )
 
 
 class Columns(NamedTuple):

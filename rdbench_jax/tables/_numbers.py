@@ -88,7 +88,16 @@ def parse_numbers(cells: pa.Array, mark: str) -> np.ndarray:
 
 
 def numbers(column: Any) -> np.ndarray:
-    """A column of text as floats, with NaN for empty cells. Any other word raises `UserError`.
+    """Reads a column of text as numbers, with a decimal point or a decimal comma.
+
+    Args:
+        column: a Series or sequence of N cells.
+
+    Returns:
+        Floats [N], with NaN for empty cells.
+
+    Raises:
+        UserError: if a cell is no number, or its comma may mark decimals or thousands.
 
     >>> numbers(["1,5", "", "1.234,5"]).tolist()
     [1.5, nan, 1234.5]

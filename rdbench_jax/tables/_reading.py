@@ -160,7 +160,17 @@ def open_table(
     names: Sequence[str] | None = None,
     only_wanted: bool = False,
 ) -> Iterator[Table]:
-    """As `read_table`, in batches. With `only_wanted`, the other columns may be absent."""
+    """Opens a table to be read in batches, with the cells and errors of `read_table`.
+
+    Args:
+        path: the table, in any format that `read_table` takes.
+        wanted: columns that must be there, as in `read_table`.
+        names: the columns of a file without a header.
+        only_wanted: whether the other columns may be left out, which speeds up Parquet.
+
+    Returns:
+        A context manager that gives the `Table`. Read its batches within the `with` block.
+    """
     path, wanted = Path(path).expanduser(), list(wanted)
     try:
         with _open_source(path, wanted, list(names) if names else None, only_wanted) as source:
@@ -186,6 +196,9 @@ def read_table(
         wanted: columns that must be there. They are found in any letter case, and come back
             spelt as here.
         names: the columns of a file without a header.
+
+    Returns:
+        The rows and columns in the file's order, less any column without a name or a value.
 
     Raises:
         UserError: naming the cause, if the file is missing, damaged, ambiguous or too large.

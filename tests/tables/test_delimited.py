@@ -33,6 +33,7 @@ SAVED = {
     "byte-order mark and quotes": "\ufeff" + CLEAN.replace("name", '"name"'),
     "windows": CLEAN.replace("\n", "\r\n"),
     "old mac": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
     "no last line end": CLEAN.strip(),
     "blank rows": "\n" + CLEAN.replace("\n", "\n\n  \n,,\n"),
     "title": "Survey\n\n" + CLEAN,
@@ -44,6 +45,7 @@ SAVED = {
     "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "trailing separators below the header": CLEAN.replace("\n", ",\n").replace("note,", "note"),
+    "spare cells in quotes": CLEAN.replace("NA\n", 'NA,""," "\n""\n'),
     "padded names": CLEAN.replace("label", "label "),
     "header repeated": CLEAN.replace("bob", "name,label,note\nbob"),
     "totals": CLEAN + "Total,3,\n",
@@ -134,6 +136,8 @@ def test_repeated_and_absent_names_are_numbered(read):
         (CLEAN + "dee,no,1,5\n", {}, "line 5 has 4 cell"),
         (CLEAN.replace("NA", '"NA'), {}, "line 2: a cell opens a quote"),
         (CLEAN.replace("NA", '"NA').replace("null", '"null'), {}, "line 2: a cell opens a quote"),
+        (CLEAN + '""""\n', {}, "line 5 has 1 cell"),
+        (CLEAN + 'dee,"n,\no",1,,5', {}, "line 5 has 5 cell"),
         ("1,2\n3,4\n", {"names": ["a", "b", "c"]}, "line 1 has 2 cell"),
         ("a,b\né,1\n".encode("cp1252"), {}, "not UTF-8"),
         (CLEAN.encode("utf-16"), {}, "not UTF-8"),
@@ -156,6 +160,17 @@ def test_line_numbers_carry_over_blocks(read, monkeypatch, end):
     monkeypatch.setattr(_delimited, "_BLOCK_CHARACTERS", 16)
     with pytest.raises(UserError, match="line 33 has 1 cell"):
         read(("Title\na,b\n" + '1,2\n3,"x\ny"\n' * 10 + "5\n").replace("\n", end))
+
+
+def test_an_open_quote_is_refused_without_reading_to_the_end(read, monkeypatch):
+    for size in ("_SAMPLE_CHARACTERS", "_BLOCK_CHARACTERS", "_LONGEST_LINE"):
+        monkeypatch.setattr(_delimited, size, 50)
+    with pytest.raises(UserError, match="line 3: a cell opens a quote"):
+        read(b'a,b\n1,2\n3,"x\n' + b"4,5\n" * 50_000 + b"\xff")
+
+
+def test_padding_goes_but_spaces_within_quotes_stay(read):
+    assert read('a, b\n1,  " x, ""y"", z"\n 2, w,\n') == {"a": ["1", "2"], "b": [' x, "y", z', "w"]}
 
 
 @pytest.mark.parametrize("limit", ["MOST_CELLS", "MOST_COLUMNS"])

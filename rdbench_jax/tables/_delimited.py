@@ -110,6 +110,7 @@ def _find_layout(
 
 def _parse(block: str, dialect: _Dialect, width: int) -> Batch:
     data = f"\n{block}".encode()  # Arrow would drop a byte-order mark that starts a cell.
+    data = data.replace(b"\0", b"\xff")  # Arrow 18 misses separators after NUL. UTF-8 has no FF.
     columns = dict.fromkeys(map(str, range(width)), pa.string())
     table = pyarrow.csv.read_csv(
         pa.py_buffer(data),
@@ -120,6 +121,8 @@ def _parse(block: str, dialect: _Dialect, width: int) -> Batch:
         pyarrow.csv.ConvertOptions(column_types=columns, check_utf8=False),
     )
     batch = [column.combine_chunks() for column in table.columns]
+    if "\0" in block:
+        batch = [pc.replace_substring(column, b"\xff", "\0") for column in batch]
     return [pc.ascii_ltrim(column, " ") for column in batch] if dialect.padded else batch
 
 

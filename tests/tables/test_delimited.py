@@ -89,6 +89,11 @@ def test_free_text_comes_back_exactly(tmp_path_factory, texts, separator, quotin
         assert read_table(path, wanted=["y"]).to_numpy().tolist() == rows
 
 
+def test_nul_characters_in_long_text_hide_no_separator(read):
+    texts = ["x" * (20 + index % 7) + "\0" for index in range(30_000)]
+    assert read("a,b\n" + "".join(f"{text},{text}\n" for text in texts)) == {"a": texts, "b": texts}
+
+
 def test_decimal_commas_are_not_taken_for_separators(read):
     assert read("a;b\n1,5;2,5\n3,5;4,5\n") == {"a": ["1,5", "3,5"], "b": ["2,5", "4,5"]}
 

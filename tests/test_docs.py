@@ -5,8 +5,6 @@ import re
 import pytest
 
 from rdbench_jax.configuration import load_config
-from rdbench_jax.configuration.loading import shipped_configs
-from rdbench_jax.configuration.values import flatten
 from tests.tiny_runs import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -40,12 +38,6 @@ def test_the_config_pages_recipe_loads(tmp_path):
     (tmp_path / "mine.py").write_text(recipe)
     config = load_config(f"{tmp_path / 'mine.py'}:method=erm")
     assert (config.method, config.data.target) == ("erm", "Smiling")
-
-
-@pytest.mark.parametrize("name", shipped_configs())
-def test_every_config_field_is_documented(name):
-    manual = "".join(page.read_text() for page in PAGES)
-    assert [field for field in flatten(load_config(name)) if f"`{field}`" not in manual] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

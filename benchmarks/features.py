@@ -11,7 +11,7 @@ from rdbench_jax import metrics
 from rdbench_jax.data.dataset import Dataset, Split
 from rdbench_jax.data.images.decoding import normalize_photos
 from rdbench_jax.diagnostics.fresh_heads import FreshHeads
-from rdbench_jax.evaluation.stress_test import score_heads
+from rdbench_jax.evaluation.stress_scores import score_heads
 
 
 def centroids(rounds: int) -> None:

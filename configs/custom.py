@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import base_config, use_pretrained
 from rdbench_jax.data.sets import custom
+from rdbench_jax.errors import MissingData
 from rdbench_jax.recipes import (
     photo_model,
     small_photo_recipe,
@@ -59,8 +60,21 @@ def _table(options: str) -> ConfigDict:
     return config
 
 
-def get_config(options: str = "", flags: Mapping[str, Any] | None = None) -> ConfigDict:
-    """`flags` are the fields that the user gave. They are set later, but say what the data is."""
+def _what_it_is(data: dict[str, Any], names_the_images: bool) -> tuple[str, str]:
+    """The modality, and the column of image files. A stored run goes on reading that column."""
+    if not data["path"]:
+        return "image", data["filename"]
+    filename = data["filename"] if names_the_images else custom.filename_column(data)
+    return custom.modality(data | {"filename": filename}), filename
+
+
+def get_config(
+    options: str = "", flags: Mapping[str, Any] | None = None, stored: ConfigDict | None = None
+) -> ConfigDict:
+    """`flags` are the fields that the user gave. They are set later, but say what the data is.
+
+    Where the data is absent, the config that is `stored` in the run's folder says what it was.
+    """
     flags = flags or {}
     data = _start(options, "mlp").data.to_dict()
     data |= {name: flags[f"data.{name}"] for name in data if f"data.{name}" in flags}
@@ -68,12 +82,15 @@ def get_config(options: str = "", flags: Mapping[str, Any] | None = None) -> Con
     if "data.dir" not in flags:
         is_here = os.path.exists(data["path"])
         data["dir"] = os.getcwd() if is_here else os.environ.get("RDBENCH_DATA_DIR", "")
-    # Settled here, so that a stored run goes on reading the column that it did.
-    if data["path"] and "data.filename" not in flags:
-        data["filename"] = custom.filename_column(data)
-    recipes = {"image": _images, "text": _texts, "table": _table}
-    config = recipes[custom.modality(data) if data["path"] else "image"](options)
-    config.data.update(dir=str(data["dir"]), filename=data["filename"])
+    try:
+        modality, filename = _what_it_is(data, "data.filename" in flags)
+    except MissingData:
+        if not stored or stored.data.get("path") != data["path"]:
+            raise
+        by_transform = {"word_shuffle": "text", "column_shuffle": "table"}
+        modality, filename = by_transform.get(stored.did.transform, "image"), stored.data.filename
+    config = {"image": _images, "text": _texts, "table": _table}[modality](options)
+    config.data.update(dir=str(data["dir"]), filename=filename)
     # The steps suit no size of data in particular, so validation says when to stop.
     config.train.selection = "val_worst_class"
     return config

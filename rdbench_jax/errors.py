@@ -4,7 +4,7 @@ import difflib
 import signal
 from collections.abc import Iterable
 
-__all__ = ["UserError"]
+__all__ = ["MissingData", "UserError"]
 
 
 class UserError(ValueError):

@@ -1,15 +1,17 @@
 """One run from Python: a config goes in, and results come out."""
 
+import contextlib
 import copy
 import logging
 import os
 
 from ml_collections import ConfigDict
 
+from rdbench_jax._core import escape
 from rdbench_jax.configuration.schema import check_config, override
 from rdbench_jax.configuration.values import flatten
 from rdbench_jax.data import DatasetCache
-from rdbench_jax.errors import UserError
+from rdbench_jax.errors import MissingData, UserError
 from rdbench_jax.report.start import announce, describe_start
 from rdbench_jax.runs.folder import Folder
 from rdbench_jax.runs.results import Results
@@ -39,6 +41,10 @@ def run_experiment(config: ConfigDict, workdir: str | os.PathLike[str]) -> Resul
     override(config, folder.inherited(config))
     if results := finished_results(config, folder, datasets):
         _log.info(f"{workdir} holds this run, finished.")
+        if "versions" not in results:  # They lack what is now known of the data.
+            with contextlib.suppress(MissingData):
+                for note in datasets.load(config).notes:
+                    _log.warning(f"Note: {escape.terminal(note)}")
         return results
     announce(config, folder.path)
     run = Run(config, datasets.load(config), folder)

@@ -1,6 +1,8 @@
 """Trains and assesses a config: python -m rdbench_jax.main --config=quickstart"""
 
 import argparse
+import contextlib
+import dataclasses
 import logging
 from collections.abc import Iterable, Sequence
 
@@ -67,6 +69,9 @@ def _run(argv: list[str]) -> None:
         parser.error("--config is required. Try --config=quickstart.")
     structure = {key: value for key in STRUCTURE if (value := getattr(arguments, key)) is not None}
     request = ConfigRequest.parse(arguments.config, structure)
+    if arguments.workdir and not arguments.help:
+        with contextlib.suppress(UserError):  # Running it says what is wrong with the folder.
+            request = dataclasses.replace(request, stored=Folder(arguments.workdir).config())
     overrides, strays = parse_overrides(field_flags, request.fields())
     if strays:
         parser.error(f"unrecognized arguments: {' '.join(strays)}")

@@ -38,19 +38,44 @@ class TrainedModel:
         self.module, self.variables = run.networks.predictor(variables)
 
     def predict(self, inputs: Any) -> np.ndarray:
-        """The name of each input's class: [N]."""
+        """Predicts classes.
+
+        Args:
+            inputs: N raw inputs, or the name of a split.
+
+        Returns:
+            The name of each input's class: [N].
+        """
         return np.array(self.class_names)[self._outputs(inputs).logits.argmax(axis=1)]
 
     def probabilities(self, inputs: Any) -> np.ndarray:
-        """[N, K]. A debiased model's are not calibrated to the training distribution."""
+        """Each class's probability. A debiased model's aren't calibrated to the training data.
+
+        Args:
+            inputs: as for `predict`.
+
+        Returns:
+            [N, K], in the order of `class_names`.
+        """
         return np.asarray(jax.nn.softmax(self._outputs(inputs).logits))
 
     def features(self, inputs: Any) -> np.ndarray:
-        """The head's input: [N, D]."""
+        """What the backbone makes of the inputs.
+
+        Args:
+            inputs: as for `predict`.
+
+        Returns:
+            The head's input: [N, D].
+        """
         return np.asarray(self._outputs(inputs).features)
 
     def export(self, path: str | os.PathLike[str]) -> None:
-        """Writes `variables` as safetensors, under names such as "params/head/kernel"."""
+        """Writes `variables` as safetensors, under names such as "params/head/kernel".
+
+        Args:
+            path: the file. An ending that promises another format, such as .onnx, is refused.
+        """
         from safetensors.numpy import save
 
         file = Path(path).expanduser()

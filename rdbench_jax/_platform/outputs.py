@@ -6,8 +6,10 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from rdbench_jax._platform.locks import LOCK_NAME
 from rdbench_jax.errors import UserError
 
+_FILES_OF_A_RUN = ("config.json", "results.json", "members.json", "stress.json", "failure.json")
 # The endings that promise a format. Any other ending promises nothing, and is accepted.
 _ENDINGS = {
     "csv": ".csv",
@@ -51,6 +53,8 @@ def check_outputs(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
             raise UserError(f"{path} is an input, and would be overwritten. Choose another name.")
         if any(_is_same(path, other) for other in outputs[:index]):
             raise UserError(f"Two outputs are both {path}. Give each its own name.")
+        if path.name in _FILES_OF_A_RUN and path.with_name(LOCK_NAME).exists():
+            raise UserError(f"{path} is a run's own file. Choose another name.")
         if path.is_dir():
             raise UserError(f"{path} is a folder. Give the name of a file to write.")
         if path.exists() and not os.access(path, os.W_OK):

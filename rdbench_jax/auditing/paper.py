@@ -17,7 +17,8 @@ from rdbench_jax.auditing.table.sections import percent
 from rdbench_jax.auditing.text import as_text
 from rdbench_jax.data.notes import collect_notes
 from rdbench_jax.errors import UserError
-from rdbench_jax.report.page import COLORS, Block, Note, Section, Table, plot
+from rdbench_jax.report.page import COLORS, Block, Note, Section, plot
+from rdbench_jax.report.table import Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -4,7 +4,8 @@ import textwrap
 from collections.abc import Sequence
 
 from rdbench_jax._core import escape
-from rdbench_jax.report.page import Note, Section, Table
+from rdbench_jax.report.page import Note, Section
+from rdbench_jax.report.table import Table
 
 _WIDTH = 100
 

@@ -38,14 +38,15 @@ def _locate(name: str) -> Path:
     return path
 
 
-def _run_file(path: Path, structure: Mapping[str, str], leaves: Mapping[str, Any]) -> ConfigDict:
+def _run_file(path: Path, structure: Mapping[str, str], offered: Mapping[str, Any]) -> ConfigDict:
+    """`get_config` gets those of the `offered` keywords that it has parameters for."""
     options = ",".join(f"{key}={value}" for key, value in structure.items())
     try:
         get_config = runpy.run_path(str(path)).get("get_config")
         if get_config is None:
             raise UserError(f"{path} defines no get_config(options). See docs/configs.md.")
         parameters = inspect.signature(get_config).parameters
-        keywords = {"flags": dict(leaves)} if "flags" in parameters else {}
+        keywords = {name: value for name, value in offered.items() if name in parameters}
         config = get_config(options, **keywords) if parameters else get_config()
     except UserError:
         raise
@@ -68,6 +69,7 @@ class ConfigRequest:
     path: Path
     structure: Mapping[str, str]
     leaves: Mapping[str, Any]
+    stored: ConfigDict | None = None  # that of the run in --workdir
 
     @classmethod
     def parse(cls, spec: str, overrides: Mapping[str, Any]) -> "ConfigRequest":
@@ -77,16 +79,20 @@ class ConfigRequest:
         leaves = {key: value for key, value in overrides.items() if key not in STRUCTURE}
         return cls(_locate(name), parse_options(",".join([options, *flagged])), leaves)
 
+    @property
+    def _offered(self) -> dict[str, Any]:
+        return {"flags": dict(self.leaves), "stored": self.stored}
+
     def with_fields(self, leaves: Mapping[str, Any]) -> "ConfigRequest":
         return dataclasses.replace(self, leaves=leaves)
 
     def fields(self) -> dict[str, Any]:
         """Those that flags can set, with the recipe's values."""
-        return flatten(_run_file(self.path, self.structure, self.leaves))
+        return flatten(_run_file(self.path, self.structure, self._offered))
 
     def build(self) -> ConfigDict:
         """The config. A value that the user gave narrows the sweep's axis to it."""
-        config = _run_file(self.path, self.structure, self.leaves)
+        config = _run_file(self.path, self.structure, self._offered)
         if config.sweep.benchmark:
             self._refuse_own_recipe(config)
         override(config, self.leaves)
@@ -111,7 +117,7 @@ class ConfigRequest:
             axes = {key: sweep[key] for key in _RECIPE_AXES if sweep[key] and key not in pinned}
             for values in itertools.product(*axes.values()):
                 structure = {**self.structure, **dict(zip(axes, values, strict=True)), **pinned}
-                config = _run_file(source.path, structure, self.leaves)
+                config = _run_file(source.path, structure, self._offered)
                 # A flag for one data set's field doesn't concern the other benchmarks.
                 fields = flatten(config)
                 override(config, {k: v for k, v in self.leaves.items() if k in fields} | _NO_SWEEP)
@@ -122,7 +128,7 @@ class ConfigRequest:
         """What a file with benchmarks sets outside `sweep` would reach no run."""
         first = self.parse(config.sweep.benchmark[0], {})
         structure = {key: config[key] for key in STRUCTURE}
-        theirs = flatten(_run_file(first.path, structure, self.leaves))
+        theirs = flatten(_run_file(first.path, structure, self._offered))
         for name, value in flatten(config).items():
             if name not in _NO_SWEEP and value != theirs.get(name):
                 raise UserError(

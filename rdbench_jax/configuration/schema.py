@@ -11,7 +11,7 @@ from rdbench_jax._core.fields import Field, Fields, section
 from rdbench_jax._core.ranges import between
 from rdbench_jax.configuration import sweeps, values
 from rdbench_jax.errors import UserError, unknown
-from rdbench_jax.evaluation import inspector, selection, stress_test
+from rdbench_jax.evaluation import inspector, selection, stress_scores
 from rdbench_jax.training import loop, optimizers, step
 
 # A recipe depends on these, so they are settled before it is built.
@@ -30,7 +30,7 @@ _GENERAL = {
         between(0, 2**31 - 1),
     ),
 }
-_OWNERS = (loop, step, optimizers, selection, inspector, stress_test, sweeps)
+_OWNERS = (loop, step, optimizers, selection, inspector, stress_scores, sweeps)
 
 
 def declared(config: ConfigDict | Mapping[str, Any]) -> Fields:

@@ -17,7 +17,7 @@ from rdbench_jax.diagnostics.monitor import capture_layers, head_reliance, layer
 from rdbench_jax.diagnostics.shared_noise import shared_noise
 from rdbench_jax.evaluation.forward import forward, watched_layers
 from rdbench_jax.evaluation.scores import Figures, Scores, figure, score
-from rdbench_jax.evaluation.stress_test import check_stress_settings, stress_test
+from rdbench_jax.evaluation.stress_scores import check_stress_settings, stress_test
 from rdbench_jax.methods.networks import Networks, Variables
 from rdbench_jax.methods.stage import AUXILIARY, MAIN, Guide, as_is
 from rdbench_jax.models import FEATURE_LAYER

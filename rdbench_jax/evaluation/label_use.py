@@ -1,5 +1,6 @@
 """Where a run uses group labels: what its results must declare, and what its data must have."""
 
+import numpy as np
 import scipy.special
 from ml_collections import ConfigDict
 
@@ -25,13 +26,13 @@ def _trains_on_groups(config: ConfigDict, stage: Stage) -> bool:
     return stage.reads_attributes or (samples_groups and not stage.infers_groups)
 
 
-def _validation_is_debiased(dataset: Dataset) -> bool:
-    """By design, or by its counts: it has clearly more conflicting rows than training has."""
-    conflicting = dataset.group_kinds == metrics.CONFLICTING
-    share = dataset.train_counts[conflicting].sum() / len(dataset.train)
-    found, size = dataset.counts(dataset.validation)[conflicting].sum(), len(dataset.validation)
+def is_less_biased(validation: np.ndarray, train: np.ndarray) -> bool:
+    """From the group counts [K, A]: whether it has clearly more conflicting examples."""
+    kinds = np.asarray(metrics.group_kinds(metrics.bias_targets(train), len(train)))
+    found, size = validation[kinds == metrics.CONFLICTING].sum(), validation.sum()
+    share = train[kinds == metrics.CONFLICTING].sum() / train.sum()
     is_clear = scipy.special.bdtrc(found - 1, size, share) < _BEYOND_CHANCE
-    return dataset.debiased_validation or bool(is_clear and found > 1.5 * share * size)
+    return bool(is_clear and found > 1.5 * share * size)
 
 
 def selects_by_groups(config: ConfigDict, last: Stage) -> bool:
@@ -41,7 +42,8 @@ def selects_by_groups(config: ConfigDict, last: Stage) -> bool:
 def selects_on_debiased_data(config: ConfigDict, last: Stage, dataset: Dataset) -> bool:
     """It takes attribute labels to build a validation split without the training split's bias."""
     chooses = RULES[checkpoint_rule(config, last)].figure or config.sweep.rule
-    return bool(chooses) and _validation_is_debiased(dataset)
+    counts = dataset.counts(dataset.validation), dataset.train_counts
+    return bool(chooses) and (dataset.debiased_validation or is_less_biased(*counts))
 
 
 def group_label_uses(config: ConfigDict, last: Stage, dataset: Dataset) -> list[str]:

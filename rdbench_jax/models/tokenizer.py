@@ -9,6 +9,8 @@ from rdbench_jax.errors import UserError
 from rdbench_jax.models.bert_sizes import read_sizes
 from rdbench_jax.models.checkpoint import TOKENIZER, locate
 
+__all__ = ["encode"]
+
 SPECIAL, PADDING = -1, -2  # word ids
 
 _CHUNK = 2048  # texts at a time, as the tokeniser's records are far larger than the result

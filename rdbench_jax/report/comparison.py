@@ -64,15 +64,22 @@ def _selection(row: Row) -> str:
 
 
 def _run_notes(row: Row) -> list[str]:
-    return [note for run in row.runs for note in run.results.get("notes") or ()]
+    notes = [note for run in row.runs for note in run.results.get("notes") or ()]
+    if any("versions" not in run.results for run in row.runs):
+        notes.append("Written by version 0.1.0, which didn't look for copies across the splits.")
+    if any(run.has_later_stress_test for run in row.runs):
+        notes.append("Its later stress test is in stress.json, which reports don't read.")
+    return notes
 
 
 def _subject(note: str, row: Row, rows: Sequence[Row]) -> str:
-    """The row's method, with its data and bias if the note doesn't hold for the others."""
+    """The row's method, with its data, bias and settings if the note doesn't hold for the others."""
     method = row.config.method
     if all(note in _run_notes(other) for other in rows if other.config.method == method):
         return method
-    return f"{method} ({_benchmark(row)})"
+    return (
+        f"{method} ({' '.join(filter(None, [_benchmark(row), describe_settings(row.settings)]))})"
+    )
 
 
 def _join(values: Sequence[object], word: str = ", ") -> str:

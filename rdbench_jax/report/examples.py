@@ -13,8 +13,9 @@ from rdbench_jax.data.dataset import Dataset
 from rdbench_jax.errors import UserError
 from rdbench_jax.methods import did
 from rdbench_jax.methods.stage import Task
-from rdbench_jax.report.page import Block, Note, Table, plot
+from rdbench_jax.report.page import Block, Note, plot
 from rdbench_jax.report.pooling import Row
+from rdbench_jax.report.table import Table
 from rdbench_jax.runs.provenance import find_data
 
 if TYPE_CHECKING:

@@ -29,8 +29,9 @@ GEOMETRY = {
 }
 
 _FROM_THE_FIRST_RELEASE = (
-    "Version 0.1.0 wrote these results, and some of its intervals miss too often. To have them "
-    "computed again, without training, delete results.json and repeat the command."
+    "Version 0.1.0 wrote these results. Some of its intervals miss too often, and it didn't check "
+    "whether the splits share examples. To have the run assessed again, without training, delete "
+    "its results.json and repeat the command."
 )
 
 

@@ -52,6 +52,10 @@ class Stored:
     digests: Digests
     results: Results
 
+    @property
+    def has_later_stress_test(self) -> bool:
+        return not self.results.get("stress") and (self.path / STRESS).exists()
+
     @functools.cached_property
     def log(self) -> list[dict[str, Any]]:
         """The lines of the log; none if it is missing or damaged."""
@@ -234,8 +238,10 @@ class Folder:
                 "changed since it began. Restore those files, or choose another --workdir."
             )
         if conflicts:
+            place = os.path.join(config.data.dir, config.data.get("path") or "")
+            was = "" if config.data.dir == theirs.data.dir else f" in {theirs.data.dir}"
             raise UserError(
-                f"{self.path} holds a run on other data: the files in data.dir={config.data.dir} "
-                f"differ from those it read in {theirs.data.dir}. Point data.dir at the same "
-                "files, or choose another --workdir."
+                f"{self.path} holds a run on other data: what is in {place} now differs from what "
+                f"it read{was}. Restore those files, point data.dir at them, or choose another "
+                "--workdir."
             )

@@ -2,6 +2,7 @@
 
 from typing import Any, NotRequired, TypedDict
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax.data import DATASETS
@@ -9,7 +10,7 @@ from rdbench_jax.data.dataset import KINDS, Dataset
 from rdbench_jax.evaluation import caveats
 from rdbench_jax.evaluation.description import DataDescription, describe_data
 from rdbench_jax.evaluation.inspector import Assessment
-from rdbench_jax.evaluation.label_use import USES, group_label_uses
+from rdbench_jax.evaluation.label_use import USES, group_label_uses, is_less_biased
 from rdbench_jax.evaluation.scores import Figures, Group, Intervals, gaps
 from rdbench_jax.evaluation.selection import checkpoint_rule
 from rdbench_jax.methods.stage import Guide, Stage
@@ -104,9 +105,10 @@ def scored_sections(results: Results) -> dict[str, Figures]:
 
 
 def group_labels_used(results: Results) -> list[str]:
-    """Version 0.1.0 didn't count choosing on a generated set's unbiased validation split."""
+    """Version 0.1.0 didn't count choosing on a debiased validation split."""
     source, uses = DATASETS.get(results["run"]["data"]), results["group_labels_used"]
-    chooses = results["selection"]["rule"] != "last"
-    if "versions" not in results and chooses and source and source.generates_bias:
-        return sorted({*uses, "selection"}, key=USES.index)
-    return uses
+    if "versions" in results or results["selection"]["rule"] == "last":
+        return uses
+    counts = (np.array(results["data"]["counts"][name]) for name in ("validation", "train"))
+    is_debiased = (source and source.generates_bias) or is_less_biased(*counts)
+    return sorted({*uses, "selection"}, key=USES.index) if is_debiased else uses

@@ -3,10 +3,10 @@
 Cells are text, and "" if empty. Whatever is left out or merged is logged as a warning.
 """
 
-from rdbench_jax.tables._categories import categories, category_key, merge_spellings
-from rdbench_jax.tables._header import UNNAMED
-from rdbench_jax.tables._numbers import decimal_mark, numbers, parse_numbers
-from rdbench_jax.tables._reading import Table, open_table, read_table
+from rdbench_jax.tables.header import UNNAMED
+from rdbench_jax.tables.numerals import decimal_mark, numbers, parse_numbers
+from rdbench_jax.tables.reading import Table, open_table, read_table
+from rdbench_jax.tables.spellings import categories, category_key, merge_spellings
 
 __all__ = [
     "UNNAMED",

@@ -113,3 +113,11 @@ def test_built_in_sets_note_what_their_splits_share(tmp_path):
     first = (tmp_path / cmnist.ESSENTIAL).read_bytes()[16:800]
     edit(tmp_path / "mnist/t10k-images-idx3-ubyte", lambda content: content[:-784] + first)
     assert "1 of 200 test examples have a copy" in notes(load("cmnist_did", dir=tmp_path))
+
+
+def test_a_column_of_record_numbers_hides_no_copy():
+    rng = np.random.default_rng(0)
+    rows = np.repeat(rng.normal(size=(100, 3)).round(3), 4, axis=0)
+    table = pd.DataFrame(rows).assign(record=rng.choice(10**6, 400, replace=False)).astype(str)
+    found = row_copies(table, np.repeat(rng.integers(2, size=100), 4))
+    np.testing.assert_array_equal(found, np.arange(400) // 4 * 4)

@@ -25,6 +25,7 @@ def fake_results(config, accuracy=0.5, validation=0.5, classes=("a", "b"), value
         "run": {"data": config.data.name, "task": "a task", **run},
         "selection": {"rule": config.train.selection, "step": 1},
         "group_labels_used": [],
+        "versions": {},
         "test": figures(accuracy),
         "validation": figures(validation),
         "stress": figures(0.2) | {"probe_accuracy": 0.9},

@@ -97,9 +97,23 @@ def test_one_run_is_not_captioned_as_a_mean(store, report):
     assert "±" not in text
 
 
-def test_an_old_run_that_chose_on_an_unbiased_split_used_group_labels(store, report):
-    store("a", train__selection="val_accuracy")
-    assert report()[1][0]["group_labels_used"] == "selection"
+@pytest.mark.parametrize(
+    ("data", "validation", "uses"),
+    [("digits", 5, "selection"), ("custom", 50, "selection"), ("custom", 5, "nowhere")],
+)
+def test_an_old_run_is_marked_and_its_selection_is_judged_again(
+    store, report, data, validation, uses
+):
+    def make_old(results):
+        del results["versions"]
+        results["run"]["data"] = data
+        held_out = [[100 - validation, validation], [validation, 100 - validation]]
+        results["data"]["counts"] = {"train": [[950, 50], [50, 950]], "validation": held_out}
+
+    store("a", change=make_old, train__selection="val_accuracy")
+    text, (row,) = report()
+    assert row["group_labels_used"] == uses
+    assert "erm: Written by version 0.1.0" in text
 
 
 @pytest.mark.parametrize("accuracy", [0.5, None])

@@ -11,7 +11,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from rdbench_jax.report.page import Note, Section, Table, plot, render_page
+from rdbench_jax.report.page import Note, Section, plot, render_page
+from rdbench_jax.report.table import Table
 
 HOSTILE = ["<script>alert(1)</script>", '"><img src=x>', r"$\frac{$ and $x^2$", "_a & b_", "猫"]
 

@@ -7,9 +7,11 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+from rdbench_jax import audit
 from rdbench_jax.configuration import load_config
 from rdbench_jax.errors import UserError
 from rdbench_jax.experiment import run_experiment
+from rdbench_jax.main import main
 from rdbench_jax.runs.folder import Folder
 from rdbench_jax.runs.provenance import Digests
 from rdbench_jax.trained import load_model
@@ -109,3 +111,18 @@ def test_a_photograph_that_changes_but_keeps_its_length_is_noticed(tmp_path):
     assert write(0, 200) == length
     with pytest.raises(UserError, match="a run on other data"):
         run_experiment(config, tmp_path / "run")
+
+
+def test_the_command_prints_a_finished_run_whose_table_is_gone(finished, capsys):
+    fields = QUICK | {"data.dir": "data", "data.path": "things.csv"}
+    flags = ["--config=custom", *(f"--config.{name}={value}" for name, value in fields.items())]
+    shutil.rmtree("data")
+    assert main([*flags, "--workdir=run"]) == 0
+    assert f"{100 * finished[1]['test']['accuracy']:.1f} [" in capsys.readouterr().out
+    assert main([*flags, "--workdir=new"]) == 1
+    assert "There is no things.csv" in capsys.readouterr().err
+
+
+def test_an_audit_never_replaces_a_runs_results(finished, capsys):
+    assert audit.main(["--table=data/things.csv", "--target=y", "--json=run/results.json"]) == 1
+    assert "a run's own file" in capsys.readouterr().err

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rdbench_jax.errors import UserError
-from rdbench_jax.tables import _delimited, _reading, open_table, read_table
+from rdbench_jax.tables import delimited, open_table, read_table, reading
 
 CLEAN = "name,label,note\nann,yes,NA\nbob,no,\ncy,yes,null\n"
 CELLS = {"name": ["ann", "bob", "cy"], "label": ["yes", "no", "yes"], "note": ["NA", "", "null"]}
@@ -85,7 +85,7 @@ def test_free_text_comes_back_exactly(tmp_path_factory, texts, separator, quotin
     path = tmp_path_factory.getbasetemp() / "free.csv"
     path.write_bytes(text.getvalue().encode())
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_delimited, "_BLOCK_CHARACTERS", block)
+        patch.setattr(delimited, "_BLOCK_CHARACTERS", block)
         assert read_table(path, wanted=["y"]).to_numpy().tolist() == rows
 
 
@@ -162,14 +162,14 @@ def test_a_doubtful_file_gets_a_message_with_the_cause(read, content, keywords, 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_line_numbers_carry_over_blocks(read, monkeypatch, end):
-    monkeypatch.setattr(_delimited, "_BLOCK_CHARACTERS", 16)
+    monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", 16)
     with pytest.raises(UserError, match="line 33 has 1 cell"):
         read(("Title\na,b\n" + '1,2\n3,"x\ny"\n' * 10 + "5\n").replace("\n", end))
 
 
 def test_an_open_quote_is_refused_without_reading_to_the_end(read, monkeypatch):
     for size in ("_SAMPLE_CHARACTERS", "_BLOCK_CHARACTERS", "_LONGEST_LINE"):
-        monkeypatch.setattr(_delimited, size, 50)
+        monkeypatch.setattr(delimited, size, 50)
     with pytest.raises(UserError, match="line 3: a cell opens a quote"):
         read(b'a,b\n1,2\n3,"x\n' + b"4,5\n" * 50_000 + b"\xff")
 
@@ -180,7 +180,7 @@ def test_padding_goes_but_spaces_within_quotes_stay(read):
 
 @pytest.mark.parametrize("limit", ["MOST_CELLS", "MOST_COLUMNS"])
 def test_a_table_past_a_limit_is_refused(read, monkeypatch, limit):
-    monkeypatch.setattr(_reading, limit, 2)
+    monkeypatch.setattr(reading, limit, 2)
     with pytest.raises(UserError, match="more than 2 c"):
         read(CLEAN)
 

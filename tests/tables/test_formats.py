@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from rdbench_jax.errors import UserError
-from rdbench_jax.tables import _excel, _parquet, open_table, read_table
+from rdbench_jax.tables import excel, open_table, parquet, read_table
 
 
 def cells(path, **keywords):
@@ -52,7 +52,7 @@ def test_excel_refuses_what_it_cannot_read(tmp_path, monkeypatch):
     for name in ("cut.xlsx", "t.zip"):
         with pytest.raises(UserError, match="damaged, or is a zip"):
             read_table(tmp_path / name)
-    monkeypatch.setattr(_excel, "_MOST_UNZIPPED_MEGABYTES", 0.001)
+    monkeypatch.setattr(excel, "_MOST_UNZIPPED_MEGABYTES", 0.001)
     with pytest.raises(UserError, match="once unzipped"):
         read_table(path)
 
@@ -86,7 +86,7 @@ def test_parquet_gives_text_for_every_plain_type(tmp_path, caplog):
 
 def test_parquet_refuses_damage_and_text_that_expands_too_far(tmp_path, monkeypatch):
     pq.write_table(pa.table({"y": ["x" * 2000] * 1000}), path := tmp_path / "t.parquet")
-    monkeypatch.setattr(_parquet, "_MOST_BATCH_MEGABYTES", 1)
+    monkeypatch.setattr(parquet, "_MOST_BATCH_MEGABYTES", 1)
     with pytest.raises(UserError, match="more than 1 MB"):
         read_table(path)
     path.write_bytes(path.read_bytes()[:-20])

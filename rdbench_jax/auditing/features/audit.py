@@ -34,7 +34,7 @@ from rdbench_jax.diagnostics.monitor import head_reliance
 from rdbench_jax.errors import UserError
 from rdbench_jax.evaluation.description import describe_data
 from rdbench_jax.evaluation.scores import Figures, figure, score
-from rdbench_jax.evaluation.stress_test import score_heads
+from rdbench_jax.evaluation.stress_scores import score_heads
 from rdbench_jax.report.page import Note, Section
 
 _INVERSE_L2 = 1.0

@@ -15,7 +15,8 @@ from rdbench_jax.report.cells import (
     percent,
     variant_rows,
 )
-from rdbench_jax.report.page import Block, Note, Plot, Section, Table, plot
+from rdbench_jax.report.page import Block, Note, Plot, Section, plot
+from rdbench_jax.report.table import Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -7,7 +7,8 @@ from rdbench_jax._core import escape
 from rdbench_jax.auditing.report import Report
 from rdbench_jax.auditing.table.measures import Figures
 from rdbench_jax.auditing.text import as_text
-from rdbench_jax.report.page import COLORS, Block, Note, Section, Table, plot
+from rdbench_jax.report.page import COLORS, Block, Note, Section, plot
+from rdbench_jax.report.table import Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

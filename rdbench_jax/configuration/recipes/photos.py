@@ -10,12 +10,25 @@ _UP_TO_THE_LAST_STAGE = 4  # of a ResNet's stem and four stages
 
 
 def photo_model(options: str, full: str = "resnet50") -> str:
-    """The default model: `full`, or ResNet-18 if the options ask for `scale=small`."""
+    """The default model: `full`, or ResNet-18 if the options ask for `scale=small`.
+
+    Args:
+        options: the argument of `get_config`.
+        full: the model of the full recipe.
+
+    Returns:
+        The name to give `base_config`.
+    """
     return "resnet18" if parse_options(options).get("scale") == "small" else full
 
 
 def small_photo_recipe(config: ConfigDict, *, steps: int) -> None:
-    """Tunes a pretrained ResNet's last stage at 64 px. A model without weights trains whole."""
+    """Tunes a pretrained ResNet's last stage at 64 px. A model without weights trains whole.
+
+    Args:
+        config: from `base_config`. It is changed in place.
+        steps: the length of training.
+    """
     use_pretrained(config)
     config.backbone.frozen = _UP_TO_THE_LAST_STAGE if config.backbone.weights else 0
     config.data.image_size = 64
@@ -45,7 +58,15 @@ def full_photo_recipe(
     optimizer: str = "sgd",
     selection: str = "val_worst_group",
 ) -> None:
-    """Tunes all of a pretrained network at a constant rate, and validates after every epoch."""
+    """Tunes all of a pretrained network at a constant rate, and validates after every epoch.
+
+    Args:
+        config: from `base_config`. It is changed in place.
+        train_size, epochs, batch_size: together they give the number of steps.
+        learning_rate, weight_decay, optimizer: the `optimizer` section.
+        image_size: the side in pixels.
+        selection: the rule that picks the checkpoint.
+    """
     use_pretrained(config)
     config.data.image_size = image_size
     config.did.update(transform="patch_shuffle", patch_size=32)

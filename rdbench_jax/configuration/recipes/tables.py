@@ -6,7 +6,12 @@ from ml_collections import ConfigDict
 
 
 def table_recipe(config: ConfigDict, *, steps: int) -> None:
-    """Trains from scratch with AdamW at a falling rate, and validates ten times."""
+    """Trains from scratch with AdamW at a falling rate, and validates ten times.
+
+    Args:
+        config: from `base_config`. It is changed in place.
+        steps: the length of training.
+    """
     config.did.transform = "column_shuffle"
     tenth = math.ceil(steps / 10)
     config.train.update(

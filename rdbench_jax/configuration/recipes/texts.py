@@ -12,14 +12,29 @@ _MINILM_FOR_PAIRS = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
 
 def text_model(options: str, full: str) -> str:
-    """The default model: `full`, or BERT (as MiniLM) if the options ask for `scale=small`."""
+    """The default model: `full`, or BERT (as MiniLM) if the options ask for `scale=small`.
+
+    Args:
+        options: the argument of `get_config`.
+        full: the model of the full recipe.
+
+    Returns:
+        The name to give `base_config`.
+    """
     return "bert" if parse_options(options).get("scale") == "small" else full
 
 
 def small_text_recipe(
     config: ConfigDict, *, steps: int, max_tokens: int, pairs: bool = False
 ) -> None:
-    """Tunes the last layers of MiniLM, or of DistilBERT if that is the model."""
+    """Tunes the last layers of MiniLM, or of DistilBERT if that is the model.
+
+    Args:
+        config: from `base_config`. It is changed in place.
+        steps: the length of training.
+        max_tokens: longer texts are cut.
+        pairs: whether each example is two texts.
+    """
     if config.model == "bert":
         config.backbone.weights = _MINILM_FOR_PAIRS if pairs else _MINILM
     config.backbone.frozen = 4  # the embeddings, and three layers of six

@@ -1,5 +1,6 @@
 """A user's own data: a folder of images, or a table of file names, of texts or of numbers."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -46,6 +47,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _HELD_OUT_SHARE = 0.15
+
+_log = logging.getLogger(__name__)
 
 
 def settings(bias: str) -> dict[str, Any]:
@@ -261,6 +264,8 @@ def _load_images(
             "File names start from the table's folder, or from --config.data.images=FOLDER. To "
             "train on the other columns instead, pass --config.data.filename= with no value."
         )
+    if not path.is_dir():
+        _log.info(f"The model reads the images that {cells.name!r} names, and no other column.")
     given, copies = _given_parts(frame, roles), file_digests(folder, names)
     parts = _split(config.data, given, labels, cells.to_numpy(object), copies)
     photos = Photos(names, labels.labels, labels.attributes)

@@ -66,8 +66,14 @@ def _exceed_chance(
     return bool((poisson_tail < _SIGNIFICANCE).any())
 
 
+def _is_key(values: np.ndarray) -> bool:
+    return not (values % 1).any() and len(np.unique(values)) == len(values)
+
+
 def row_copies(inputs: pd.DataFrame, labels: np.ndarray) -> np.ndarray:
     """For each row, the position of its first copy, which is its own if there is no earlier one."""
+    # A record's own number would tell every copy from its original.
+    inputs = inputs[[name for name in inputs if not _is_key(comparable(inputs[name]))]]
     positions, hashes = np.arange(len(inputs)), np.zeros(len(inputs), np.uint64)
     for place, name in enumerate(inputs):
         hashes += _hashes(comparable(inputs[name]), place)

@@ -11,7 +11,7 @@ from rdbench_jax import metrics
 from rdbench_jax.auditing.table import columns, measures, prevalence
 from rdbench_jax.auditing.table.audit import audit_table
 from rdbench_jax.errors import UserError
-from rdbench_jax.tables import _delimited
+from rdbench_jax.tables import delimited
 
 
 @pytest.fixture
@@ -208,7 +208,7 @@ def test_blocks_decimal_commas_and_many_values_change_nothing(audit, monkeypatch
     table = {"y": rng.integers(2, size=300), "s": rng.normal(size=300).round(2)}
     table["s"][::7] = np.nan
     clean = audit(table, "s", csv={"na_rep": "NA"})["attributes"]
-    monkeypatch.setattr(_delimited, "_BLOCK_CHARACTERS", 200)
+    monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", 200)
     monkeypatch.setattr(columns, "MOST_VALUES", 50)
     assert (
         audit(table, "s", csv={"na_rep": "NA", "sep": ";", "decimal": ","})["attributes"] == clean

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rdbench_jax.errors import UserError
-from rdbench_jax.tables._header import count_found
-from rdbench_jax.tables._source import (
+from rdbench_jax.tables.header import count_found
+from rdbench_jax.tables.source import (
     CELLS_PER_BATCH,
     MOST_CELLS,
     MOST_MEGABYTES,

@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from rdbench_jax.data.dataset import Dataset, Split
 from rdbench_jax.diagnostics.fresh_heads import FreshHeads, standardizer, tempered_joint
 from rdbench_jax.diagnostics.linear import Target, fit_linear_heads
-from rdbench_jax.evaluation.stress_test import score_heads
+from rdbench_jax.evaluation.stress_scores import score_heads
 
 
 @pytest.mark.parametrize("num_classes", [2, 5])

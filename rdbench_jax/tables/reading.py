@@ -14,14 +14,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rdbench_jax.errors import UserError
-from rdbench_jax.tables._celeba import is_celeba, open_celeba
-from rdbench_jax.tables._coco import read_coco
-from rdbench_jax.tables._delimited import open_delimited
-from rdbench_jax.tables._excel import open_excel
-from rdbench_jax.tables._header import UNNAMED, Columns, name_columns
-from rdbench_jax.tables._numbers import note_doubtful_points
-from rdbench_jax.tables._parquet import open_parquet
-from rdbench_jax.tables._source import (
+from rdbench_jax.tables.celeba import is_celeba, open_celeba
+from rdbench_jax.tables.coco import read_coco
+from rdbench_jax.tables.delimited import open_delimited
+from rdbench_jax.tables.excel import open_excel
+from rdbench_jax.tables.header import UNNAMED, Columns, name_columns
+from rdbench_jax.tables.numerals import note_doubtful_points
+from rdbench_jax.tables.parquet import open_parquet
+from rdbench_jax.tables.source import (
     MOST_CELLS,
     MOST_COLUMNS,
     MOST_MEGABYTES,

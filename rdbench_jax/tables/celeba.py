@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rdbench_jax.errors import UserError
-from rdbench_jax.tables._source import CELLS_PER_BATCH, Batch, Source, to_batch
+from rdbench_jax.tables.source import CELLS_PER_BATCH, Batch, Source, to_batch
 
 _ROW = re.compile(rb"^[^\s,;]+\.(jpe?g|png)( +-?\d)+ *\r?$", re.MULTILINE | re.IGNORECASE)
 _IMAGE = re.compile(r".+\.(jpe?g|png)", re.IGNORECASE)

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from rdbench_jax.errors import UserError
-from rdbench_jax.tables import _header
-from rdbench_jax.tables._source import (
+from rdbench_jax.tables import header
+from rdbench_jax.tables.source import (
     CELLS_PER_BATCH,
     MOST_COLUMNS,
     Batch,
@@ -62,7 +62,7 @@ def _pad(row: list[str], width: int) -> list[str]:
 
 
 def _sample(path: Path, sheet: Any) -> list[list[str]]:
-    rows = list(itertools.islice(_rows(path, sheet), _header.SAMPLE_ROWS))
+    rows = list(itertools.islice(_rows(path, sheet), header.SAMPLE_ROWS))
     width = max(map(len, rows), default=0)
     return [_pad(row, width) for row in rows]
 
@@ -82,7 +82,7 @@ def _source(path: Path, book: Any, wanted: Sequence[str], names: list[str] | Non
     if not samples:
         raise UserError(f"{path} is empty.")
     found = {
-        title: _header.count_found(rows[_header.find_header(rows, wanted)], wanted)
+        title: header.count_found(rows[header.find_header(rows, wanted)], wanted)
         for title, rows in samples.items()
     }
     title, *others = (title for title in found if found[title] == max(found.values()))
@@ -90,10 +90,10 @@ def _source(path: Path, book: Any, wanted: Sequence[str], names: list[str] | Non
         logging.getLogger(__name__).warning(
             f"Note: read the sheet {title!r} of {path.name}, and not {others[0]!r}."
         )
-    header, titles, start = _header.find_top(samples[title], wanted, names)
-    _header.note_titles(path, titles)
+    columns, titles, start = header.find_top(samples[title], wanted, names)
+    header.note_titles(path, titles)
     records = itertools.islice(_rows(path, book[title]), start, None)
-    return Source(header, _batches(path, records, len(header)))
+    return Source(columns, _batches(path, records, len(columns)))
 
 
 @contextlib.contextmanager

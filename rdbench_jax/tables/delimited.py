@@ -19,8 +19,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from rdbench_jax.errors import UserError
-from rdbench_jax.tables import _header
-from rdbench_jax.tables._source import Batch, Source, is_blank
+from rdbench_jax.tables import header
+from rdbench_jax.tables.source import Batch, Source, is_blank
 
 _SEPARATORS = ",;\t|"
 _SAMPLE_CHARACTERS = 1_000_000
@@ -46,7 +46,7 @@ class _Layout(NamedTuple):
     fitting: float  # the share of rows as wide as the header
     width: int  # of the table's first row
     dialect: _Dialect
-    top: _header.Top
+    top: header.Top
     lines_above: int  # the lines before the first row of data
 
 
@@ -76,11 +76,11 @@ def _try_layout(
     # Titles and wrong separators give rows of any width, and Arrow reads only one, given ahead.
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     numbered = ((row, reader.line_num) for row in reader if not is_blank(row))
-    sample = list(itertools.islice(numbered, _header.SAMPLE_ROWS))
+    sample = list(itertools.islice(numbered, header.SAMPLE_ROWS))
     if not sample:
         raise UserError(f"{path} is empty.")
     rows, ends = [row for row, _ in sample], [0, *(end for _, end in sample)]
-    top = _header.find_top(rows, wanted, names)
+    top = header.find_top(rows, wanted, names)
     first = min(top.height, len(rows) - 1) if names else top.height - 1
     text, width = "".join(lines[ends[first] : ends[first + 1]]).strip(), len(top.header)
     padded = separator != "\t" and 0 < len(rows[first]) - 1 <= text.count(f"{separator} ")
@@ -91,7 +91,7 @@ def _try_layout(
     if separator == "\t" and all(line.count("\t") == width - 1 for line in below if line.strip()):
         dialect = dialect._replace(quoted=not _unclosed_rest("".join(below), dialect))
     fitting = sum(len(row) == width for row in rows) / len(rows)
-    found = _header.count_found(top.header, wanted)
+    found = header.count_found(top.header, wanted)
     return _Layout(found, fitting, len(rows[first]), dialect, top, ends[top.height])
 
 
@@ -183,5 +183,5 @@ def open_delimited(
     csv.field_size_limit(max(csv.field_size_limit(), 2 * _LONGEST_LINE))
     with path.open(encoding="utf-8-sig", newline="") as file:
         layout = _find_layout(path, file, wanted, names)
-        _header.note_titles(path, layout.top.titles)
+        header.note_titles(path, layout.top.titles)
         yield Source(layout.top.header, _batches(path, file, layout))

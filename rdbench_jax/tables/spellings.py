@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rdbench_jax.tables._numbers import as_text
+from rdbench_jax.tables.numerals import as_text
 
 # Codes such as 007 stay text, and so does 1,234, whose comma may mark thousands.
 _NUMBER = re.compile(r"(?![-+]?[1-9]\d{0,2},\d{3}$)[-+]?(0|[1-9]\d*)([.,]\d+)?", re.ASCII)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from rdbench_jax.errors import UserError
-from rdbench_jax.tables._source import (
+from rdbench_jax.tables.source import (
     CELLS_PER_BATCH,
     MOST_CELLS,
     Batch,

@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from rdbench_jax._core.arrays import (
-    AxisName,
+from rdbench_jax._core.arrays import AxisName, example_keys
+from rdbench_jax._core.checks import (
     as_array,
     as_mask,
-    example_keys,
+    check_shape,
+    check_type,
     is_number,
     require,
     without_masked,
@@ -55,8 +56,7 @@ def _grid_permutations(keys: jax.Array, rows: int, columns: int) -> jax.Array:
 
 def _as_images(images: ArrayLike) -> jax.Array:
     images = jnp.asarray(images)
-    if images.ndim != 4:
-        raise ValueError(f"images must have shape [N, H, W, C], got {images.shape}.")
+    check_shape("images", images, ["N", "H", "W", "C"])
     return images
 
 
@@ -124,11 +124,9 @@ def word_shuffle(
     True
     """
     tokens, word_ids = jnp.asarray(tokens), jnp.asarray(word_ids)
-    if tokens.ndim != 2 or tokens.shape != word_ids.shape:
-        raise ValueError(
-            f"tokens and word_ids must both have shape [N, T], got {tokens.shape} and "
-            f"{word_ids.shape}."
-        )
+    check_shape("tokens", tokens, ["N", "T"])
+    check_shape("word_ids", word_ids, tokens.shape)
+
     size, length = tokens.shape
     fixed = word_ids < 0
     # Each fixed token, and each stretch between two, is a block that sorting leaves in place.
@@ -176,11 +174,10 @@ def column_shuffle(
     ([1, 2], [10, 20])
     """
     rows, keep = _as_rows(rows, where), jnp.asarray(keep)
-    require(
-        rows.ndim == 2 and keep.shape == rows.shape[1:] and keep.dtype == bool,
-        f"Expected rows [N, C] and a boolean keep [C], got {rows.shape} and {keep.dtype} "
-        f"{keep.shape}.",
-    )
+    check_shape("rows", rows, ["N", "C"])
+    check_shape("keep", keep, rows.shape[1:])
+    check_type("keep", keep, bool)
+
     everyone, mask, first = rows, jnp.asarray(as_mask(where, len(rows))), jnp.array(0)
     if axis_name is not None:
         everyone, mask = jax.lax.all_gather((rows, mask), axis_name, tiled=True)

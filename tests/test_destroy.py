@@ -165,9 +165,9 @@ def test_four_devices_give_what_one_gives(way, on_one_device):
         (destroy.patch_shuffle, (KEY, np.zeros((1, 8, 12, 3)), 8), "must divide"),
         (destroy.patch_shuffle, (KEY, np.zeros((1, 8, 12, 3)), 0), "must divide"),
         (destroy.center_occlusion, (np.zeros((1, 8, 12, 3)), 1.5), "fraction must lie"),
-        (destroy.word_shuffle, (KEY, ROWS, ROWS[:1]), r"both have shape \[N, T\]"),
-        (destroy.column_shuffle, (KEY, ROWS, [0, 1, 2, 3]), "boolean keep"),
-        (destroy.column_shuffle, (KEY, ROWS, [True]), "boolean keep"),
+        (destroy.word_shuffle, (KEY, ROWS, ROWS[:1]), "word_ids must have shape"),
+        (destroy.column_shuffle, (KEY, ROWS, [0, 1, 2, 3]), "keep must be a boolean mask"),
+        (destroy.column_shuffle, (KEY, ROWS, [True]), r"keep must have shape \[4\]"),
     ],
 )
 def test_bad_arguments(function, arguments, message):

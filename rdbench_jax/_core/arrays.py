@@ -1,20 +1,12 @@
-"""Argument checks and masked, cross-device reductions behind the pure functions.
-
-Shapes and types are always checked. Values can only be checked when they are concrete, so each
-check also returns a traced flag, with which the caller turns its result into NaN under `jit`.
-"""
+"""Reductions over groups and devices, and arithmetic whose gradient stays finite."""
 
 import dataclasses
-import numbers
-from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Hashable
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.typing import ArrayLike
-
-from rdbench_jax._core.names import Numbered, number
 
 AxisName = Hashable | None
 Tree = TypeVar("Tree")
@@ -23,18 +15,6 @@ Tree = TypeVar("Tree")
 EXACT = jax.lax.Precision.HIGHEST
 
 _MOST_GROUPS_FOR_MATMUL = 128
-_MOST_GROUPS = 2**24
-
-
-def is_concrete(*values: Any) -> bool:
-    return not any(isinstance(value, jax.core.Tracer) for value in values)
-
-
-def require(condition: ArrayLike, message: str) -> jax.Array:
-    """Raises if a concrete condition fails; returns a traced one for `nan_unless`."""
-    if is_concrete(condition) and not np.all(condition):
-        raise ValueError(message)
-    return jnp.all(condition)
 
 
 @jax.jit
@@ -42,155 +22,6 @@ def nan_unless(valid: ArrayLike, value: jax.Array) -> jax.Array:
     # A product, not a `where`, so that the gradient is NaN too. Apply it last: XLA can lose a NaN
     # in a product with a boolean, in a long `min` or `max`, and in `exp`.
     return value * jnp.where(valid, 1.0, jnp.nan).astype(value.dtype)
-
-
-def is_number(cell: Any) -> bool:
-    return isinstance(cell, numbers.Real | np.bool_)
-
-
-def as_array(value: Any) -> Any:
-    """Leaves concrete values concrete inside `jit`, where `jnp.asarray` would trace them."""
-    if isinstance(value, jax.Array):
-        return value
-    try:
-        array = np.asarray(value)
-    except jax.errors.TracerArrayConversionError:  # a list of traced numbers
-        return jnp.asarray(value)
-    # pandas hands over its nullable numbers, and frames of mixed types, as objects.
-    if array.dtype == object and all(map(is_number, array.flat)):
-        return np.array(array.tolist())
-    return array
-
-
-def unwrappable(value: Any) -> Any:
-    """Turns NumPy integers into floats if they, or a sum of two, would wrap in JAX's 32 bits."""
-    if not (isinstance(value, np.ndarray | np.integer) and value.dtype.kind in "iu"):
-        return value
-    is_large = max(int(value.max(initial=0)), -int(value.min(initial=0))) >= 2**30
-    is_narrowed = jax.dtypes.canonicalize_dtype(np.int64) != np.int64
-    return value.astype(np.float64) if is_large and is_narrowed else value
-
-
-def without_masked(value: Any, where: ArrayLike | None) -> Any:
-    """`as_array`, with zeros in the masked rows if they alone keep it from being numbers.
-
-    With a missing value in it, a pandas column of numbers or booleans can arrive as objects.
-    """
-    array = as_array(value)
-    if where is None or array.ndim == 0 or array.dtype.kind not in "OUT":
-        return array
-    cells, mask = np.array(value, object), as_mask(where, len(array))
-    if is_concrete(mask):
-        cells[~np.asarray(mask)] = False
-    elif not any(isinstance(cell, str) for cell in cells.flat):
-        # Under a traced mask any row may count, so what is missing must spoil the result.
-        cells[~np.vectorize(is_number, otypes=[bool])(cells)] = np.nan
-    filled = as_array(cells)
-    return array if filled.dtype == object else filled
-
-
-def as_float(name: str, value: ArrayLike, axes: str, where: ArrayLike | None = None) -> jax.Array:
-    """Checks the rank against `axes`, such as "N, D", and widens to at least float32."""
-    array = without_masked(value, where)
-    if array.dtype.kind in "OUT":
-        raise ValueError(f"{name} must hold numbers, with none missing, got {array.dtype}.")
-    array = jnp.asarray(unwrappable(array))
-    if array.ndim != len(axes.split(",")):
-        raise ValueError(f"{name} must have shape [{axes}], got {array.shape}.")
-    return array.astype(jnp.promote_types(array.dtype, jnp.float32))
-
-
-def as_integers(name: str, value: ArrayLike, length: int | None = None) -> Any:
-    array = as_array(value)
-    if array.ndim != 1 or length not in (None, len(array)):
-        expected = "N" if length is None else length
-        raise ValueError(f"{name} must have shape [{expected}], got {array.shape}.")
-    if array.dtype.kind not in "iub":
-        raise ValueError(f"{name} must hold integers, got {array.dtype}.")
-    return array
-
-
-def as_mask(where: ArrayLike | None, length: int) -> Any:
-    if where is None:
-        return np.ones(length, bool)
-    mask = as_array(where)
-    if mask.shape != (length,) or mask.dtype != bool:
-        raise ValueError(
-            f"where must be a boolean mask of shape [{length}], got {mask.dtype} {mask.shape}."
-        )
-    return mask
-
-
-def whole_numbers(name: str, value: Any, where: ArrayLike | None) -> Any:
-    """Integers again, where masked missing values have turned them into floats or objects."""
-    array = without_masked(value, where)
-    if where is None or array.ndim != 1 or array.dtype.kind != "f":
-        return array
-    mask, xp = as_mask(where, len(array)), np if is_concrete(array) else jnp
-    array = xp.asarray(array)
-    whole = (array == xp.round(array)) & (xp.abs(array) < np.float32(2**31))
-    if is_concrete(array, mask) and (others := array[~whole & np.asarray(mask)]).size:
-        raise ValueError(
-            f"{name} must hold integers, found {others[0]}. Mask missing values with where=."
-        )
-    return xp.where(whole, array, -1).astype(np.int32)
-
-
-def number_words(
-    name: str,
-    value: Any,
-    where: ArrayLike | None,
-    size: int | None = None,
-    known: Sequence[str] = (),
-) -> Numbered:
-    """Integer codes for a list of words. Anything else is passed on, for the checks that follow."""
-    array = whole_numbers(name, value, where)
-    if array.ndim != 1 or array.dtype.kind not in "OUT":
-        return Numbered(array)
-    return number(name, value, as_mask(where, len(array)), size, known)
-
-
-class Indices(NamedTuple):
-    values: jax.Array  # [N]; 0 where masked or out of range, so always safe to index with
-    size: int
-    in_range: jax.Array  # [N]; masked examples count as in range
-
-
-def index_bound(name: str, array: Any, mask: Any, size: int | None, size_name: str) -> int:
-    """Checks that concrete, unmasked entries lie in [0, size), and infers a missing size."""
-    if size is not None and not (isinstance(size, int | np.integer) and size >= 1):
-        raise ValueError(f"{size_name} must be a positive integer, static under jit; got {size}.")
-    if is_concrete(array, mask):
-        values, used = np.asarray(array), np.asarray(mask)
-        lowest, highest = (int(end(values, where=used, initial=0)) for end in (np.min, np.max))
-        size = highest + 1 if size is None else size
-        if lowest < 0 or highest >= size:
-            raise ValueError(
-                f"{name} must lie in [0, {size_name}) = [0, {size}), found {lowest or highest}. "
-                "Renumber them from 0, or mask such examples with where=."
-            )
-    elif size is None:
-        raise ValueError(f"Pass {size_name}=: it cannot be inferred under jit, vmap or pmap.")
-    return int(size)
-
-
-def as_indices(name: str, value: ArrayLike, mask: Any, size: int | None, size_name: str) -> Indices:
-    if not (is_concrete(mask) and np.all(mask)) and as_array(value).shape == mask.shape:
-        value = whole_numbers(name, value, mask)
-    array = as_integers(name, value, len(mask))
-    size = index_bound(name, array, mask, size, size_name)
-    if isinstance(array, np.ndarray) and array.itemsize > 4:
-        # Under a traced mask nothing has checked them, and 32 bits could wrap them into range.
-        array = np.minimum(array, size).astype(np.int64).clip(-1)
-    values, in_range = _clamp(array, mask, size)
-    return Indices(values, size, in_range)
-
-
-@jax.jit
-def _clamp(array: jax.Array, mask: jax.Array, size: int) -> tuple[jax.Array, jax.Array]:
-    values = array if array.dtype.itemsize > 4 else array.astype(jnp.int32)
-    inside = (values >= 0) & (values < size)
-    return jnp.where(mask & inside, values, 0).astype(jnp.int32), inside | ~mask
 
 
 def total(tree: Tree, axis_name: AxisName) -> Tree:
@@ -260,45 +91,6 @@ class Grouping:
 
     def counts(self) -> jax.Array:
         return self.sum(jnp.ones_like(self.groups))
-
-
-def check_table_size(num_classes: int, num_attributes: int) -> None:
-    if num_classes * num_attributes > _MOST_GROUPS:
-        raise ValueError(
-            f"{num_classes} classes x {num_attributes} attribute values exceed the limit of "
-            f"{_MOST_GROUPS} groups. Number both from 0, without gaps."
-        )
-
-
-def number_groups(
-    labels: Any,
-    attributes: Any,
-    num_classes: int | None,
-    num_attributes: int | None,
-    where: ArrayLike | None,
-) -> tuple[Any, Any, tuple[tuple[str, ...], ...]]:
-    """Labels and attributes as integers, and the words that each of them were."""
-    labels, classes = number_words("labels", labels, where, num_classes)
-    attributes, values = number_words("attributes", attributes, where, num_attributes)
-    return labels, attributes, (classes, values)
-
-
-def group_examples(
-    labels: ArrayLike,
-    attributes: ArrayLike,
-    num_classes: int | None,
-    num_attributes: int | None,
-    where: ArrayLike | None,
-    axis_name: AxisName,
-) -> Grouping:
-    labels, attributes, _ = number_groups(labels, attributes, num_classes, num_attributes, where)
-    mask = as_mask(where, len(as_integers("labels", labels)))
-    y = as_indices("labels", labels, mask, num_classes, "num_classes")
-    s = as_indices("attributes", attributes, mask, num_attributes, "num_attributes")
-    check_table_size(y.size, s.size)
-    valid = everywhere(y.in_range & s.in_range, axis_name)
-    groups = y.values * s.size + s.values
-    return Grouping(groups, jnp.asarray(mask), valid, (y.size, s.size), axis_name)
 
 
 @jax.jit

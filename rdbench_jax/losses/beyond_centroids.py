@@ -7,14 +7,13 @@ from jax.typing import ArrayLike
 from rdbench_jax._core.arrays import (
     EXACT,
     AxisName,
-    as_float,
     centre,
     divide_or_zero,
     gather,
-    group_examples,
     nan_unless,
     safe_sqrt,
 )
+from rdbench_jax._core.checks import as_float, group_examples
 from rdbench_jax.metrics.centroids import group_centroids
 from rdbench_jax.metrics.geometry import mean_over_classes
 
@@ -30,10 +29,9 @@ def _global_batch(
     axis_name: AxisName,
 ) -> tuple[jax.Array, jax.Array]:
     """All devices' features [N, D] with a total variance of 1, and group membership [N, K, A]."""
-    features = as_float("features", features, "N, D", where)
-    grouping = group_examples(labels, attributes, *sizes, where, axis_name)
-    if len(features) != len(grouping.groups):
-        raise ValueError(f"Got {len(features)} rows of features for {len(grouping.groups)} labels.")
+    grouping, _ = group_examples(labels, attributes, *sizes, where, axis_name)
+    features = as_float("features", features, [len(grouping.groups), "D"], where)
+
     mask = grouping.mask[:, None]
     members = jax.nn.one_hot(grouping.groups, grouping.shape[0] * grouping.shape[1]) * mask
     features = jnp.where(mask, features, 0)
@@ -129,7 +127,7 @@ def within_class_share(
     >>> float(within_class_share([[0.0], [2.0], [2.0], [4.0]], [0, 0, 1, 1]))
     0.5
     """
-    one_value = jnp.zeros(len(as_float("features", features, "N, D", where)), int)
+    one_value = jnp.zeros(len(as_float("features", features, ["N", "D"], where)), int)
     classes = group_centroids(
         features,
         labels,

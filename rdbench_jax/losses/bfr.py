@@ -4,7 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from rdbench_jax._core.arrays import AxisName, divide_or_zero, is_concrete, nan_unless, require
+from rdbench_jax._core.arrays import AxisName, divide_or_zero, nan_unless
+from rdbench_jax._core.checks import is_concrete, require
 from rdbench_jax.metrics.bias import as_counts
 from rdbench_jax.metrics.centroids import (
     GroupCentroids,

@@ -7,19 +7,8 @@ import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
 
-from rdbench_jax._core.arrays import (
-    AxisName,
-    as_array,
-    as_float,
-    as_indices,
-    as_integers,
-    as_mask,
-    divide_or_zero,
-    gather,
-    nan_unless,
-    require,
-    whole_numbers,
-)
+from rdbench_jax._core.arrays import AxisName, divide_or_zero, gather, nan_unless
+from rdbench_jax._core.checks import Indices, as_float, as_indices, as_integers, require
 
 _UNVISITED = -1.0  # below every cross-entropy
 
@@ -48,26 +37,21 @@ class DidTerms(NamedTuple):
     weights: jax.Array
 
 
-def _cross_entropy(logits: ArrayLike, labels: ArrayLike, where: ArrayLike | None) -> jax.Array:
-    """Cross-entropy that is 0 for a masked example and NaN for a traced label out of range."""
-    logits = as_float("logits", logits, "N, K", where)
-    if logits.shape[1] < 2:
+def _read_batch(
+    logits: ArrayLike, labels: ArrayLike, where: ArrayLike | None
+) -> tuple[jax.Array, Indices]:
+    logits = as_float("logits", logits, ["N", "K"], where)
+    size, num_classes = logits.shape
+    if num_classes < 2:
         raise ValueError(f"logits need a column for each of 2 or more classes, got {logits.shape}.")
-    mask = as_mask(where, len(logits))
-    labels = whole_numbers("labels", labels, where)
-    classes = as_indices("labels", labels, mask, logits.shape[1], "the number of logits")
-    logits = jnp.where(mask[:, None], logits, 0)
+    return logits, as_indices("labels", labels, size, num_classes, "the number of logits", where)
+
+
+def _cross_entropy(logits: jax.Array, classes: Indices) -> jax.Array:
+    """Cross-entropy that is 0 for a masked example and NaN for a traced label out of range."""
+    logits = jnp.where(classes.mask[:, None], logits, 0)
     losses = optax.softmax_cross_entropy_with_integer_labels(logits, classes.values)
-    return nan_unless(classes.in_range, losses * mask)
-
-
-def _both_cross_entropies(
-    logits: ArrayLike, destroyed_logits: ArrayLike, labels: ArrayLike, where: ArrayLike | None
-) -> tuple[jax.Array, jax.Array]:
-    shapes = as_array(logits).shape, as_array(destroyed_logits).shape
-    if shapes[0] != shapes[1]:
-        raise ValueError(f"logits and destroyed_logits must have the same shape, got {shapes}.")
-    return _cross_entropy(logits, labels, where), _cross_entropy(destroyed_logits, labels, where)
+    return nan_unless(classes.in_range, losses * classes.mask)
 
 
 def _generalize(cross_entropy: jax.Array, q: float) -> jax.Array:
@@ -93,7 +77,7 @@ def generalized_cross_entropy(
     >>> generalized_cross_entropy([[0.0, 0.0]], [1], q=1.0).tolist()
     [0.5]
     """
-    return _generalize(_cross_entropy(logits, labels, where), q)
+    return _generalize(_cross_entropy(*_read_batch(logits, labels, where)), q)
 
 
 def relative_difficulty(biased_losses: ArrayLike, debiased_losses: ArrayLike) -> jax.Array:
@@ -102,10 +86,8 @@ def relative_difficulty(biased_losses: ArrayLike, debiased_losses: ArrayLike) ->
     >>> relative_difficulty([3.0, 0.0], [1.0, 1.0]).tolist()
     [0.75, 0.0]
     """
-    b = as_float("biased_losses", biased_losses, "N")
-    d = as_float("debiased_losses", debiased_losses, "N")
-    if b.shape != d.shape:
-        raise ValueError(f"The two losses must have the same shape, got {b.shape} and {d.shape}.")
+    b = as_float("biased_losses", biased_losses, ["N"])
+    d = as_float("debiased_losses", debiased_losses, b.shape)
     return jax.lax.stop_gradient(b / (b + d + 1e-8))
 
 
@@ -115,12 +97,29 @@ def did_init(labels: ArrayLike) -> DidState:
     return DidState(jnp.full((len(labels), 2), _UNVISITED, jnp.float32), labels)
 
 
-def _update_table(table: jax.Array, rows: jax.Array, current: jax.Array, decay: float) -> jax.Array:
-    """Rows beyond the table's end are dropped."""
-    previous = table[rows]
+def _own_rows(
+    state: DidState, indices: ArrayLike, classes: Indices, where: ArrayLike | None
+) -> Indices:
+    """The examples' rows in the state. A row of another class counts as out of range."""
+    size, num_rows = len(classes.values), len(state.table)
+    rows = as_indices("indices", indices, size, num_rows, "the training set's size", where)
+    belongs = rows.in_range & ((state.labels[rows.values] == classes.values) | ~rows.mask)
+    require(belongs, "labels differ from those that did_init was given for these indices.")
+    return rows._replace(in_range=belongs)
+
+
+def _update_table(
+    table: jax.Array, rows: Indices, losses: jax.Array, decay: float, axis_name: AxisName
+) -> jax.Array:
+    # A write beyond the table's end is dropped.
+    visited = jnp.where(rows.mask & rows.in_range, rows.values, len(table))
+    current = jax.lax.stop_gradient(losses)
+    if axis_name is not None:
+        visited, current = gather(visited[:, None], axis_name)[:, 0], gather(current, axis_name)
+    previous = table[visited]
     updated = jnp.where(previous == _UNVISITED, current, decay * previous + (1 - decay) * current)
     # A batch may hold an example twice. Which write of a `set` wins is undefined, so take the max.
-    return table.at[rows].set(_UNVISITED).at[rows].max(updated.astype(table.dtype))
+    return table.at[visited].set(_UNVISITED).at[visited].max(updated.astype(table.dtype))
 
 
 def did_update(
@@ -166,34 +165,20 @@ def did_update(
     >>> round(terms.losses.item(), 4), terms.weights.item()  # 1/2 + log(2) / 2
     (0.8466, 0.5)
     """
-    clean, destroyed = _both_cross_entropies(logits, destroyed_logits, labels, where)
-    if auxiliary_losses is None:
-        auxiliary_losses = _generalize(destroyed, q)
-    auxiliary_losses = as_float("auxiliary_losses", auxiliary_losses, "N")
-    if auxiliary_losses.shape != clean.shape:
-        raise ValueError(f"auxiliary_losses must have shape {clean.shape}.")
-    mask, num_classes = as_mask(where, len(clean)), as_array(logits).shape[1]
-    labels, indices = (
-        whole_numbers("labels", labels, where),
-        whole_numbers("indices", indices, where),
-    )
-    classes = as_indices("labels", labels, mask, num_classes, "the number of logits").values
-    rows = as_indices("indices", indices, mask, len(state.table), "the training set's size")
-    all_labels = jnp.asarray(state.labels)
-    belongs = rows.in_range & ((all_labels[rows.values] == classes) | ~mask)
-    require(belongs, "labels differ from those that did_init was given for these indices.")
-    valid = belongs & require((decay >= 0) & (decay < 1), f"decay must lie in [0, 1), got {decay}.")
+    logits, classes = _read_batch(logits, labels, where)
+    destroyed_logits = as_float("destroyed_logits", destroyed_logits, logits.shape, where)
+    state = DidState(jnp.asarray(state.table), jnp.asarray(state.labels))
+    rows = _own_rows(state, indices, classes, where)
+    valid = require((decay >= 0) & (decay < 1), f"decay must lie in [0, 1), got {decay}.")
 
-    visited = jnp.where(mask & belongs, rows.values, len(state.table))[:, None]
-    current = jax.lax.stop_gradient(jnp.stack([destroyed, clean], axis=1))
-    if axis_name is not None:
-        visited, current = gather(visited, axis_name), gather(current, axis_name)
-    table = _update_table(jnp.asarray(state.table), visited[:, 0], current, decay)
-    class_maxima = jax.ops.segment_max(table, all_labels, num_classes)
-    b, d = divide_or_zero(table[rows.values], class_maxima[classes]).T
-    weights = nan_unless(valid, jnp.where(mask, relative_difficulty(b, d), 0))
-    losses = jnp.where(mask, auxiliary_losses, 0) + weights * clean
-    return DidTerms(losses, weights), DidState(table, all_labels)
+    clean, destroyed = _cross_entropy(logits, classes), _cross_entropy(destroyed_logits, classes)
+    table = _update_table(state.table, rows, jnp.stack([destroyed, clean], 1), decay, axis_name)
+    class_maxima = jax.ops.segment_max(table, state.labels, classes.size)
+    b, d = divide_or_zero(table[rows.values], class_maxima[classes.values]).T
+    weights = nan_unless(valid & rows.in_range, jnp.where(rows.mask, relative_difficulty(b, d), 0))
+    auxiliary = _generalize(destroyed, q) if auxiliary_losses is None else auxiliary_losses
+    auxiliary = jnp.where(rows.mask, as_float("auxiliary_losses", auxiliary, clean.shape), 0)
+    return DidTerms(auxiliary + weights * clean, weights), DidState(table, state.labels)
 
 
 def did_loss(
@@ -223,5 +208,8 @@ def did_loss(
     >>> round(did_loss([[0.0, 0.0]], [[0.0, 0.0]], [1], q=1.0).item(), 4)  # 1/2 + log(2) / 2
     0.8466
     """
-    clean, destroyed = _both_cross_entropies(logits, destroyed_logits, labels, where)
+    logits, classes = _read_batch(logits, labels, where)
+    destroyed_logits = as_float("destroyed_logits", destroyed_logits, logits.shape, where)
+
+    clean, destroyed = _cross_entropy(logits, classes), _cross_entropy(destroyed_logits, classes)
     return _generalize(destroyed, q) + relative_difficulty(destroyed, clean) * clean

@@ -6,17 +6,25 @@ from jax.typing import ArrayLike
 
 from rdbench_jax._core.arrays import (
     AxisName,
-    as_float,
-    as_indices,
-    as_mask,
     divide_or_zero,
     everywhere,
     nan_unless,
-    require,
     sum_by_group,
     total,
-    whole_numbers,
 )
+from rdbench_jax._core.checks import Indices, as_float, as_indices, require
+
+
+def _check_values(weights: jax.Array, step_size: float) -> jax.Array:
+    valid = require(step_size >= 0, f"step_size must not be negative, got {step_size}.")
+    usable = jnp.all(weights >= 0) & (weights.sum() > 0)
+    return valid & require(usable, "weights must be non-negative and not all zero.")
+
+
+def _group_means(losses: jax.Array, groups: Indices, axis_name: AxisName) -> jax.Array:
+    columns = jnp.where(groups.mask[:, None], jnp.stack([losses, jnp.ones_like(losses)], 1), 0)
+    sums, counts = total(sum_by_group(columns, groups.values, groups.size), axis_name).T
+    return divide_or_zero(sums, counts)
 
 
 def group_dro_loss(
@@ -48,37 +56,17 @@ def group_dro_loss(
     >>> float(loss), weights.tolist()
     (2.0, [0.5, 0.5])
     """
-    losses = as_float("example_losses", example_losses, "N", where)
-    weights = as_float("weights", weights, "G")
-    bonus = jnp.zeros_like(weights)
-    if adjustments is not None:
-        bonus = as_float("adjustments", adjustments, "G")
-    if bonus.shape != weights.shape:
-        raise ValueError(f"adjustments must have shape {weights.shape}, got {bonus.shape}.")
-    mask = as_mask(where, len(losses))
-    members = as_indices(
-        "groups",
-        whole_numbers("groups", groups, where),
-        mask,
-        len(weights),
-        "the number of weights",
-    )
-    valid = (
-        everywhere(members.in_range, axis_name)
-        & require(step_size >= 0, f"step_size must not be negative, got {step_size}.")
-        & require(
-            jnp.all(weights >= 0) & (weights.sum() > 0),
-            "weights must be non-negative and not all zero.",
-        )
-    )
+    losses = as_float("example_losses", example_losses, ["N"], where)
+    q = as_float("weights", weights, ["G"])
+    adjustments = jnp.zeros_like(q) if adjustments is None else adjustments
+    bonus = as_float("adjustments", adjustments, q.shape)
+    members = as_indices("groups", groups, len(losses), len(q), "the number of weights", where)
+    valid = _check_values(q, step_size) & everywhere(members.in_range, axis_name)
 
-    columns = jnp.stack([jnp.where(mask, losses, 0), jnp.asarray(mask, losses.dtype)], axis=1)
-    sums, counts = total(sum_by_group(columns, members.values, len(weights)), axis_name).T
-    group_losses = divide_or_zero(sums, counts)
-    valid &= jnp.isfinite(group_losses + bonus).all()
-
-    updated = jax.nn.softmax(jnp.log(weights) + step_size * (group_losses + bonus))
+    group_losses = _group_means(losses, members, axis_name)
+    updated = jax.nn.softmax(jnp.log(q) + step_size * (group_losses + bonus))
     # A weight that underflowed to 0 could never grow again.
-    updated = jnp.maximum(updated, (weights > 0) * jnp.finfo(updated.dtype).tiny)
+    updated = jnp.maximum(updated, (q > 0) * jnp.finfo(updated.dtype).tiny)
+    valid &= jnp.isfinite(group_losses + bonus).all()
     updated = jax.lax.stop_gradient(nan_unless(valid, updated))
     return jnp.sum(updated * group_losses), updated

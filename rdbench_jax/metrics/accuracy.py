@@ -7,20 +7,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from rdbench_jax._core.arrays import (
-    AxisName,
+from rdbench_jax._core.arrays import AxisName, divide_or_zero, everywhere, nan_unless, total
+from rdbench_jax._core.checks import (
     as_array,
     as_indices,
     as_integers,
     as_mask,
-    divide_or_zero,
-    everywhere,
+    check_shape,
+    check_type,
     group_examples,
     is_concrete,
-    nan_unless,
     number_words,
     require,
-    total,
     unwrappable,
     without_masked,
 )
@@ -67,8 +65,7 @@ class GroupAccuracy(_Tallies):
         correct, counts = self._as_floats()
         if groups is not None:
             chosen = self._one_per_group("groups", groups)
-            if chosen.dtype != bool:
-                raise ValueError(f"groups must be a boolean mask, got {chosen.dtype}.")
+            check_type("groups", chosen, bool)
             correct, counts = correct * chosen, counts * chosen
         return pooled_estimate(correct.sum(), counts.sum(), self._inflation(counts, counts))
 
@@ -90,8 +87,7 @@ class GroupAccuracy(_Tallies):
     def worst_class(self) -> Estimate:
         """The lowest accuracy of any class."""
         correct, counts = self._as_floats()
-        if counts.ndim != 2:
-            raise ValueError("worst_class needs the [K, A] tallies of group_accuracy.")
+        check_shape("counts", counts, ["K", "A"], "worst_class needs those of group_accuracy.")
         return worst_estimate(correct.sum(axis=1), counts.sum(axis=1))
 
     def _repr_html_(self) -> str:
@@ -120,8 +116,7 @@ class GroupAccuracy(_Tallies):
 
     def _one_per_group(self, name: str, value: ArrayLike) -> jax.Array:
         array = jnp.asarray(unwrappable(as_array(in_order_of(self, name, value))))
-        if array.shape != np.shape(self.counts):
-            raise ValueError(f"{name} must have shape {np.shape(self.counts)}, got {array.shape}.")
+        check_shape(name, array, np.shape(self.counts))
         return array
 
 
@@ -157,13 +152,13 @@ def _number_classes(
 
 
 def _hits(
-    predictions: Any, labels: Any, mask: Any, num_classes: int | None, axis_name: AxisName
+    predictions: Any, labels: Any, where: Any, num_classes: int | None, axis_name: AxisName
 ) -> tuple[jax.Array, jax.Array]:
     """Which predictions are right, and whether all of them and all labels are in range."""
     # Predictions may name a class that these labels lack, unless the number of classes is given.
     size = _ANY_CLASS if num_classes is None else num_classes
-    actual = as_indices("labels", labels, mask, size, "num_classes")
-    predicted = as_indices("predictions", predictions, mask, size, "num_classes")
+    actual = as_indices("labels", labels, len(labels), size, "num_classes", where)
+    predicted = as_indices("predictions", predictions, len(labels), size, "num_classes", where)
     valid = everywhere(actual.in_range & predicted.in_range, axis_name)
     return predicted.values == actual.values, valid
 
@@ -185,9 +180,10 @@ def group_accuracy(
     (0.75, 0.5)
     """
     predictions, labels, classes = _number_classes(predictions, labels, where, num_classes)
-    attributes, values = number_words("attributes", attributes, where, num_attributes)
-    grouping = group_examples(labels, attributes, num_classes, num_attributes, where, axis_name)
-    hits, valid = _hits(predictions, labels, as_mask(where, len(labels)), num_classes, axis_name)
+    sizes = (num_classes, num_attributes)
+    grouping, (_, values) = group_examples(labels, attributes, *sizes, where, axis_name)
+
+    hits, valid = _hits(predictions, labels, where, num_classes, axis_name)
     correct = grouping.sum(hits.astype(jnp.int32)).astype(float)
     tally = GroupAccuracy(nan_unless(valid & grouping.valid, correct), grouping.counts())
     return with_names(tally, (classes, values))
@@ -240,12 +236,11 @@ def accuracy_by_membership(
     """
     predictions, labels, _ = _number_classes(predictions, labels, where, None)
     members = without_masked(membership, where)
-    if members.ndim != 2 or len(members) != len(labels) or members.dtype != bool:
-        raise ValueError(
-            f"membership must be boolean [{len(labels)}, G], got {members.dtype} {members.shape}."
-        )
+    check_shape("membership", members, [len(labels), "G"])
+    check_type("membership", members, bool)
+
+    hits, valid = _hits(predictions, labels, where, None, axis_name)
     mask = as_mask(where, len(labels))
-    hits, valid = _hits(predictions, labels, mask, None, axis_name)
     correct, counts, overlaps = total(_tally_members(members, mask, hits), axis_name)
     tally = GroupAccuracy(nan_unless(valid, correct.astype(float)), counts)
     tally._overlaps = divide_or_zero(overlaps, counts)

@@ -4,14 +4,14 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from rdbench_jax._core.arrays import (
-    AxisName,
+from rdbench_jax._core.arrays import AxisName, divide_or_zero, nan_unless
+from rdbench_jax._core.checks import (
+    Shape,
     as_array,
     as_float,
-    divide_or_zero,
+    check_shape,
+    check_type,
     group_examples,
-    nan_unless,
-    number_groups,
     require,
 )
 from rdbench_jax.metrics.group_tables import remember_words
@@ -36,20 +36,19 @@ def group_counts(
     [[1, 1], [0, 1]]
     """
     sizes = (num_classes, num_attributes)
-    labels, attributes, names = number_groups(labels, attributes, *sizes, where)
-    grouping = group_examples(labels, attributes, *sizes, where, axis_name)
+    grouping, names = group_examples(labels, attributes, *sizes, where, axis_name)
     counts = jnp.where(grouping.valid, grouping.counts(), -1)
     remember_words(counts, names)
     return counts
 
 
-def as_counts(counts: ArrayLike) -> jax.Array:
+def as_counts(counts: ArrayLike, name: str = "counts", shape: Shape = ("K", "A")) -> jax.Array:
     """Checks a [K, A] table of counts or probabilities. A bad traced one becomes NaN."""
     # NumPy's 64-bit integers would wrap around on their way to JAX's 32 bits.
-    table = as_float("counts", as_array(counts).astype(float), "K, A")
+    table = as_float(name, as_array(counts).astype(float), shape)
     valid = require(
         jnp.all(jnp.isfinite(table) & (table >= 0)) & (table.sum() > 0),
-        "counts must be finite, non-negative and not all zero.",
+        f"{name} must be finite, non-negative and not all zero.",
     )
     return nan_unless(valid, table)
 
@@ -144,10 +143,11 @@ def group_kinds(targets: ArrayLike, num_classes: int) -> jax.Array:
     True
     """
     targets = as_array(targets)
-    if targets.ndim != 1 or targets.dtype.kind not in "iu":
-        raise ValueError(f"targets must be integers [A], got {targets.dtype} {targets.shape}.")
+    check_shape("targets", targets, ["A"])
+    check_type("targets", targets, int)
     in_range = (targets >= -1) & (targets < num_classes)
     valid = require(in_range, f"targets must lie in [-1, {num_classes}).")
+
     aligned = jnp.arange(num_classes)[:, None] == targets
     kinds = jnp.where(targets < 0, NEUTRAL, jnp.where(aligned, ALIGNED, CONFLICTING))
     return jnp.where(valid, kinds, -1)

@@ -7,20 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from rdbench_jax._core.arrays import (
-    AxisName,
-    Grouping,
-    as_float,
-    divide_or_zero,
-    group_examples,
-    is_concrete,
-    nan_unless,
-    number_groups,
-    safe_norm,
-    unwrappable,
-)
+from rdbench_jax._core.arrays import AxisName, Grouping, divide_or_zero, nan_unless, safe_norm
+from rdbench_jax._core.checks import as_float, check_shape, group_examples, is_concrete, unwrappable
+from rdbench_jax._core.names import Names
 from rdbench_jax.metrics.display import table_of_arrays
-from rdbench_jax.metrics.group_tables import Names, names_of, register_table, with_names
+from rdbench_jax.metrics.group_tables import names_of, register_table, with_names
 
 _ULPS = 8  # the rounding that sums and merges leave in a centroid
 
@@ -87,12 +78,10 @@ def group_centroids(
     >>> centroids.means[..., 0].tolist(), centroids.counts.tolist()
     ([[2.0, 0.0], [0.0, 5.0]], [[2, 0], [0, 1]])
     """
-    features = as_float("features", features, "N, D", where)
-    sizes = (num_classes, num_attributes)
-    labels, attributes, names = number_groups(labels, attributes, *sizes, where)
-    grouping = group_examples(labels, attributes, *sizes, where, axis_name)
-    if len(features) != len(grouping.groups):
-        raise ValueError(f"Got {len(features)} rows of features for {len(grouping.groups)} labels.")
+    grouping, names = group_examples(
+        labels, attributes, num_classes, num_attributes, where, axis_name
+    )
+    features = as_float("features", features, [len(grouping.groups), "D"], where)
     return with_names(_summarize(features, grouping), names)
 
 
@@ -135,11 +124,8 @@ def align_centroids(
     pairs = zip(names_of(first), names_of(second), strict=True)
     names = tuple(tuple(sorted({*mine, *theirs})) for mine, theirs in pairs)
     first, second = _spread_over(first, names), _spread_over(second, names)
-    if first.means.shape != second.means.shape:
-        raise ValueError(
-            f"Cannot merge centroids of shapes {first.means.shape} and {second.means.shape}. "
-            "Pass the same num_classes and num_attributes for every batch."
-        )
+    remedy = "Pass the same num_classes and num_attributes for every batch."
+    check_shape("The means of the centroids to merge", second.means, first.means.shape, remedy)
     return with_names(first, names), with_names(second, names)
 
 

@@ -7,6 +7,8 @@ right or wrong together, and 1 if they err independently or the figure uses only
 
 import numpy as np
 
+from rdbench_jax._core.checks import check_shape
+
 # A few errors can't show how errors cluster, so the estimate leans towards the worst case: this
 # many further sources whose copies all err together. Three is the 95% bound on an unseen event.
 _UNSEEN_SOURCES = 3
@@ -45,8 +47,7 @@ class Copies:
     def __init__(self, hits: np.ndarray, sources: np.ndarray | None, copies: int) -> None:
         self._hits, self._copies, self._sources = hits.astype(float), float(copies), None
         if sources is not None:
-            if np.shape(sources) != hits.shape:
-                raise ValueError(f"sources must have shape {hits.shape}, got {np.shape(sources)}.")
+            check_shape("sources", np.asarray(sources), hits.shape)
             self._sources = np.unique(sources, return_inverse=True)[1]
 
     def within_groups(self, rows: np.ndarray, groups: np.ndarray, size: int) -> np.ndarray:

@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from rdbench_jax._core.arrays import as_float, divide_or_zero, is_concrete, nan_unless, require
+from rdbench_jax._core.arrays import divide_or_zero, nan_unless
+from rdbench_jax._core.checks import as_float, is_concrete, require
 
 _ROUNDING = 1e-6
 
@@ -31,9 +32,7 @@ RDBENCH_BIASES: Mapping[str, BiasDesign] = MappingProxyType(
 def _marginal(name: str, shares: ArrayLike | None, size: int) -> jax.Array:
     if shares is None:
         return jnp.full(size, 1 / size)
-    marginal = as_float(name, shares, "size")
-    if len(marginal) != size:
-        raise ValueError(f"{name} must have {size} entries, got {len(marginal)}.")
+    marginal = as_float(name, shares, [size])
     valid = require(
         jnp.all(marginal >= 0) & (jnp.abs(marginal.sum() - 1) < 10 * _ROUNDING),
         f"{name} must be non-negative and sum to 1.",

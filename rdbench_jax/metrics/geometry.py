@@ -37,9 +37,8 @@ def class_attribute_cosines(
     """cos(d_y, d_a) for each class, and whether it is defined: [K] and [K]."""
     counts = pairing = float_counts(centroids)
     if pairing_counts is not None:
-        pairing = as_counts(in_order_of(centroids, "pairing_counts", pairing_counts))
-    if pairing.shape != counts.shape:
-        raise ValueError(f"pairing_counts must have shape {counts.shape}, got {pairing.shape}.")
+        given = in_order_of(centroids, "pairing_counts", pairing_counts)
+        pairing = as_counts(given, "pairing_counts", counts.shape)
     weights = (counts > 0).astype(float) if balanced else counts
     return _cosines(centroids, weights, pairing)
 

@@ -12,9 +12,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from rdbench_jax._core.arrays import is_concrete, unwrappable
-
-Names = tuple[tuple[str, ...], ...]  # the classes' words and the values'; () for integers
+from rdbench_jax._core.checks import is_concrete, unwrappable
+from rdbench_jax._core.names import Names
 
 NO_NAMES: Names = ((), ())
 

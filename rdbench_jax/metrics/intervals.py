@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from jax.scipy.special import ndtri
 from jax.typing import ArrayLike
 
-from rdbench_jax._core.arrays import as_array, divide_or_zero, nan_unless, require, unwrappable
+from rdbench_jax._core.arrays import divide_or_zero, nan_unless
+from rdbench_jax._core.checks import as_array, require, unwrappable
 from rdbench_jax.metrics.display import table_of_arrays
 
 _Z = 1.959963984540054  # leaves 2.5% of a normal distribution above it

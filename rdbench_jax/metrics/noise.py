@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from rdbench_jax._core.arrays import divide_or_zero, nan_unless, safe_sqrt
+from rdbench_jax._core.checks import check_shape
 from rdbench_jax.metrics.centroids import GroupCentroids, all_finite
 from rdbench_jax.metrics.geometry import feature_spread, mean_over_classes
 
@@ -61,8 +62,8 @@ def corrected_w_ibmi_from_centroids(
     4.0
     """
     noise = _independent_noise(centroids) if noise is None else jnp.asarray(noise)
-    if noise.shape != (shape := (*centroids.counts.shape, centroids.counts.shape[1])):
-        raise ValueError(f"noise must have shape {shape}, got {noise.shape}.")
+    check_shape("noise", noise, [*centroids.counts.shape, centroids.counts.shape[1]])
+
     distance = _corrected_distance(centroids, noise)
     if not normalize:
         return distance

@@ -11,14 +11,13 @@ from jax.typing import ArrayLike
 from rdbench_jax._core.arrays import (
     EXACT,
     AxisName,
-    as_float,
-    as_mask,
     centre,
     divide_or_zero,
     nan_unless,
     safe_sqrt,
     total,
 )
+from rdbench_jax._core.checks import as_float, as_mask, check_shape, require
 from rdbench_jax.metrics.centroids import (
     GroupCentroids,
     all_finite,
@@ -69,6 +68,15 @@ def attribute_directions(centroids: GroupCentroids) -> jax.Array:
     return nan_unless(valid, solve_triangular(factor, basis, lower=True))
 
 
+def _as_head(kernel: ArrayLike, bias: ArrayLike | None, width: int) -> tuple[jax.Array, jax.Array]:
+    kernel = as_float("head_kernel", kernel, ["D", "K"])
+    remedy = "Transpose a PyTorch weight; for a single logit, add a column of zeros."
+    check_shape("head_kernel", kernel, [width, "K"], remedy)
+    require(kernel.shape[1] >= 2, f"head_kernel needs K >= 2 columns, got {kernel.shape}. {remedy}")
+    bias = jnp.zeros(kernel.shape[1]) if bias is None else bias
+    return kernel, as_float("head_bias", bias, kernel.shape[1:])
+
+
 def projection_effect(
     features: ArrayLike,
     directions: ArrayLike,
@@ -90,23 +98,9 @@ def projection_effect(
     >>> float(effect.sensitivity), float(effect.flip_rate)
     (2.0, 1.0)
     """
-    features = as_float("features", features, "N, D", where)
-    directions = as_float("directions", directions, "R, D")
-    kernel = as_float("head_kernel", head_kernel, "D, K")
-    width = features.shape[1]
-    if kernel.shape[0] != width or kernel.shape[1] < 2:
-        raise ValueError(
-            f"head_kernel must have shape [{width}, K] with K >= 2, got {kernel.shape}. "
-            "Transpose a PyTorch weight; for a single logit, add a column of zeros."
-        )
-    if directions.shape[1] != width:
-        raise ValueError(f"directions must have shape [R, {width}], got {directions.shape}.")
-    bias = (
-        jnp.zeros(kernel.shape[1]) if head_bias is None else as_float("head_bias", head_bias, "K")
-    )
-    if bias.shape != kernel.shape[1:]:
-        raise ValueError(f"head_bias must have shape [{kernel.shape[1]}], got {bias.shape}.")
-
+    features = as_float("features", features, ["N", "D"], where)
+    directions = as_float("directions", directions, ["R", features.shape[1]])
+    kernel, bias = _as_head(head_kernel, head_bias, features.shape[1])
     mask = jnp.asarray(as_mask(where, len(features)))
     return _remove_directions(features, directions, kernel, bias, mask, axis_name)
 

@@ -7,14 +7,14 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from rdbench_jax._core.arrays import (
+from rdbench_jax._core.checks import (
     as_integers,
     as_mask,
+    as_numbers,
     check_table_size,
     index_bound,
     number_groups,
     unwrappable,
-    without_masked,
 )
 from rdbench_jax.metrics.centroids import GroupCentroids
 from rdbench_jax.metrics.group_tables import with_names
@@ -77,11 +77,7 @@ def stream_centroids(
     >>> stream_centroids(np.array([[1.0], [3.0], [5.0]]), [0, 0, 1], [0, 0, 0]).means.tolist()
     [[[2.0]], [[5.0]]]
     """
-    features = np.asarray(without_masked(features, where))
-    if features.dtype.kind in "OUT":
-        raise ValueError(f"features must hold numbers, with none missing, got {features.dtype}.")
-    if features.ndim != 2:
-        raise ValueError(f"features must have shape [N, D], got {features.shape}.")
+    features = np.asarray(as_numbers("features", features, ["N", "D"], where))
     size, width = features.shape
     labels, attributes, names = number_groups(
         labels, attributes, num_classes, num_attributes, where

@@ -1,5 +1,6 @@
 """GCE, the relative difficulty and the DiD loss."""
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -113,8 +114,8 @@ def test_a_bad_q_raises_eagerly_and_gives_nan_under_jit(q):
     [
         (losses.generalized_cross_entropy, (LOGITS[:, :1], LABELS), "2 or more classes"),
         (losses.generalized_cross_entropy, (LOGITS, np.eye(K)[LABELS]), "labels must have shape"),
-        (losses.did_loss, (LOGITS, DESTROYED[:1], LABELS), "same shape"),
-        (losses.relative_difficulty, (np.ones(N), np.ones(1)), "same shape"),
+        (losses.did_loss, (LOGITS, DESTROYED[:1], LABELS), "destroyed_logits must have shape"),
+        (losses.relative_difficulty, (np.ones(N), np.ones(1)), "debiased_losses must have shape"),
     ],
 )
 def test_bad_shapes(function, arguments, message):
@@ -125,6 +126,9 @@ def test_bad_shapes(function, arguments, message):
 def test_did_update_follows_a_plain_numpy_table_over_several_batches():
     rng, everyone = np.random.default_rng(1), np.arange(40) % K
     state, table = losses.did_init(everyone), np.full((40, 2), np.nan)
+    chex.clear_trace_counter()
+    # A state that changed its type would compile a user's step again.
+    update = jax.jit(chex.assert_max_traces(losses.did_update, n=1))
     for _ in range(6):
         rows, both = rng.permutation(40)[:N], 3 * rng.normal(size=(2, N, K))
         labels = everyone[rows]
@@ -132,7 +136,7 @@ def test_did_update_follows_a_plain_numpy_table_over_several_batches():
         current = -np.log(p_y).T  # of the auxiliary model, then of the main one
         table[rows] = np.where(np.isnan(table[rows]), current, 0.6 * table[rows] + 0.4 * current)
         b, d = (table[rows] / [np.nanmax(table[everyone == y], axis=0) for y in labels]).T
-        terms, state = jax.jit(losses.did_update)(state, *both[::-1], labels, rows, decay=0.6)
+        terms, state = update(state, *both[::-1], labels, rows, decay=0.6)
         assert_allclose(terms.weights, b / (b + d), rtol=1e-3, atol=1e-5)
         expected = (1 - p_y[0] ** 0.7) / 0.7 + b / (b + d) * current[:, 1]
         assert_allclose(terms.losses, expected, rtol=1e-3, atol=1e-5)

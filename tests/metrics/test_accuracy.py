@@ -144,7 +144,7 @@ def test_bad_selections(method, argument, message):
 
 
 def test_overlapping_groups_need_a_boolean_matrix_and_have_no_worst_class():
-    with pytest.raises(ValueError, match="membership must be boolean"):
+    with pytest.raises(ValueError, match="membership must be a boolean mask"):
         metrics.accuracy_by_membership(Y, Y, EVERYONE * 0.5)
     with pytest.raises(ValueError, match="worst_class needs"):
         metrics.accuracy_by_membership(Y, Y, EVERYONE).worst_class()

@@ -76,10 +76,8 @@ def test_merging_refuses_shapes_that_would_broadcast():
         metrics.merge_centroids(centroids, one_class)
 
 
-@pytest.mark.parametrize(
-    ("shape", "message"), [((N,), r"shape \[N, D\]"), ((1, D), f"1 rows of features for {N}")]
-)
-def test_features_of_the_wrong_shape(shape, message):
+@pytest.mark.parametrize("shape", [(N,), (1, D)])
+def test_features_of_the_wrong_shape(shape):
     _, y, s = cases.examples()
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(ValueError, match=rf"features must have shape \[{N}, D\]"):
         metrics.group_centroids(np.zeros(shape, np.float32), y, s)

@@ -104,7 +104,7 @@ def test_traced_correlations_give_nan_only_where_impossible():
         ((2, 2, 1, 98), {}, "correlation must lie"),
         ((2, 2, 1, 0.9), {"class_marginal": [0.5, 0.6]}, "class_marginal .* sum to 1"),
         ((2, 2, 1, 0.9), {"attribute_marginal": [1.5, -0.5]}, "attribute_marginal .* non-negative"),
-        ((2, 2, 1, 0.9), {"attribute_marginal": [1.0]}, "must have 2 entries"),
+        ((2, 2, 1, 0.9), {"attribute_marginal": [1.0]}, r"attribute_marginal .* shape \[2\]"),
     ],
 )
 def test_bad_requests(arguments, keywords, message):

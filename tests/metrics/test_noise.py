@@ -56,5 +56,5 @@ def test_it_is_undefined_without_a_pair_or_a_measure_of_the_noise(features, labe
 
 
 def test_noise_of_another_shape_is_refused():
-    with pytest.raises(ValueError, match=r"noise must have shape \(1, 2, 2\)"):
+    with pytest.raises(ValueError, match=r"noise must have shape \[1, 2, 2\]"):
         corrected(metrics.group_centroids([[0.0], [1.0]], [0, 0], [0, 1]), noise=[[1.0, 1.0]])

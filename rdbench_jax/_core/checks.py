@@ -8,7 +8,7 @@ import numbers
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import chex
+import chex  # type: ignore[import-untyped, unused-ignore]
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -39,7 +39,10 @@ def check_shape(name: str, array: Any, shape: Shape, remedy: str = "") -> None:
 
 def check_type(name: str, array: Any, kind: type[int] | type[bool]) -> None:
     expected = "be a boolean mask" if kind is bool else "hold integers"
-    _insist(chex.assert_type, array, kind, f"{name} must {expected}, got {array.dtype}.")
+    message = f"{name} must {expected}, got {array.dtype}."
+    if array.dtype.type is np.timedelta64:  # chex counts durations as integers
+        raise ValueError(message)
+    _insist(chex.assert_type, array, kind, message)
 
 
 def is_concrete(*values: Any) -> bool:

@@ -18,6 +18,7 @@ ONE_CLASS = metrics.GroupCentroids(*(field[:1] for field in CENTROIDS))
 REFUSALS = {
     "attributes must have shape [2], got (1,).": lambda: metrics.group_counts(Y, Y[:1]),
     "labels must hold integers, got float64.": lambda: metrics.group_counts(Y / 2, Y),
+    "labels must hold integers, got timedelta": lambda: metrics.group_counts(Y.astype("m8[s]"), Y),
     "where must have shape [2]": lambda: metrics.group_counts(Y, Y, where=[True]),
     "where must be a boolean mask": lambda: metrics.group_counts(Y, Y, where=Y),
     "features must have shape [2, D]": lambda: metrics.group_centroids(Z[:1], Y, Y),

@@ -1,7 +1,8 @@
-"""DiD's transforms, which destroy the target and keep the bias.
+"""DiD's transforms, which destroy what shows an input's class and keep its bias.
 
-Every example gets its own draw. Under `pmap` or `shard_map`, give all devices the same key and
-pass `axis_name`: the result is then what one device would give for the whole batch.
+Every example gets its own random draw. Under `pmap` or `shard_map`, give all devices the same key
+and pass `axis_name`: the result is then what one device would give for the whole batch. `where` is
+a boolean mask [N], as in `rdbench_jax.metrics`.
 """
 
 import jax
@@ -63,13 +64,25 @@ def _as_images(images: ArrayLike) -> jax.Array:
 def patch_shuffle(
     key: jax.Array, images: ArrayLike, patch_size: int, *, axis_name: AxisName = None
 ) -> jax.Array:
-    """Cuts images [N, H, W, C] into square patches and permutes them: shapes go, textures stay.
+    """Cuts each image into square patches and permutes them.
 
-    `patch_size` must divide H and W, and is static under `jit`.
+    This destroys large shapes, and keeps colours and textures.
 
-    >>> images = jnp.arange(16).reshape(1, 4, 4, 1)
-    >>> sorted(patch_shuffle(jax.random.key(0), images, 2)[0, ::2, ::2].ravel().tolist())
-    [0, 2, 8, 10]
+    Args:
+        key: a PRNG key.
+        images: [N, H, W, C].
+        patch_size: a patch's side in pixels. It must divide H and W, and is static under `jit`.
+
+    Returns:
+        The shuffled images, [N, H, W, C].
+
+    References:
+        DiD, https://arxiv.org/abs/2405.15240. The definition is our reconstruction.
+
+    Examples:
+        >>> images = jnp.arange(16).reshape(1, 4, 4, 1)
+        >>> sorted(patch_shuffle(jax.random.key(0), images, 2)[0, ::2, ::2].ravel().tolist())
+        [0, 2, 8, 10]
     """
     images = _as_images(images)
     size, height, width, channels = images.shape
@@ -86,15 +99,37 @@ def patch_shuffle(
 
 
 def pixel_shuffle(key: jax.Array, images: ArrayLike, *, axis_name: AxisName = None) -> jax.Array:
-    """Permutes the pixels of images [N, H, W, C]. Only the colours stay."""
+    """Permutes the pixels of each image, which keeps only its colours.
+
+    Args:
+        key: a PRNG key.
+        images: [N, H, W, C].
+
+    Returns:
+        The shuffled images, [N, H, W, C].
+
+    References:
+        DiD, https://arxiv.org/abs/2405.15240. The definition is our reconstruction.
+    """
     return patch_shuffle(key, images, 1, axis_name=axis_name)
 
 
 def center_occlusion(images: ArrayLike, fraction: float = 0.5) -> jax.Array:
-    """Zeroes a central box, `fraction` of the height and width, of images [N, H, W, C].
+    """Sets a box in the centre of each image to zero.
 
-    >>> center_occlusion(jnp.ones((1, 4, 4, 1), int))[0, :, :, 0].tolist()
-    [[1, 1, 1, 1], [1, 0, 0, 1], [1, 0, 0, 1], [1, 1, 1, 1]]
+    Args:
+        images: [N, H, W, C].
+        fraction: in [0, 1], the box's share of the height and of the width. Static under `jit`.
+
+    Returns:
+        The occluded images, [N, H, W, C].
+
+    References:
+        DiD, https://arxiv.org/abs/2405.15240. The definition is our reconstruction.
+
+    Examples:
+        >>> center_occlusion(jnp.ones((1, 4, 4, 1), int))[0, :, :, 0].tolist()
+        [[1, 1, 1, 1], [1, 0, 0, 1], [1, 0, 0, 1], [1, 1, 1, 1]]
     """
     images = _as_images(images)
     if not 0 <= fraction <= 1:
@@ -115,13 +150,20 @@ def word_shuffle(
 
     Args:
         key: a PRNG key.
-        tokens: [N, T].
+        tokens: [N, T], the token ids of N texts.
         word_ids: [N, T]. Neighbouring tokens with the same id form a word. A negative id marks a
             special or padding token: it stays put, and no word crosses it, so segments stay apart.
 
-    >>> shuffled = word_shuffle(jax.random.key(0), [[101, 7, 8, 9, 102]], [[-1, 0, 0, 1, -1]])
-    >>> shuffled[0].tolist() in ([101, 7, 8, 9, 102], [101, 9, 7, 8, 102])
-    True
+    Returns:
+        The shuffled tokens, [N, T].
+
+    References:
+        DiD, https://arxiv.org/abs/2405.15240. The definition is our reconstruction.
+
+    Examples:
+        >>> shuffled = word_shuffle(jax.random.key(0), [[101, 7, 8, 9, 102]], [[-1, 0, 0, 1, -1]])
+        >>> shuffled[0].tolist() in ([101, 7, 8, 9, 102], [101, 9, 7, 8, 102])
+        True
     """
     tokens, word_ids = jnp.asarray(tokens), jnp.asarray(word_ids)
     check_shape("tokens", tokens, ["N", "T"])
@@ -159,19 +201,25 @@ def column_shuffle(
     where: ArrayLike | None = None,
     axis_name: AxisName = None,
 ) -> jax.Array:
-    """Gives each row of a table the task columns of another row. Not in the DiD paper.
+    """Shuffles a table's rows in all columns but those that are kept.
 
-    The task columns move together, so that one-hot encodings stay valid.
+    The shuffled columns move together, so that one-hot encodings stay valid. Masked rows stay as
+    they are, and no other row gets their values.
+
+    This is in neither the RDBench nor the BiasFlow paper.
 
     Args:
         key: a PRNG key.
-        rows: [N, C].
-        keep: boolean [C], the suspect columns, which stay in their rows.
-        where: [N]. Masked rows neither give nor take.
+        rows: [N, C], a table of numbers.
+        keep: boolean [C], true for the columns suspected of bias, which stay in their rows.
 
-    >>> shuffled = column_shuffle(jax.random.key(0), [[1, 10], [2, 20]], [True, False])
-    >>> shuffled[:, 0].tolist(), sorted(shuffled[:, 1].tolist())
-    ([1, 2], [10, 20])
+    Returns:
+        The shuffled table, [N, C].
+
+    Examples:
+        >>> shuffled = column_shuffle(jax.random.key(0), [[1, 10], [2, 20]], [True, False])
+        >>> shuffled[:, 0].tolist(), sorted(shuffled[:, 1].tolist())
+        ([1, 2], [10, 20])
     """
     rows, keep = _as_rows(rows, where), jnp.asarray(keep)
     check_shape("rows", rows, ["N", "C"])

@@ -1,4 +1,7 @@
-"""BiasFlow's monitor: the class-attribute geometry of named layers. Reconstructed."""
+"""BiasFlow's monitor, which measures how a model's layers arrange classes and attribute values.
+
+The letters in shapes, and the keywords `where` and `axis_name`, are those of `rdbench_jax.metrics`.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -31,20 +34,24 @@ def _pool(name: str, calls: Sequence[Any]) -> jax.Array:
 def capture_layers(
     model: nn.Module, variables: Mapping[str, Any], layers: Sequence[str], *args: Any, **kwargs: Any
 ) -> tuple[Any, dict[str, jax.Array]]:
-    """Runs `model.apply(variables, *args, **kwargs)` and also returns the outputs of `layers`.
+    """Runs a Linen model, and also returns the outputs of named layers.
 
     Args:
         model: any Linen module, unchanged. It must not update variables, so use inference mode.
         variables: its variables.
         layers: submodules' paths, as in the parameter tree: "backbone/block2".
+        *args: passed to `model.apply`.
+        **kwargs: passed to `model.apply`.
 
     Returns:
-        The model's output, and each layer's as [N, D], averaged over spatial or token axes.
+        The model's output, and a dict of each layer's as [N, D], averaged over spatial or token
+        axes.
 
-    >>> model, images = nn.Sequential([nn.Conv(5, (3, 3)), nn.Dense(2)]), jnp.ones((3, 8, 8, 1))
-    >>> variables = model.init(jax.random.key(0), images)
-    >>> capture_layers(model, variables, ["layers_0"], images)[1]["layers_0"].shape
-    (3, 5)
+    Examples:
+        >>> model, images = nn.Sequential([nn.Conv(5, (3, 3)), nn.Dense(2)]), jnp.ones((3, 8, 8, 1))
+        >>> variables = model.init(jax.random.key(0), images)
+        >>> capture_layers(model, variables, ["layers_0"], images)[1]["layers_0"].shape
+        (3, 5)
     """
     output, state = model.apply(
         variables, *args, capture_intermediates=True, mutable=["intermediates"], **kwargs
@@ -63,12 +70,22 @@ def capture_layers(
 def capture_nnx_layers(
     model: "nnx.Module", layers: Sequence[str], *args: Any, **kwargs: Any
 ) -> tuple[Any, dict[str, jax.Array]]:
-    """`capture_layers` for an NNX model. A copy of it runs, so its own state stays as it is.
+    """Runs an NNX model, and also returns the outputs of named layers.
 
-    >>> from flax import nnx
-    >>> model = nnx.Sequential(nnx.Linear(4, 5, rngs=nnx.Rngs(0)), nnx.relu)
-    >>> capture_nnx_layers(model, ["layers/0"], jnp.ones((3, 4)))[1]["layers/0"].shape
-    (3, 5)
+    Args:
+        model: any NNX module. A copy of it runs, so its own state stays as it is.
+        layers: submodules' paths, such as "layers/0".
+        *args: passed to the model.
+        **kwargs: passed to the model.
+
+    Returns:
+        The model's output and a dict of each layer's, as from `capture_layers`.
+
+    Examples:
+        >>> from flax import nnx
+        >>> model = nnx.Sequential(nnx.Linear(4, 5, rngs=nnx.Rngs(0)), nnx.relu)
+        >>> capture_nnx_layers(model, ["layers/0"], jnp.ones((3, 4)))[1]["layers/0"].shape
+        (3, 5)
     """
     from flax import nnx
 
@@ -97,12 +114,20 @@ def layer_geometry(
     *,
     noise: ArrayLike | None = None,
 ) -> dict[str, jax.Array]:
-    """IBMI, plain and balanced, and W-IBMI, plain and normalised, with and without its noise.
+    """Computes every form of IBMI and W-IBMI for one layer.
 
     Args:
         centroids: `metrics.group_centroids` of a layer's output on held-out data.
         pairing_counts: the training set's group counts; see `metrics.ibmi`.
         noise: for examples that aren't independent; see `metrics.corrected_w_ibmi_from_centroids`.
+
+    Returns:
+        A dict of scalars: `ibmi`, `balanced_ibmi`, `w_ibmi`, `normalized_w_ibmi`,
+        `corrected_w_ibmi` and `normalized_corrected_w_ibmi`.
+
+    References:
+        BiasFlow, https://arxiv.org/abs/2610.06846. The definitions are our reconstruction, and the
+        correction for noise is ours.
     """
     return {
         "ibmi": metrics.ibmi_from_centroids(centroids, pairing_counts=pairing_counts),
@@ -128,14 +153,24 @@ def head_reliance(
     where: ArrayLike | None = None,
     axis_name: AxisName = None,
 ) -> dict[str, jax.Array]:
-    """Projection sensitivity and flip rate, beside their means over random directions.
+    """Measures how much a linear head relies on the attribute's directions.
+
+    It removes those directions from the features, as `metrics.projection_effect` does. As a
+    control, it does the same with random directions.
 
     Args:
         key: for the random directions, which have the rank of the attribute's.
         features: [N, D], the head's input.
         centroids: `metrics.group_centroids` of those features.
-        head_kernel: [D, K].
-        head_bias: [K].
+        head_kernel: [D, K], the linear head's weights, as Flax stores them.
+        head_bias: [K]. Only the flip rate depends on it.
+
+    Returns:
+        A dict of scalars: `projection_sensitivity` and `flip_rate`, and their means over the random
+        directions, `random_projection_sensitivity` and `random_flip_rate`.
+
+    References:
+        BiasFlow, https://arxiv.org/abs/2610.06846. The definition is our reconstruction.
     """
     directions = metrics.attribute_directions(centroids)
     used = jnp.any(directions != 0, axis=1, keepdims=True)

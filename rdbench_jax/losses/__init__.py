@@ -1,8 +1,9 @@
 """Pure losses for any optax loop: BFR, DiD and GroupDRO.
 
-The keywords `num_classes`, `num_attributes`, `where` and `axis_name`, and the treatment of bad
-values, are those of `rdbench_jax.metrics`. With `axis_name` a loss is that of the global batch on
-every device; under `pmap`, `jax.lax.pmean` of its gradients is then the single-device gradient.
+The letters in shapes, the keywords `num_classes`, `num_attributes`, `where` and `axis_name`, and
+the treatment of bad values are those of `rdbench_jax.metrics`. A loss that is given for each
+example is 0 for a masked one. With `axis_name` a scalar loss is that of the global batch on every
+device; under `pmap`, `jax.lax.pmean` of its gradients is then the single-device gradient.
 """
 
 from rdbench_jax.losses.beyond_centroids import covariance_gap, kernel_gap, within_class_share

@@ -68,13 +68,25 @@ def covariance_gap(
     where: ArrayLike | None = None,
     axis_name: AxisName = None,
 ) -> jax.Array:
-    """mean_y mean_{a, a'} |C(y, a) - C(y, a')|^2 of the groups' population covariances.
+    """Penalises differences between the covariances of one class's groups.
 
-    Features [N, D] are first scaled to a total variance of 1. Groups of one example are left out.
-    Memory grows with the square of the global batch.
+    The loss is mean_y mean_{a, a'} |C(y, a) - C(y, a')|^2, where C is a group's population
+    covariance after the features are scaled to a total variance of 1. Groups of one example are
+    left out. Memory grows with the square of the global batch.
 
-    >>> float(covariance_gap([[-1.0], [1.0], [0.0], [0.0]], [0] * 4, [0, 0, 1, 1]).round(3))
-    4.0
+    This is in neither the RDBench nor the BiasFlow paper.
+
+    Args:
+        features: [N, D], one row for each example.
+        labels: [N], each example's class.
+        attributes: [N], each example's attribute value.
+
+    Returns:
+        A scalar; 0 if no class has two groups to compare.
+
+    Examples:
+        >>> float(covariance_gap([[-1.0], [1.0], [0.0], [0.0]], [0] * 4, [0, 0, 1, 1]).round(3))
+        4.0
     """
     sizes = (num_classes, num_attributes)
     features, members = _global_batch(features, labels, attributes, sizes, where, axis_name)
@@ -95,14 +107,26 @@ def kernel_gap(
     where: ArrayLike | None = None,
     axis_name: AxisName = None,
 ) -> jax.Array:
-    """mean_y mean_{a, a'} MMD^2 between two groups, which sees all their moments.
+    """Penalises any difference between the feature distributions of one class's groups.
 
-    Features [N, D] are first scaled to a total variance of 1. The kernel is the mean of
-    exp(-|z - z'|^2 / h) over h = 1/4, 1 and 4, and the estimate is the biased one, so it is never
-    negative. Memory grows with the square of the global batch.
+    The loss is mean_y mean_{a, a'} of two groups' squared maximum mean discrepancy (MMD), after the
+    features are scaled to a total variance of 1. The kernel is the mean of exp(-|z - z'|^2 / h)
+    over h = 1/4, 1 and 4, and the estimate is the biased one, so it is never negative. Memory grows
+    with the square of the global batch.
 
-    >>> float(kernel_gap([[0.0], [1.0], [0.0], [1.0]], [0] * 4, [0, 0, 1, 1]).round(3))
-    0.0
+    This is in neither the RDBench nor the BiasFlow paper.
+
+    Args:
+        features: [N, D], one row for each example.
+        labels: [N], each example's class.
+        attributes: [N], each example's attribute value.
+
+    Returns:
+        A scalar; 0 if no class has two groups to compare.
+
+    Examples:
+        >>> float(kernel_gap([[0.0], [1.0], [0.0], [1.0]], [0] * 4, [0, 0, 1, 1]).round(3))
+        0.0
     """
     sizes = (num_classes, num_attributes)
     features, members = _global_batch(features, labels, attributes, sizes, where, axis_name)
@@ -120,12 +144,23 @@ def within_class_share(
     where: ArrayLike | None = None,
     axis_name: AxisName = None,
 ) -> jax.Array:
-    """The share of the features' total variance that lies within classes.
+    """Computes the share of the features' total variance that lies within classes.
 
-    As a penalty it is a bottleneck: it discards the attribute, and all else but the class too.
+    As a penalty it needs no attribute labels, but it removes everything other than the class from
+    the features, not just the attribute.
 
-    >>> float(within_class_share([[0.0], [2.0], [2.0], [4.0]], [0, 0, 1, 1]))
-    0.5
+    This is in neither the RDBench nor the BiasFlow paper.
+
+    Args:
+        features: [N, D], one row for each example.
+        labels: [N], each example's class.
+
+    Returns:
+        A scalar in [0, 1]; 0 for constant features.
+
+    Examples:
+        >>> float(within_class_share([[0.0], [2.0], [2.0], [4.0]], [0, 0, 1, 1]))
+        0.5
     """
     one_value = jnp.zeros(len(as_float("features", features, ["N", "D"], where)), int)
     classes = group_centroids(

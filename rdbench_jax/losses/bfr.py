@@ -37,7 +37,22 @@ def bfr_loss_from_centroids(
     separation_weight: float = 0.0,
     pairing_counts: ArrayLike | None = None,
 ) -> jax.Array:
-    """`bfr_loss` from centroids, such as those of `running_centroids`."""
+    """Computes `bfr_loss` from centroids.
+
+    Args:
+        centroids: from `metrics.group_centroids` or `running_centroids`.
+        normalize: as in `bfr_loss`.
+        pull_weight: as in `bfr_loss`.
+        alignment_weight: as in `bfr_loss`.
+        separation_weight: as in `bfr_loss`.
+        pairing_counts: as in `bfr_loss`.
+
+    Returns:
+        A scalar, as from `bfr_loss`.
+
+    References:
+        BiasFlow, https://arxiv.org/abs/2610.06846. The definition is our reconstruction.
+    """
     num_present = jnp.sum(centroids.counts > 0, axis=1)
     # Over m points, the mean squared distance of a pair is 2 / (m - 1) times their scatter.
     scatter = jnp.sum(within_class_offsets(centroids) ** 2, axis=(1, 2))
@@ -73,14 +88,15 @@ def bfr_loss(
     where: ArrayLike | None = None,
     axis_name: AxisName = None,
 ) -> jax.Array:
-    """Pulls each class's centroids together: mean_y mean_{a, a'} |mu(y, a) - mu(y, a')|^2.
+    """Computes BiasFlow regularisation, which pulls the centroids of a class's groups together.
 
-    Add it to any loss. It needs both groups of a pair in the batch, so sample groups evenly.
+    BFR = mean_y mean_{a, a'} |mu(y, a) - mu(y, a')|^2, where mu is a group's centroid. Add it to
+    any loss. It needs both groups of a pair in the batch, so sample groups evenly.
 
     Args:
         features: [N, D], the backbone's output.
-        labels: [N].
-        attributes: [N].
+        labels: [N], each example's class.
+        attributes: [N], each example's attribute value.
         normalize: divide by the total variance, so that shrinking the features doesn't meet it.
         pull_weight: the weight of the term above.
         alignment_weight: the weight of the mean of cos^2(d_y, d_a); see `metrics.ibmi`.
@@ -90,8 +106,12 @@ def bfr_loss(
     Returns:
         A scalar. A term that the batch doesn't define is 0, with a zero gradient.
 
-    >>> float(bfr_loss([[0.0, 0.0], [3.0, 4.0]], [0, 0], [0, 1]))
-    25.0
+    References:
+        BiasFlow, https://arxiv.org/abs/2610.06846. The definition is our reconstruction.
+
+    Examples:
+        >>> float(bfr_loss([[0.0, 0.0], [3.0, 4.0]], [0, 0], [0, 1]))
+        25.0
     """
     centroids = group_centroids(
         features,
@@ -115,20 +135,26 @@ def bfr_loss(
 def running_centroids(
     history: GroupCentroids, batch: GroupCentroids, decay: float = 0.9
 ) -> GroupCentroids:
-    """Centroids of all batches so far, for groups that are too many or too rare for one batch.
+    """Updates a moving average of centroids, for groups too many or too rare for one batch.
 
-    An example seen t steps ago counts `decay ** t`. The result has the running values and the
-    batch centroids' gradient, so that the weight of BFR needn't change with the decay. Groups of
-    words are matched by name.
+    An example seen t steps ago counts `decay ** t`. Groups of words are matched by name.
 
     Args:
         history: the previous result. Start with `means`, `counts` and `variances` of float zeros.
         batch: this step's `metrics.group_centroids`.
-        decay: in [0, 1).
+        decay: in [0, 1), the share of its weight that an example keeps at each step.
 
-    >>> first, second = group_centroids([[0.0]], [0], [0]), group_centroids([[3.0]], [0], [0])
-    >>> running_centroids(first, second, decay=0.5).means.item()
-    2.0
+    Returns:
+        A `GroupCentroids` with the running values and the batch centroids' gradient, so that the
+        weight of BFR needn't change with the decay.
+
+    References:
+        BiasFlow, https://arxiv.org/abs/2610.06846. This is part of our reconstruction of BFR.
+
+    Examples:
+        >>> first, second = group_centroids([[0.0]], [0], [0]), group_centroids([[3.0]], [0], [0])
+        >>> running_centroids(first, second, decay=0.5).means.item()
+        2.0
     """
     valid = require((decay >= 0) & (decay < 1), f"decay must lie in [0, 1), got {decay}.")
     history, batch = align_centroids(history, batch)

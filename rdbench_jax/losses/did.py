@@ -14,11 +14,11 @@ _UNVISITED = -1.0  # below every cross-entropy
 
 
 class DidState(NamedTuple):
-    """What DiD remembers of each of the M training examples.
+    """The state of `did_update`: a moving loss for each of the M training examples.
 
     Attributes:
         table: [M, 2], the auxiliary and the main model's moving cross-entropy; -1 until visited.
-        labels: [M].
+        labels: [M], each example's class.
     """
 
     table: jax.Array
@@ -26,11 +26,11 @@ class DidState(NamedTuple):
 
 
 class DidTerms(NamedTuple):
-    """What DiD makes of a batch. A masked example has 0 in both.
+    """The losses and weights that `did_update` gives a batch. A masked example has 0 in both.
 
     Attributes:
-        losses: [N]. Their mean trains both models.
-        weights: [N], the W in them, without gradient.
+        losses: [N], each example's loss. Their mean trains both models.
+        weights: [N], the weight W of each example's cross-entropy, without gradient.
     """
 
     losses: jax.Array
@@ -63,28 +63,45 @@ def _generalize(cross_entropy: jax.Array, q: float) -> jax.Array:
 def generalized_cross_entropy(
     logits: ArrayLike, labels: ArrayLike, q: float = 0.7, *, where: ArrayLike | None = None
 ) -> jax.Array:
-    """GCE = (1 - p_y^q) / q. It favours easy examples, so a model trained on it learns shortcuts.
+    """Computes the generalised cross-entropy, GCE = (1 - p_y^q) / q.
+
+    p_y is the predicted probability of the true class. GCE favours easy examples, so a model
+    trained on it learns shortcuts.
 
     Args:
         logits: [N, K].
-        labels: [N].
+        labels: [N], each example's class.
         q: in (0, 1]. Towards 0 the loss becomes cross-entropy.
-        where: [N]. A masked example has loss 0.
 
     Returns:
-        [N].
+        [N], each example's loss.
 
-    >>> generalized_cross_entropy([[0.0, 0.0]], [1], q=1.0).tolist()
-    [0.5]
+    References:
+        LfF, https://arxiv.org/abs/2007.02561. Its biased model trains on this loss.
+
+    Examples:
+        >>> generalized_cross_entropy([[0.0, 0.0]], [1], q=1.0).tolist()
+        [0.5]
     """
     return _generalize(_cross_entropy(*_read_batch(logits, labels, where)), q)
 
 
 def relative_difficulty(biased_losses: ArrayLike, debiased_losses: ArrayLike) -> jax.Array:
-    """LfF's weight W = b / (b + d + 1e-8), without gradient: [N], from two losses [N].
+    """Computes LfF's weight W = b / (b + d + 1e-8), which is high where the shortcut fails.
 
-    >>> relative_difficulty([3.0, 0.0], [1.0, 1.0]).tolist()
-    [0.75, 0.0]
+    Args:
+        biased_losses: [N], b, the losses of the model that learns the shortcut.
+        debiased_losses: [N], d, the losses of the main model.
+
+    Returns:
+        [N], the weights, without gradient.
+
+    References:
+        LfF, https://arxiv.org/abs/2007.02561.
+
+    Examples:
+        >>> relative_difficulty([3.0, 0.0], [1.0, 1.0]).tolist()
+        [0.75, 0.0]
     """
     b = as_float("biased_losses", biased_losses, ["N"])
     d = as_float("debiased_losses", debiased_losses, b.shape)
@@ -92,7 +109,14 @@ def relative_difficulty(biased_losses: ArrayLike, debiased_losses: ArrayLike) ->
 
 
 def did_init(labels: ArrayLike) -> DidState:
-    """The first state of `did_update`, from the classes [M] of the whole training set."""
+    """Creates the first state of `did_update`.
+
+    Args:
+        labels: [M], the integer classes of the whole training set.
+
+    Returns:
+        A `DidState` in which no example has been visited.
+    """
     labels = jnp.asarray(as_integers("labels", labels), jnp.int32)
     return DidState(jnp.full((len(labels), 2), _UNVISITED, jnp.float32), labels)
 
@@ -135,12 +159,13 @@ def did_update(
     where: ArrayLike | None = None,
     axis_name: AxisName = None,
 ) -> tuple[DidTerms, DidState]:
-    """DiD's loss, GCE(destroyed) + W * CE(clean), as the method `lff+did` trains on it.
+    """Computes DiD's loss for a batch and updates its state, as the method `lff+did` does.
 
-    W = b / (b + d). b and d are the two models' moving cross-entropies for the example, each
-    divided by its class's maximum over the training set. If the second model sees the inputs as
-    they are, this is LfF (https://arxiv.org/abs/2007.02561). DiD is reconstructed from
-    https://arxiv.org/abs/2405.15240.
+    The loss is GCE(destroyed) + W * CE(clean), where CE is cross-entropy and W = b / (b + d). b and
+    d are the second and the main model's moving cross-entropies for the example, each divided by
+    its class's maximum over the training set. If the second model sees the inputs as they are, this
+    is LfF. Masked examples leave the state as it is. With `axis_name`, every device keeps the state
+    of the global batch.
 
     With two classes, the default `q` can drive the aligned examples' W to 0, and the main model
     then learns the opposite shortcut. Watch `weights`, and lower `q` if that happens.
@@ -149,21 +174,24 @@ def did_update(
         state: from `did_init`, or from the step before.
         logits: [N, K], of the main model on the inputs.
         destroyed_logits: [N, K], of a second model on the inputs after a `destroy` transform.
-        labels: [N].
+        labels: [N], each example's class.
         indices: [N], the examples' rows in the training set. Rows of another class are refused.
         q: as in `generalized_cross_entropy`.
         decay: in [0, 1), the share of the old loss in the moving average.
         auxiliary_losses: [N], for the second model to minimise in place of GCE.
-        where: [N]. A masked example has loss 0, and leaves the state as it is.
-        axis_name: every device then keeps the same state, that of the global batch.
 
     Returns:
-        The batch's losses and weights, and the next state.
+        The batch's `DidTerms`, and the next `DidState`.
 
-    >>> state = did_init([0, 1, 1])
-    >>> terms, state = did_update(state, [[0.0, 0.0]], [[0.0, 0.0]], [1], [2], q=1.0)
-    >>> round(terms.losses.item(), 4), terms.weights.item()  # 1/2 + log(2) / 2
-    (0.8466, 0.5)
+    References:
+        DiD, https://arxiv.org/abs/2405.15240. The definition is our reconstruction.
+        LfF, https://arxiv.org/abs/2007.02561.
+
+    Examples:
+        >>> state = did_init([0, 1, 1])
+        >>> terms, state = did_update(state, [[0.0, 0.0]], [[0.0, 0.0]], [1], [2], q=1.0)
+        >>> round(terms.losses.item(), 4), terms.weights.item()  # 1/2 + log(2) / 2
+        (0.8466, 0.5)
     """
     logits, classes = _read_batch(logits, labels, where)
     destroyed_logits = as_float("destroyed_logits", destroyed_logits, logits.shape, where)
@@ -189,7 +217,7 @@ def did_loss(
     *,
     where: ArrayLike | None = None,
 ) -> jax.Array:
-    """A stateless stand-in for `did_update`, which is the loss to prefer.
+    """Computes a stateless approximation of DiD's loss. Prefer `did_update`.
 
     It is GCE(destroyed) + W * CE(clean), with W the `relative_difficulty` of the two current
     cross-entropies. No built-in method trains on it, so none of our results describes it. With two
@@ -198,15 +226,18 @@ def did_loss(
     Args:
         logits: [N, K], of the main model on the inputs.
         destroyed_logits: [N, K], of a second model on the inputs after a `destroy` transform.
-        labels: [N].
+        labels: [N], each example's class.
         q: as in `generalized_cross_entropy`.
-        where: [N]. A masked example has loss 0.
 
     Returns:
-        [N]. Its mean trains both models.
+        [N], each example's loss. Their mean trains both models.
 
-    >>> round(did_loss([[0.0, 0.0]], [[0.0, 0.0]], [1], q=1.0).item(), 4)  # 1/2 + log(2) / 2
-    0.8466
+    References:
+        DiD, https://arxiv.org/abs/2405.15240. The definition is our reconstruction.
+
+    Examples:
+        >>> round(did_loss([[0.0, 0.0]], [[0.0, 0.0]], [1], q=1.0).item(), 4)  # 1/2 + log(2) / 2
+        0.8466
     """
     logits, classes = _read_batch(logits, labels, where)
     destroyed_logits = as_float("destroyed_logits", destroyed_logits, logits.shape, where)

@@ -37,24 +37,29 @@ def group_dro_loss(
     where: ArrayLike | None = None,
     axis_name: AxisName = None,
 ) -> tuple[jax.Array, jax.Array]:
-    """Moves the weights towards the groups with high loss, and returns the weighted loss.
+    """Computes GroupDRO's loss, after moving its weights towards the groups with high loss.
 
-    q_g <- q_g exp(step_size * (L_g + adjustment_g)), normalised; the loss is sum_g q_g L_g with
-    the new q. L_g is the group's mean loss in the batch, or 0 if it is absent.
+    Each weight q_g is multiplied by exp(step_size * (L_g + adjustment_g)), and the weights are
+    normalised. The loss is sum_g q_g L_g with the new q. L_g is the group's mean loss in the batch,
+    or 0 if it is absent.
 
     Args:
-        example_losses: [N].
+        example_losses: [N], each example's loss.
         groups: [N], in [0, G); for instance `labels * num_attributes + attributes`.
         weights: [G], the previous step's. Start uniform. A weight of 0 stays 0.
-        step_size: not negative.
+        step_size: the weights' learning rate, not negative.
         adjustments: [G], such as C / sqrt(n_g) for training counts n_g.
 
     Returns:
         The scalar loss, and the next weights, which carry no gradient.
 
-    >>> loss, weights = group_dro_loss([1.0, 3.0], [0, 1], [0.5, 0.5], step_size=0.0)
-    >>> float(loss), weights.tolist()
-    (2.0, [0.5, 0.5])
+    References:
+        GroupDRO, https://arxiv.org/abs/1911.08731.
+
+    Examples:
+        >>> loss, weights = group_dro_loss([1.0, 3.0], [0, 1], [0.5, 0.5], step_size=0.0)
+        >>> float(loss), weights.tolist()
+        (2.0, [0.5, 0.5])
     """
     losses = as_float("example_losses", example_losses, ["N"], where)
     q = as_float("weights", weights, ["G"])

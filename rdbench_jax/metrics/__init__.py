@@ -1,10 +1,13 @@
 """Pure metrics: how biased data is, accuracy by group, and the geometry of features.
 
-K is the number of classes, A of attribute values, N of examples and D of features. Functions of
-examples share these keywords:
+Each example has a class y and a value of the attribute s, which a model might use as a shortcut. A
+group is the examples with one class and one value. K is the number of classes, A of attribute
+values, N of examples and D of features. Functions of examples share these keywords:
 
-- `num_classes`, `num_attributes`: needed under `jit`, `vmap` and `pmap`; inferred outside them.
-- `where`: a boolean mask [N]. Masked examples may hold anything, NaN included.
+- `num_classes`, `num_attributes`: K and A. They are needed under `jit`, `vmap` and `pmap`, and
+  inferred outside them.
+- `where`: a boolean mask [N], true for the examples that count. The others are masked, and may hold
+  anything, NaN included.
 - `axis_name`: reduce over all devices of this `pmap`, `shard_map` or `vmap` axis.
 
 Arrays may come from NumPy, JAX or pandas, and are matched by position. Outside `jit`, labels,
@@ -12,7 +15,8 @@ attributes and predictions may be words, which are numbered in sorted order. Res
 words, and are combined by name or not at all.
 
 Bad values raise `ValueError` when they are concrete, and give NaN when they are traced. A figure
-that the data doesn't define is NaN.
+that the data doesn't define is NaN. A wrong shape or type always raises `ValueError`, even after
+`chex.disable_asserts()`.
 """
 
 from rdbench_jax.metrics.accuracy import (

@@ -41,10 +41,13 @@ class _Tallies(NamedTuple):
 
 
 class GroupAccuracy(_Tallies):
-    """Tallies by group. Empty groups are left out of every summary.
+    """The numbers of examples and of correct predictions in each group.
 
-    Tallies of separate batches add up: `jax.tree.map(jnp.add, first, second)`. That raises if
-    their groups differ in number or in words, so give every batch the same `num_classes` and
+    Its methods give accuracies, each as an `Estimate` with a 95% interval. They leave out empty
+    groups.
+
+    Tallies of separate batches add up: `jax.tree.map(jnp.add, first, second)`. That raises if their
+    groups differ in number or in words, so give every batch the same `num_classes` and
     `num_attributes`. float32 counts exactly up to 2**24 examples in a group; beyond that, add them
     in NumPy's float64.
 
@@ -61,7 +64,14 @@ class GroupAccuracy(_Tallies):
         return pooled_estimate(*self._as_floats())
 
     def mean(self, groups: ArrayLike | None = None) -> Estimate:
-        """The accuracy over all examples, or over those of the groups that a mask selects."""
+        """The accuracy over all examples, or over those of some groups.
+
+        Args:
+            groups: a boolean mask with the shape of `counts`, true for the groups to include.
+
+        Returns:
+            A scalar `Estimate`.
+        """
         correct, counts = self._as_floats()
         if groups is not None:
             chosen = self._one_per_group("groups", groups)
@@ -74,7 +84,15 @@ class GroupAccuracy(_Tallies):
         return self.weighted(jnp.ones(np.shape(self.counts)))
 
     def weighted(self, weights: ArrayLike) -> Estimate:
-        """A weighted mean of the groups' accuracies; train-weighted, given the training counts."""
+        """A weighted mean of the groups' accuracies.
+
+        Args:
+            weights: not negative, with the shape of `counts`. The training set's group counts give
+                the train-weighted accuracy.
+
+        Returns:
+            A scalar `Estimate`.
+        """
         weights = self._one_per_group("weights", weights).astype(float)
         checked = nan_unless(require(weights >= 0, "weights must not be negative."), weights)
         correct, counts = self._as_floats()
@@ -173,11 +191,20 @@ def group_accuracy(
     where: ArrayLike | None = None,
     axis_name: AxisName = None,
 ) -> GroupAccuracy:
-    """Tallies predicted classes [N] by (class, attribute value).
+    """Counts the examples and the correct predictions in each group.
 
-    >>> tally = group_accuracy([0, 0, 1, 0], [0, 0, 1, 1], [0, 1, 1, 1])
-    >>> float(tally.mean().value), float(tally.worst_group().value)
-    (0.75, 0.5)
+    Args:
+        predictions: [N], the predicted classes, such as the argmax of logits.
+        labels: [N], each example's class.
+        attributes: [N], each example's attribute value.
+
+    Returns:
+        A `GroupAccuracy` of [K, A] tallies, whose methods give the accuracies.
+
+    Examples:
+        >>> tally = group_accuracy([0, 0, 1, 0], [0, 0, 1, 1], [0, 1, 1, 1])
+        >>> float(tally.mean().value), float(tally.worst_group().value)
+        (0.75, 0.5)
     """
     predictions, labels, classes = _number_classes(predictions, labels, where, num_classes)
     sizes = (num_classes, num_attributes)
@@ -199,10 +226,22 @@ def worst_group_accuracy(
     where: ArrayLike | None = None,
     axis_name: AxisName = None,
 ) -> jax.Array:
-    """The lowest accuracy of any (class, attribute value) group that has examples.
+    """Computes the lowest accuracy of any group that has examples.
 
-    >>> float(worst_group_accuracy([0, 0, 1, 0], [0, 0, 1, 1], [0, 1, 1, 1]))
-    0.5
+    Args:
+        predictions: [N], the predicted classes, such as the argmax of logits.
+        labels: [N], each example's class.
+        attributes: [N], each example's attribute value.
+
+    Returns:
+        A scalar. `group_accuracy(...).worst_group()` also gives its interval.
+
+    References:
+        GroupDRO, https://arxiv.org/abs/1911.08731.
+
+    Examples:
+        >>> float(worst_group_accuracy([0, 0, 1, 0], [0, 0, 1, 1], [0, 1, 1, 1]))
+        0.5
     """
     tally = group_accuracy(
         predictions,
@@ -224,15 +263,24 @@ def accuracy_by_membership(
     where: ArrayLike | None = None,
     axis_name: AxisName = None,
 ) -> GroupAccuracy:
-    """Tallies groups that may overlap, given as a boolean matrix [N, G].
+    """Counts the examples and the correct predictions in groups that may overlap.
 
     The result's means count an example once for each of its groups, and their intervals allow for
     that. Its two arrays don't record the overlap, though. Once tallies are added, rebuilt or
     passed into or out of `jit`, only `by_group` and `worst_group` keep sound intervals.
 
-    >>> tally = accuracy_by_membership([1, 0], [1, 1], [[True, True], [False, True]])
-    >>> tally.by_group().value.tolist()
-    [1.0, 0.5]
+    Args:
+        predictions: [N], the predicted classes, such as the argmax of logits.
+        labels: [N], each example's class.
+        membership: boolean [N, G], whether each example belongs to each of G groups.
+
+    Returns:
+        A `GroupAccuracy` of [G] tallies.
+
+    Examples:
+        >>> tally = accuracy_by_membership([1, 0], [1, 1], [[True, True], [False, True]])
+        >>> tally.by_group().value.tolist()
+        [1.0, 0.5]
     """
     predictions, labels, _ = _number_classes(predictions, labels, where, None)
     members = without_masked(membership, where)

@@ -28,12 +28,19 @@ def group_counts(
     where: ArrayLike | None = None,
     axis_name: AxisName = None,
 ) -> jax.Array:
-    """Counts the examples of each (class, attribute value): integers [K, A].
+    """Counts the examples in each group.
 
-    A traced index out of range makes every count -1, which the other metrics turn into NaN.
+    Args:
+        labels: [N], each example's class.
+        attributes: [N], each example's attribute value.
 
-    >>> group_counts([0, 0, 1], [0, 1, 1]).tolist()
-    [[1, 1], [0, 1]]
+    Returns:
+        Integers [K, A]. A traced index out of range makes every count -1, which the other metrics
+        turn into NaN.
+
+    Examples:
+        >>> group_counts([0, 0, 1], [0, 1, 1]).tolist()
+        [[1, 1], [0, 1]]
     """
     sizes = (num_classes, num_attributes)
     grouping, names = group_examples(labels, attributes, *sizes, where, axis_name)
@@ -54,17 +61,23 @@ def as_counts(counts: ArrayLike, name: str = "counts", shape: Shape = ("K", "A")
 
 
 def bias_magnitude(counts: ArrayLike, smoothing: float = 0.0) -> jax.Array:
-    """How much each attribute value says about the class: KL(P(y) || P(y | s = a)), in nats.
+    """Measures how much each attribute value says about the class.
+
+    The magnitude of a value a is KL(P(y) || P(y | s = a)), in nats.
 
     Args:
-        counts: [K, A], counts or a joint distribution.
+        counts: [K, A], group counts or a joint distribution.
         smoothing: added to every cell whose class and value both occur.
 
     Returns:
         [A]. Infinite if the value never occurs with some class; NaN if it never occurs at all.
 
-    >>> [round(m, 4) for m in bias_magnitude([[90, 10], [10, 90]]).tolist()]
-    [0.5108, 0.5108]
+    References:
+        RDBench, https://arxiv.org/abs/2405.15240. The definition is our reconstruction.
+
+    Examples:
+        >>> [round(m, 4) for m in bias_magnitude([[90, 10], [10, 90]]).tolist()]
+        [0.5108, 0.5108]
     """
     table = as_counts(counts)
     valid = require(smoothing >= 0, f"smoothing must not be negative, got {smoothing}.")
@@ -96,18 +109,24 @@ def _exceeds(magnitudes: jax.Array, threshold: ArrayLike) -> tuple[jax.Array, ja
 def bias_prevalence(
     counts: ArrayLike, threshold: ArrayLike = 0.1, smoothing: float = 0.0
 ) -> jax.Array:
-    """The share of examples whose attribute value has a magnitude above `threshold`.
+    """Computes the share of examples whose attribute value is biased.
+
+    A value is biased if its `bias_magnitude` is above `threshold`.
 
     Args:
-        counts: [K, A], counts or a joint distribution.
+        counts: [K, A], group counts or a joint distribution.
         threshold: in nats. An array gives the curve over thresholds.
         smoothing: as in `bias_magnitude`. It leaves the values' shares alone.
 
     Returns:
         An array of the threshold's shape.
 
-    >>> bias_prevalence([[24, 26], [1, 49]], [0.01, 0.1, 1.0]).tolist()
-    [1.0, 0.25, 0.0]
+    References:
+        RDBench, https://arxiv.org/abs/2405.15240. The definition is our reconstruction.
+
+    Examples:
+        >>> bias_prevalence([[24, 26], [1, 49]], [0.01, 0.1, 1.0]).tolist()
+        [1.0, 0.25, 0.0]
     """
     table = as_counts(counts)
     biased, valid = _exceeds(bias_magnitude(table, smoothing), threshold)
@@ -116,12 +135,25 @@ def bias_prevalence(
 
 
 def bias_targets(counts: ArrayLike, threshold: float = 0.1, smoothing: float = 0.0) -> jax.Array:
-    """The class that each value points to, argmax P(y | a) / P(y), or -1 if it isn't biased: [A].
+    """Finds the class that each biased attribute value points to.
 
-    A bad traced argument makes every entry -2, which `group_kinds` refuses.
+    For a value a, that is the class y with the largest P(y | a) / P(y).
 
-    >>> bias_targets([[24, 26], [1, 49]]).tolist()
-    [0, -1]
+    Args:
+        counts: [K, A], group counts or a joint distribution.
+        threshold: the `bias_magnitude` above which a value is biased, in nats.
+        smoothing: as in `bias_magnitude`.
+
+    Returns:
+        Integers [A], with -1 for a value that isn't biased. A bad traced argument makes every entry
+        -2, which `group_kinds` refuses.
+
+    References:
+        RDBench, https://arxiv.org/abs/2405.15240. The definition is our reconstruction.
+
+    Examples:
+        >>> bias_targets([[24, 26], [1, 49]]).tolist()
+        [0, -1]
     """
     table = as_counts(counts)
     biased, valid = _exceeds(bias_magnitude(table, smoothing), threshold)
@@ -131,16 +163,25 @@ def bias_targets(counts: ArrayLike, threshold: float = 0.1, smoothing: float = 0
 
 
 def group_kinds(targets: ArrayLike, num_classes: int) -> jax.Array:
-    """Marks each group `ALIGNED`, `CONFLICTING` or `NEUTRAL`: [K, A].
+    """Marks each group as `ALIGNED`, `CONFLICTING` or `NEUTRAL`.
 
-    A traced target out of range makes every entry -1, which is none of them.
+    A group is aligned if its attribute value points to its class, conflicting if the value points
+    to another class, and neutral if the value isn't biased.
 
     Args:
         targets: [A], the class that each value points to or -1, as from `bias_targets`.
         num_classes: K.
 
-    >>> group_kinds([0, -1], 2).tolist() == [[ALIGNED, NEUTRAL], [CONFLICTING, NEUTRAL]]
-    True
+    Returns:
+        Integers [K, A]. A traced target out of range makes every entry -1, which is none of the
+        three kinds.
+
+    References:
+        RDBench, https://arxiv.org/abs/2405.15240. The definition is our reconstruction.
+
+    Examples:
+        >>> group_kinds([0, -1], 2).tolist() == [[ALIGNED, NEUTRAL], [CONFLICTING, NEUTRAL]]
+        True
     """
     targets = as_array(targets)
     check_shape("targets", targets, ["A"])

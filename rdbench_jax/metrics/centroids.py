@@ -17,7 +17,7 @@ _ULPS = 8  # the rounding that sums and merges leave in a centroid
 
 
 class GroupCentroids(NamedTuple):
-    """The features of each (class, attribute value) group, summarised.
+    """The centroid (mean features), size and variance of each group.
 
     Centroids of words remember them, so that `merge_centroids` can match groups by name.
 
@@ -72,11 +72,20 @@ def group_centroids(
     where: ArrayLike | None = None,
     axis_name: AxisName = None,
 ) -> GroupCentroids:
-    """Summarises features [N, D] by group, in at least float32.
+    """Computes the centroid (mean features), size and variance of each group.
 
-    >>> centroids = group_centroids([[1.0], [3.0], [5.0]], [0, 0, 1], [0, 0, 1])
-    >>> centroids.means[..., 0].tolist(), centroids.counts.tolist()
-    ([[2.0, 0.0], [0.0, 5.0]], [[2, 0], [0, 1]])
+    Args:
+        features: [N, D], one row for each example.
+        labels: [N], each example's class.
+        attributes: [N], each example's attribute value.
+
+    Returns:
+        A `GroupCentroids` in at least float32, for the functions that end in `_from_centroids`.
+
+    Examples:
+        >>> centroids = group_centroids([[1.0], [3.0], [5.0]], [0, 0, 1], [0, 0, 1])
+        >>> centroids.means[..., 0].tolist(), centroids.counts.tolist()
+        ([[2.0, 0.0], [0.0, 5.0]], [[2, 0], [0, 1]])
     """
     grouping, names = group_examples(
         labels, attributes, num_classes, num_attributes, where, axis_name
@@ -130,15 +139,23 @@ def align_centroids(
 
 
 def merge_centroids(first: GroupCentroids, second: GroupCentroids) -> GroupCentroids:
-    """The centroids of two batches together, so that memory needn't grow with the data.
+    """Combines the centroids of two batches, so that memory needn't grow with the data.
 
     Groups of words are matched by name, and the result has the words of both in sorted order.
     Integer counts become floats when they pass 2**31. Under `jit` their type can't change, so
     the centroids become NaN instead: start from float counts there.
 
-    >>> first, second = group_centroids([[1.0]], [0], [0]), group_centroids([[3.0]], [0], [0])
-    >>> [field.item() for field in merge_centroids(first, second)]
-    [2.0, 2, 1.0]
+    Args:
+        first: the centroids of one batch, or of all batches so far.
+        second: those of another, with the same `num_classes` and `num_attributes`.
+
+    Returns:
+        The `GroupCentroids` of both batches' examples.
+
+    Examples:
+        >>> first, second = group_centroids([[1.0]], [0], [0]), group_centroids([[3.0]], [0], [0])
+        >>> [field.item() for field in merge_centroids(first, second)]
+        [2.0, 2, 1.0]
     """
     first, second = align_centroids(first, second)
     merged, fits = _merge(first, second)

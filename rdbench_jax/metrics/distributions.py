@@ -49,17 +49,31 @@ def biased_joint(
     class_marginal: ArrayLike | None = None,
     attribute_marginal: ArrayLike | None = None,
 ) -> jax.Array:
-    """P(y, s), [K, A], in which the first `num_biased` values are biased.
+    """Builds a joint distribution of class and attribute with a chosen bias.
 
     Biased value a puts the share `correlation` on class a mod K, and the rest equally on the other
     classes. The other values divide what is left of each class in proportion to their marginals.
-    Both marginals are uniform by default.
+
+    Args:
+        num_classes: K, at least 2.
+        num_attributes: A.
+        num_biased: how many values are biased, counting from the first.
+        correlation: in [0, 1], the share of a biased value's examples that are in its class.
+        class_marginal: [K], P(y). Uniform by default.
+        attribute_marginal: [A], P(s). Uniform by default.
+
+    Returns:
+        [K, A], the probabilities P(y, s).
 
     Raises:
         ValueError: naming the bound, if no such distribution exists. Traced, the result is NaN.
 
-    >>> (100 * biased_joint(2, 2, 1, 0.9)).round().tolist()
-    [[45.0, 5.0], [5.0, 45.0]]
+    References:
+        RDBench, https://arxiv.org/abs/2405.15240. The definition is our reconstruction.
+
+    Examples:
+        >>> (100 * biased_joint(2, 2, 1, 0.9)).round().tolist()
+        [[45.0, 5.0], [5.0, 45.0]]
     """
     if num_classes < 2:
         raise ValueError(f"A bias needs at least 2 classes, got {num_classes}.")
@@ -93,10 +107,25 @@ def biased_joint(
 
 
 def rdbench_joint(name: str, num_classes: int = 10, num_attributes: int = 10) -> jax.Array:
-    """The joint distribution [K, A] of `lmlp`, `hmlp`, `hmhp` or `unbiased`.
+    """Builds one of RDBench's joint distributions of class and attribute.
 
-    >>> round(float(rdbench_joint("hmlp")[0, 0]), 3)
-    0.098
+    `RDBENCH_BIASES` holds each one's arguments to `biased_joint`.
+
+    Args:
+        name: "lmlp" (low magnitude, low prevalence), "hmlp" (high magnitude, low prevalence),
+            "hmhp" (both high) or "unbiased".
+        num_classes: K.
+        num_attributes: A.
+
+    Returns:
+        [K, A], the probabilities P(y, s).
+
+    References:
+        RDBench, https://arxiv.org/abs/2405.15240. The definition is our reconstruction.
+
+    Examples:
+        >>> round(float(rdbench_joint("hmlp")[0, 0]), 3)
+        0.098
     """
     if name not in RDBENCH_BIASES:
         raise ValueError(f"Unknown bias {name!r}. Choose from {', '.join(RDBENCH_BIASES)}.")

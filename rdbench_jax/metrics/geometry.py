@@ -87,13 +87,36 @@ def feature_spread(centroids: GroupCentroids) -> jax.Array:
 def ibmi_from_centroids(
     centroids: GroupCentroids, *, balanced: bool = False, pairing_counts: ArrayLike | None = None
 ) -> jax.Array:
-    """`ibmi` from centroids, which may have been merged over many batches."""
+    """Computes `ibmi` from centroids, which may have been merged over many batches.
+
+    Args:
+        centroids: from `group_centroids`, `stream_centroids` or `merge_centroids`.
+        balanced: as in `ibmi`.
+        pairing_counts: as in `ibmi`.
+
+    Returns:
+        A scalar, as from `ibmi`.
+
+    References:
+        BiasFlow, https://arxiv.org/abs/2610.06846. The definition is our reconstruction.
+    """
     cosines, defined = class_attribute_cosines(centroids, balanced, pairing_counts)
     return nan_unless(defined.any() & all_finite(centroids), mean_over_classes(cosines, defined))
 
 
 def w_ibmi_from_centroids(centroids: GroupCentroids, *, normalize: bool = False) -> jax.Array:
-    """`w_ibmi` from centroids, which may have been merged over many batches."""
+    """Computes `w_ibmi` from centroids, which may have been merged over many batches.
+
+    Args:
+        centroids: from `group_centroids`, `stream_centroids` or `merge_centroids`.
+        normalize: as in `w_ibmi`.
+
+    Returns:
+        A scalar, as from `w_ibmi`.
+
+    References:
+        BiasFlow, https://arxiv.org/abs/2610.06846. The definition is our reconstruction.
+    """
     distances, defined = within_class_distances(centroids)
     distance = mean_over_classes(distances, defined)
     valid = defined.any() & all_finite(centroids)
@@ -115,15 +138,16 @@ def ibmi(
     where: ArrayLike | None = None,
     axis_name: AxisName = None,
 ) -> jax.Array:
-    """How far class directions line up with attribute directions: mean_y cos(d_y, d_a).
+    """Measures how closely the features' class directions and attribute directions agree.
 
-    d_y is the centroid of class y minus that of all other examples. d_a is the same for the value
-    with the largest P(a | y) / P(a). A direction of length zero has cosine 0.
+    IBMI = mean_y cos(d_y, d_a). d_y is the centroid of class y minus that of all other examples.
+    d_a is the same for the value with the largest P(a | y) / P(a). A direction of length zero has
+    cosine 0.
 
     Args:
-        features: [N, D].
-        labels: [N].
-        attributes: [N].
+        features: [N, D], one row for each example.
+        labels: [N], each example's class.
+        attributes: [N], each example's attribute value.
         balanced: weight all groups equally. Without it, features that carry only the class score
             near 1 wherever class and attribute are correlated.
         pairing_counts: [K, A], from which each class's value is chosen. Pass the training counts
@@ -132,10 +156,14 @@ def ibmi(
     Returns:
         A scalar in [-1, 1]; NaN if there is only one class or one attribute value.
 
-    >>> only_class, attributes = [[0.0]] * 3 + [[1.0]] * 3, [0, 0, 1, 0, 1, 1]
-    >>> labels = [0, 0, 0, 1, 1, 1]
-    >>> [float(ibmi(only_class, labels, attributes, balanced=b)) for b in (False, True)]
-    [1.0, 0.0]
+    References:
+        BiasFlow, https://arxiv.org/abs/2610.06846. The definition is our reconstruction.
+
+    Examples:
+        >>> only_class, attributes = [[0.0]] * 3 + [[1.0]] * 3, [0, 0, 1, 0, 1, 1]
+        >>> labels = [0, 0, 0, 1, 1, 1]
+        >>> [float(ibmi(only_class, labels, attributes, balanced=b)) for b in (False, True)]
+        [1.0, 0.0]
     """
     centroids = group_centroids(
         features,
@@ -160,21 +188,26 @@ def w_ibmi(
     where: ArrayLike | None = None,
     axis_name: AxisName = None,
 ) -> jax.Array:
-    """How far the attribute moves a class's centroid: mean_y mean_{a, a'} |mu(y, a) - mu(y, a')|.
+    """Measures how far apart the centroids of one class's groups lie.
 
-    A low value doesn't show that the attribute is gone: it can stay in higher moments.
+    W-IBMI = mean_y mean_{a, a'} |mu(y, a) - mu(y, a')|, where mu is a group's centroid. A low value
+    doesn't show that the attribute is gone: it can stay in higher moments.
 
     Args:
-        features: [N, D].
-        labels: [N].
-        attributes: [N].
+        features: [N, D], one row for each example.
+        labels: [N], each example's class.
+        attributes: [N], each example's attribute value.
         normalize: divide by the root of the total variance, so that shrinking doesn't lower it.
 
     Returns:
         A scalar; NaN if no class has two attribute values, or constant features are normalised.
 
-    >>> float(w_ibmi([[0.0, 0.0], [3.0, 4.0]], [0, 0], [0, 1]))
-    5.0
+    References:
+        BiasFlow, https://arxiv.org/abs/2610.06846. The definition is our reconstruction.
+
+    Examples:
+        >>> float(w_ibmi([[0.0, 0.0], [3.0, 4.0]], [0, 0], [0, 1]))
+        5.0
     """
     centroids = group_centroids(
         features,

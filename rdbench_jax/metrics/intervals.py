@@ -26,7 +26,13 @@ _LOG_MULTIPLIERS = 40.0  # e**40 exceeds the size of any data set
 
 
 class Estimate(NamedTuple):
-    """A figure and the ends of its 95% confidence interval."""
+    """A figure with its 95% confidence interval.
+
+    Attributes:
+        value: the figure.
+        low: the interval's lower end.
+        high: its upper end.
+    """
 
     value: jax.Array
     low: jax.Array
@@ -76,13 +82,21 @@ def _wilson(successes: ArrayLike, trials: ArrayLike) -> Estimate:
 
 
 def wilson_interval(successes: ArrayLike, trials: ArrayLike) -> Estimate:
-    """successes / trials with Wilson's 95% interval, elementwise. NaN where there are no trials.
+    """Estimates a proportion with Wilson's 95% interval, elementwise.
 
     It covers as little as 84% where one or two errors are expected. The intervals of
     `GroupAccuracy` are wider there.
 
-    >>> [round(float(x), 3) for x in wilson_interval(8, 10)]
-    [0.8, 0.49, 0.943]
+    Args:
+        successes: counts between 0 and `trials`.
+        trials: counts that broadcast against `successes`.
+
+    Returns:
+        An `Estimate` of successes / trials; NaN where there are no trials.
+
+    Examples:
+        >>> [round(float(x), 3) for x in wilson_interval(8, 10)]
+        [0.8, 0.49, 0.943]
     """
     k, n = (unwrappable(as_array(count)) for count in (successes, trials))
     require((k >= 0) & (k <= n), "successes must lie between 0 and trials.")

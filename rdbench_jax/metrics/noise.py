@@ -40,12 +40,13 @@ def _corrected_distance(centroids: GroupCentroids, noise: jax.Array) -> jax.Arra
 def corrected_w_ibmi_from_centroids(
     centroids: GroupCentroids, *, normalize: bool = False, noise: ArrayLike | None = None
 ) -> jax.Array:
-    """W-IBMI after the centroids' sampling noise is subtracted from each squared distance.
+    """Computes W-IBMI without the distance that sampling noise puts between centroids.
 
     For groups of n and n' examples with covariances S and S', |mu - mu'|^2 is too large by
-    tr S / n + tr S' / n' on average. What remains may be negative. Its root keeps that sign, and
-    only the mean over pairs and classes is cut off at 0. So the result errs low where a distance is
-    small beside the noise. A group of one example is given the other groups' pooled variance.
+    tr S / n + tr S' / n' on average, so that is subtracted. What remains may be negative. Its root
+    keeps that sign, and only the mean over pairs and classes is cut off at 0. So the result errs
+    low where a distance is small beside the noise. A group of one example is given the other
+    groups' pooled variance.
 
     Args:
         centroids: from `group_centroids`, `stream_centroids` or `merge_centroids`.
@@ -56,10 +57,14 @@ def corrected_w_ibmi_from_centroids(
     Returns:
         A scalar; NaN where `w_ibmi` is, and if no group has two examples to show the noise.
 
-    >>> from rdbench_jax.metrics import group_centroids
-    >>> centroids = group_centroids([[-3.0], [3.0], [5.0], [5.0]], [0, 0, 0, 0], [0, 0, 1, 1])
-    >>> float(corrected_w_ibmi_from_centroids(centroids))  # the root of 5^2 - 18 / 2
-    4.0
+    References:
+        BiasFlow, https://arxiv.org/abs/2610.06846. The correction is ours, not the paper's.
+
+    Examples:
+        >>> from rdbench_jax.metrics import group_centroids
+        >>> centroids = group_centroids([[-3.0], [3.0], [5.0], [5.0]], [0, 0, 0, 0], [0, 0, 1, 1])
+        >>> float(corrected_w_ibmi_from_centroids(centroids))  # the root of 5^2 - 18 / 2
+        4.0
     """
     noise = _independent_noise(centroids) if noise is None else jnp.asarray(noise)
     check_shape("noise", noise, [*centroids.counts.shape, centroids.counts.shape[1]])

@@ -29,10 +29,11 @@ from rdbench_jax.metrics.centroids import (
 
 
 class ProjectionEffect(NamedTuple):
-    """What removing some directions from the features does to a head.
+    """How a linear head's output changes when some directions are removed from its input.
 
     Attributes:
-        sensitivity: |Z P W| / |Z W|. It can exceed 1, and is NaN if the logits are constant.
+        sensitivity: the norm of the change in the centred logits, over their own norm. It can
+            exceed 1, and is NaN if the logits are constant.
         flip_rate: the share of predictions that change.
     """
 
@@ -46,11 +47,19 @@ def _product(left: jax.Array, right: jax.Array) -> jax.Array:
 
 @jax.jit
 def attribute_directions(centroids: GroupCentroids) -> jax.Array:
-    """An orthonormal basis of the within-class differences, averaged over classes.
+    """Finds the directions in which the attribute moves the features.
+
+    They span the differences between the centroids of a class's groups, averaged over classes.
+
+    Args:
+        centroids: from `group_centroids`, `stream_centroids` or `merge_centroids`.
 
     Returns:
-        [min(A, D), D]. At most A - 1 rows are directions, and the others are zero. NaN if no
-        class has two attribute values.
+        [min(A, D), D]. At most A - 1 rows are orthonormal directions, and the others are zero. NaN
+        if no class has two attribute values.
+
+    References:
+        BiasFlow, https://arxiv.org/abs/2610.06846. The definition is our reconstruction.
     """
     comparable = jnp.sum(centroids.counts > 0, axis=1) >= 2
     num_values = centroids.counts.shape[1]
@@ -86,17 +95,24 @@ def projection_effect(
     where: ArrayLike | None = None,
     axis_name: AxisName = None,
 ) -> ProjectionEffect:
-    """Removes `directions` from the centred features, and measures the change in a head's output.
+    """Removes directions from the centred features, and measures the change in a head's output.
 
     Args:
-        features: [N, D].
+        features: [N, D], one row for each example.
         directions: [R, D], orthonormal or zero rows, as from `attribute_directions`.
-        head_kernel: [D, K], as Flax stores it.
+        head_kernel: [D, K], the linear head's weights, as Flax stores them.
         head_bias: [K]. Only the flip rate depends on it.
 
-    >>> effect = projection_effect([[2.0, 1.0], [-2.0, -1.0]], [[1.0, 0.0]], [[1, 0], [0, 1]])
-    >>> float(effect.sensitivity), float(effect.flip_rate)
-    (2.0, 1.0)
+    Returns:
+        A `ProjectionEffect` of two scalars.
+
+    References:
+        BiasFlow, https://arxiv.org/abs/2610.06846. The definition is our reconstruction.
+
+    Examples:
+        >>> effect = projection_effect([[2.0, 1.0], [-2.0, -1.0]], [[1.0, 0.0]], [[1, 0], [0, 1]])
+        >>> float(effect.sensitivity), float(effect.flip_rate)
+        (2.0, 1.0)
     """
     features = as_float("features", features, ["N", "D"], where)
     directions = as_float("directions", directions, ["R", features.shape[1]])
@@ -146,15 +162,30 @@ def projection_sensitivity(
     where: ArrayLike | None = None,
     axis_name: AxisName = None,
 ) -> jax.Array:
-    """How much of a head's output comes from the attribute's directions: |Z P W| / |Z W|.
+    """Measures how much of a linear head's output comes from the attribute's directions.
 
-    Z is `features` [N, D] centred over examples, W is `head_kernel` [D, K] centred over classes,
-    and P projects onto the `attribute_directions`. The norm is Frobenius's.
+    It is |Z P W| / |Z W| in the Frobenius norm. Z is the features centred over examples, W is the
+    kernel centred over classes, and P projects onto the `attribute_directions`.
 
-    >>> features = [[0.0, 0.0], [0.0, 1.0], [1.0, 0.0], [1.0, 1.0]]  # class, attribute
-    >>> reads_attribute = [[0.0, 0.0], [-1.0, 1.0]]
-    >>> round(float(projection_sensitivity(features, [0, 0, 1, 1], [0, 1, 0, 1], reads_attribute)))
-    1
+    Args:
+        features: [N, D], the head's input.
+        labels: [N], each example's class.
+        attributes: [N], each example's attribute value.
+        head_kernel: [D, K], the linear head's weights, as Flax stores them.
+
+    Returns:
+        A scalar, which can exceed 1. NaN if the logits are constant, or no class has two attribute
+        values.
+
+    References:
+        BiasFlow, https://arxiv.org/abs/2610.06846. The definition is our reconstruction.
+
+    Examples:
+        >>> features = [[0.0, 0.0], [0.0, 1.0], [1.0, 0.0], [1.0, 1.0]]  # class, attribute
+        >>> reads_attribute = [[0.0, 0.0], [-1.0, 1.0]]
+        >>> labels, attributes = [0, 0, 1, 1], [0, 1, 0, 1]
+        >>> round(float(projection_sensitivity(features, labels, attributes, reads_attribute)))
+        1
     """
     centroids = group_centroids(
         features,

@@ -69,13 +69,22 @@ def stream_centroids(
     num_attributes: int | None = None,
     where: Any = None,
 ) -> GroupCentroids:
-    """`group_centroids` of a NumPy array or memory map [N, D], with no copy of it.
+    """Computes `group_centroids` of a large array on the host, without copying it.
 
     It takes one pass, and one or two more over groups that lie ten times their spread from zero.
     It runs on the host, so not under `jit`; there, use `merge_centroids`.
 
-    >>> stream_centroids(np.array([[1.0], [3.0], [5.0]]), [0, 0, 1], [0, 0, 0]).means.tolist()
-    [[[2.0]], [[5.0]]]
+    Args:
+        features: [N, D], a NumPy array or memory map.
+        labels: [N], each example's class.
+        attributes: [N], each example's attribute value.
+
+    Returns:
+        A `GroupCentroids` in float32.
+
+    Examples:
+        >>> stream_centroids(np.array([[1.0], [3.0], [5.0]]), [0, 0, 1], [0, 0, 0]).means.tolist()
+        [[[2.0]], [[5.0]]]
     """
     features = np.asarray(as_numbers("features", features, ["N", "D"], where))
     size, width = features.shape

@@ -20,13 +20,13 @@ setup(
     install_requires=[
         "absl-py>=2.1,<3",
         "array-record>=0.8",
-        "chex>=0.1.90,<0.2",
+        "chex>=0.1.92,<0.2",
         "etils[epath]>=1.13,<2",
         "flax>=0.12.8,<0.13",
         "grain>=0.2.12,<0.3",
         "huggingface_hub>=1,<3",
         "importlib_resources>=6",  # TFDS imports it without declaring it
-        "jax>=0.10.2,<0.13",
+        "jax>=0.10.2,<0.12.2",  # Flax's NNX can't be imported under 0.12.2
         "jinja2>=3.1,<4",
         "matplotlib>=3.10,<4",
         "ml_collections>=1.1,<2",

@@ -8,7 +8,7 @@ import numbers
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import chex  # type: ignore[import-untyped, unused-ignore]
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -64,6 +64,10 @@ def as_array(value: Any) -> Any:
     """Leaves concrete values concrete inside `jit`, where `jnp.asarray` would trace them."""
     if isinstance(value, jax.Array):
         return value
+    if np.ma.is_masked(value):
+        raise ValueError(
+            "A masked array's mask would be ignored. Fill it, and pass where= instead."
+        )
     try:
         array = np.asarray(value)
     except jax.errors.TracerArrayConversionError:  # a list of traced numbers

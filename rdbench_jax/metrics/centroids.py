@@ -126,12 +126,27 @@ def _spread_over(centroids: GroupCentroids, names: Names) -> GroupCentroids:
     return GroupCentroids(*fields)
 
 
+def _check_comparable(first: GroupCentroids, second: GroupCentroids) -> None:
+    for mine, theirs in zip(names_of(first), names_of(second), strict=True):
+        # Centroids without words and without examples are a mere start, such as zeros.
+        numbered = second if mine else first
+        if bool(mine) != bool(theirs) and is_concrete(numbered.counts) and numbered.counts.any():
+            raise ValueError("One batch is labelled with words and the other with integers.")
+        spellings = {word.strip().casefold(): word for word in set(mine) - set(theirs)}
+        for word in sorted(set(theirs) - set(mine)):
+            if twin := spellings.get(word.strip().casefold()):
+                raise ValueError(
+                    f"One batch has {twin!r} and the other {word!r}. Spell them alike."
+                )
+
+
 def align_centroids(
     first: GroupCentroids, second: GroupCentroids
 ) -> tuple[GroupCentroids, GroupCentroids]:
     """Both over the same groups: all the words of either, or else the same integers."""
     pairs = zip(names_of(first), names_of(second), strict=True)
     names = tuple(tuple(sorted({*mine, *theirs})) for mine, theirs in pairs)
+    _check_comparable(first, second)
     first, second = _spread_over(first, names), _spread_over(second, names)
     remedy = "Pass the same num_classes and num_attributes for every batch."
     check_shape("The means of the centroids to merge", second.means, first.means.shape, remedy)

@@ -73,7 +73,7 @@ def _run_notes(row: Row) -> list[str]:
 
 
 def _subject(note: str, row: Row, rows: Sequence[Row]) -> str:
-    """The row's method, with its data, bias and settings if the note doesn't hold for the others."""
+    """The row's method, with its data, bias and settings unless the note holds for all."""
     method = row.config.method
     if all(note in _run_notes(other) for other in rows if other.config.method == method):
         return method

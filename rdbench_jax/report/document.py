@@ -47,7 +47,7 @@ def sections(comparison: Comparison, data_dir: str | None, with_examples: bool) 
     """`data_dir` says where the data sets are now, if not where the runs read them."""
     by_data: dict[tuple[str, ...], list[Row]] = {}
     for row in comparison.rows:
-        data = (row.config.data.name, row.config.bias, row.task, row.data)
+        data = (row.config.data.name, row.config.bias, row.task, *row.data)
         by_data.setdefault((*data, describe_settings(_data_settings(row))), []).append(row)
     found = [Section("Results", [comparison.table(), *map(Note, comparison.notes)])]
     found += map(_benchmark_section, by_data.values())

@@ -100,13 +100,13 @@ def _single_finished_run(folder: Folder) -> Stored:
     if not (stored := folder.stored()):
         raise UserError(f"{folder.path} holds no finished run. Finish one with rdbench_jax.main.")
     base, *modifiers = stored.config.method.split("+")
-    for kind, name, known in (
-        ("method", base, METHODS),
-        *(("modifier", modifier, MODIFIERS) for modifier in modifiers),
-        ("data set", stored.config.data.name, DATASETS),
-        ("backbone", stored.config.model, BACKBONES),
+    for kind, name, is_known in (
+        ("method", base, base in METHODS),
+        *(("modifier", modifier, modifier in MODIFIERS) for modifier in modifiers),
+        ("data set", stored.config.data.name, stored.config.data.name in DATASETS),
+        ("backbone", stored.config.model, stored.config.model in BACKBONES),
     ):
-        if name not in known:
+        if not is_known:
             raise UserError(
                 f"{folder.path} used the {kind} {name!r}, which isn't built in. Add "
                 "--config=FILE with the config that registers it; in Python, register it first."

@@ -138,3 +138,19 @@ def test_predictions_that_are_spelt_otherwise_are_refused(predictions, labels):
 )
 def test_predictions_that_are_merely_wrong_score_zero(predictions, labels):
     assert metrics.group_accuracy(predictions, labels, [0, 0]).mean().value == 0
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [([0, 1], "words and the other with integers"), (["No", "Yes"], "alike")],
+)
+def test_centroids_whose_labels_are_written_in_two_ways_are_not_merged(labels, expected):
+    batches = [metrics.group_centroids([[0.0], [1.0]], y, [0, 0]) for y in (["no", "yes"], labels)]
+    for pair in (batches, batches[::-1]):
+        with pytest.raises(ValueError, match=expected):
+            metrics.merge_centroids(*pair)
+
+
+def test_a_masked_array_is_refused_and_not_counted_whole():
+    with pytest.raises(ValueError, match="pass where="):
+        metrics.group_counts(np.ma.array([0, 1, 0], mask=[0, 0, 1]), [0, 1, 0])

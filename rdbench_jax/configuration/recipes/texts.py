@@ -61,7 +61,13 @@ def full_text_recipe(
     learning_rate: float,
     weight_decay: float,
 ) -> None:
-    """Tunes every layer with AdamW at a falling rate, and picks an epoch by its worst group."""
+    """Tunes every layer with AdamW at a falling rate, and picks an epoch by its worst group.
+
+    Args:
+        config: from `base_config`. It is changed in place.
+        train_size, epochs, batch_size: together they give the number of steps.
+        learning_rate, weight_decay: those of AdamW.
+    """
     config.did.transform = "word_shuffle"
     epoch = math.ceil(train_size / batch_size)
     config.train.update(

@@ -55,7 +55,7 @@ def number(
     return Numbered(codes, names)
 
 
-def _meaning(word: str) -> str | float:
+def meaning(word: str) -> str | float:
     """What two spellings of one class have in common."""
     text = unicodedata.normalize("NFKC", word).casefold().strip().strip("'\"").rstrip(".")
     try:
@@ -66,10 +66,10 @@ def _meaning(word: str) -> str | float:
 
 def check_spelling(predicted: set[str], classes: Sequence[str]) -> None:
     """Refuses predictions that would count as errors only for how they are written."""
-    meanings = {_meaning(word): word for word in classes}
+    meanings = {meaning(word): word for word in classes}
     strays = sorted(predicted.difference(classes))
     for stray in strays:
-        if (word := meanings.get(_meaning(stray))) is not None:
+        if (word := meanings.get(meaning(stray))) is not None:
             raise ValueError(
                 f"predictions have {stray!r} where labels have {word!r}. Spell them alike, or "
                 "number the words yourself if these are different classes."

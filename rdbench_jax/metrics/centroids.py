@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from rdbench_jax._core.arrays import AxisName, Grouping, divide_or_zero, nan_unless, safe_norm
 from rdbench_jax._core.checks import as_float, check_shape, group_examples, is_concrete, unwrappable
-from rdbench_jax._core.names import Names
+from rdbench_jax._core.names import Names, meaning
 from rdbench_jax.metrics.display import table_of_arrays
 from rdbench_jax.metrics.group_tables import names_of, register_table, with_names
 
@@ -132,9 +132,9 @@ def _check_comparable(first: GroupCentroids, second: GroupCentroids) -> None:
         numbered = second if mine else first
         if bool(mine) != bool(theirs) and is_concrete(numbered.counts) and numbered.counts.any():
             raise ValueError("One batch is labelled with words and the other with integers.")
-        spellings = {word.strip().casefold(): word for word in set(mine) - set(theirs)}
+        spellings = {meaning(word): word for word in set(mine) - set(theirs)}
         for word in sorted(set(theirs) - set(mine)):
-            if twin := spellings.get(word.strip().casefold()):
+            if twin := spellings.get(meaning(word)):
                 raise ValueError(
                     f"One batch has {twin!r} and the other {word!r}. Spell them alike."
                 )

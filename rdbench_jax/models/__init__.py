@@ -12,10 +12,10 @@ from rdbench_jax._core.arrays import AxisName
 from rdbench_jax._core.fields import Field, Fields, section
 from rdbench_jax._core.registry import check_new_name, discover
 from rdbench_jax.errors import UserError, unknown
-from rdbench_jax.models.classifier import BOTTLENECK_LAYER, Backbone, Classifier
+from rdbench_jax.models.classifier import BOTTLENECK_LAYER, Backbone, Classifier, Outputs
 from rdbench_jax.models.pretrained import pretrained_variables
 
-__all__ = ["build_model", "load_backbone", "trainable"]
+__all__ = ["Classifier", "Outputs", "build_model", "load_backbone", "trainable"]
 
 BACKBONES: dict[str, type[Backbone]] = discover(__name__, "BACKBONES")
 _BUILT_IN = frozenset(BACKBONES)

@@ -37,6 +37,7 @@ def locate(weights: str, name: str) -> Path:
 
 @functools.lru_cache(maxsize=8)
 def _digest(path: Path, changed_at: int) -> bytes:
+    """`changed_at` only keeps the cache from answering for a file that has changed."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").digest()
 

@@ -10,11 +10,9 @@ True
 
 import base64
 import io
-import os
 import re
 import warnings
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rdbench_jax._core import escape
@@ -174,10 +172,3 @@ def render_page(title: str, sections: Sequence[Section]) -> str:
         finalize=lambda value: escape.terminal(value) if type(value) is str else value,
     )
     return environment.from_string(_TEMPLATE).render(title=title, sections=sections)
-
-
-def write_page(path: str | os.PathLike[str], title: str, sections: Sequence[Section]) -> None:
-    """Writes the page, making its folder if need be."""
-    page, file = render_page(title, sections), Path(path).expanduser()
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_text(page, encoding="utf-8")

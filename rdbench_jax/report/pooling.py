@@ -11,9 +11,10 @@ from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import sweeps
 from rdbench_jax.configuration.schema import STRUCTURE, unused_fields
-from rdbench_jax.configuration.values import show
+from rdbench_jax.configuration.values import flatten, show
 from rdbench_jax.errors import UserError
 from rdbench_jax.evaluation.selection import settings_chosen_with_groups
+from rdbench_jax.methods import MODIFIERS
 from rdbench_jax.models import FEATURE_LAYER
 from rdbench_jax.report.run import empty_groups
 from rdbench_jax.runs.folder import Stored
@@ -47,7 +48,8 @@ def _unused_fields(config: ConfigDict) -> set[str]:
     try:
         return unused_fields(config)
     except UserError:  # The method is a user's own, and its module isn't loaded.
-        return set()
+        idle = MODIFIERS.keys() - config.method.split("+")
+        return {name for name in flatten(config) if name.split(".")[0] in idle}
 
 
 def _fields(run: Stored) -> dict[str, str]:

@@ -114,8 +114,8 @@ class Folder:
         return self._inherited(self.read(CONFIG), config)
 
     def stage(self, name: str) -> "Folder":
-        """An earlier stage's own folder; the last stage has no name, and uses this one."""
-        return Folder(self.path / "stages" / name) if name else self
+        """An earlier stage's own folder."""
+        return Folder(self.path / "stages" / name)
 
     def guide(self) -> Guide | None:
         path = self.path / _GUIDE

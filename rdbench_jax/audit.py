@@ -5,7 +5,7 @@ import csv
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import jax
@@ -105,21 +105,25 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     return arguments
 
 
-def _run(argv: list[str]) -> None:
-    arguments = _parse(argv)
+def _check_outputs(arguments: argparse.Namespace, inputs: Iterable[Path]) -> None:
     outputs = [path for path in (arguments.json, arguments.html, arguments.plot) if path]
-    settings = {k: v for k, v in vars(arguments).items() if k in _SETTINGS and v is not None}
+    check_outputs(outputs, list(filter(Path.is_file, inputs)))
     for form in ("json", "html"):
         if path := getattr(arguments, form):
             check_ending(path, form)
+
+
+def _run(argv: list[str]) -> None:
+    arguments = _parse(argv)
+    settings = {k: v for k, v in vars(arguments).items() if k in _SETTINGS and v is not None}
     contents = {}
     if arguments.features:
-        check_outputs(outputs, [arguments.features])
+        _check_outputs(arguments, [arguments.features])
         from rdbench_jax.auditing.features.audit import audit_features
 
         report = audit_features(arguments.features)
     elif arguments.table:
-        check_outputs(outputs, [arguments.table])
+        _check_outputs(arguments, [arguments.table])
         from rdbench_jax.auditing.table.audit import audit_table
 
         report = audit_table(
@@ -128,7 +132,7 @@ def _run(argv: list[str]) -> None:
     else:
         from rdbench_jax.auditing import paper
 
-        check_outputs(outputs, list(paper.find_tables(arguments.data_dir).values()))
+        _check_outputs(arguments, paper.find_tables(arguments.data_dir).values())
         report = paper.compare_data_sets(arguments.data_dir, **settings)
         if arguments.plot:
             contents[arguments.plot] = paper.picture(report, arguments.plot.suffix[1:].lower())

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from rdbench_jax._core.ranges import Range
+from rdbench_jax.errors import UserError
 
 _AS_DEFAULT: Any = object()
 
@@ -32,6 +33,10 @@ class Field:
     before: Any = _AS_DEFAULT
     parse: Callable[[str], Any] | None = None
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.allowed, Range | None):
+            raise UserError("A Field's third argument is a range, such as ranges.between(0, 1).")
+
     @property
     def when_absent(self) -> Any:
         """Its value in a stored config that lacks it."""
@@ -45,9 +50,10 @@ class Field:
 Fields = dict[str, Field]
 
 
+def as_field(setting: Any, allowed: Range | None = None) -> Field:
+    return setting if isinstance(setting, Field) else Field(setting, "", allowed)
+
+
 def section(name: str, settings: Mapping[str, Any], ranges: Mapping[str, Range] = {}) -> Fields:
     """`settings` by dotted name. A bare default, with its range in `ranges`, is a field too."""
-    return {
-        f"{name}.{key}": value if isinstance(value, Field) else Field(value, "", ranges.get(key))
-        for key, value in settings.items()
-    }
+    return {f"{name}.{key}": as_field(value, ranges.get(key)) for key, value in settings.items()}

@@ -20,11 +20,14 @@ Command = Callable[[list[str]], None]
 
 
 def make_parser(name: str, description: str, **options: Any) -> argparse_flags.ArgumentParser:
-    """absl's own flags, such as --flagfile and --verbosity, come with it."""
+    """A parser that also takes absl's --flagfile and --verbosity."""
+    # All of absl's, chex's and the calling program's flags would make abbreviations ambiguous.
+    inherited = flags.FlagValues()
+    inherited["verbosity"] = flags.FLAGS["verbosity"]
     return argparse_flags.ArgumentParser(
         prog=f"python -m rdbench_jax.{name}",
         description=description,
-        conflict_handler="resolve",  # The program that calls us may have flags of the same names.
+        inherited_absl_flags=inherited,
         **options,
     )
 
@@ -42,6 +45,8 @@ def _attempt(command: Callable[[], None], resumes: bool) -> tuple[int, str]:
         command()
     except UserError as error:
         return 1, f"Error: {error}"
+    except flags.Error as error:
+        return 2, f"Error: {str(error).removeprefix('ERROR:: ')}"
     except Preempted as stop:
         return 143, f"Stopped by SIGTERM, and saved at step {stop.step}.{again}"
     except KeyboardInterrupt:
@@ -72,7 +77,8 @@ def run(command: Command, argv: Sequence[str] | None, resumes: bool = False) -> 
     logger.propagate = False
     keep_compiled_programs()
     try:
-        status, message = _attempt(lambda: command(_with_flagfiles(arguments)), resumes)
+        expand = flags.FLAGS.read_flags_from_files
+        status, message = _attempt(lambda: command(expand(arguments)), resumes)
     finally:
         logger.removeHandler(handler)
         logger.propagate = True
@@ -81,13 +87,6 @@ def run(command: Command, argv: Sequence[str] | None, resumes: bool = False) -> 
         if hosts.is_connected():
             hosts.leave(status)
     return status
-
-
-def _with_flagfiles(arguments: list[str]) -> list[str]:
-    try:
-        return flags.FLAGS.read_flags_from_files(arguments, force_gnu=True)
-    except flags.Error as error:
-        raise UserError(str(error).removeprefix("ERROR:: ")) from error
 
 
 def launch(main: Callable[[Sequence[str]], int]) -> None:

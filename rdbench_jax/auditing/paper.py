@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rdbench_jax import metrics, tables
+from rdbench_jax._core.notes import collect_notes
 from rdbench_jax.auditing.report import Report
 from rdbench_jax.auditing.table import measures
 from rdbench_jax.auditing.table.audit import FORMAT_VERSION
 from rdbench_jax.auditing.table.measures import Figures
 from rdbench_jax.auditing.table.sections import percent
 from rdbench_jax.auditing.text import as_text
-from rdbench_jax.data.notes import collect_notes
 from rdbench_jax.errors import UserError
 from rdbench_jax.report.page import COLORS, Block, Note, Section, plot
 from rdbench_jax.report.table import Table

@@ -31,7 +31,7 @@ def parse_overrides(
     )
     try:
         others = values(arguments, known_only=True)[1:]
-    except flags.Error as error:
+    except (flags.Error, ValueError) as error:
         if given := re.match(r"flag --config\.([^=]*)=(.*?): ", str(error)):
             parse(given[1], given[2], fields[given[1]])  # says what the field takes
         raise UserError(f"{error}.") from error

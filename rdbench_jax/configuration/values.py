@@ -37,7 +37,8 @@ def parse(name: str, text: str, like: Any) -> Any:
     if isinstance(like, tuple):
         items = re.findall(r"""[^\s,()\[\]'"]+""", text)
         return tuple(parse(name, item, next(iter(like), "")) for item in items)
-    kind = type(like)
+    if (kind := type(like)) not in (str, *_EXPECTED):
+        raise UserError(f"--config.{name} can't be set by a flag, since its default is {like!r}.")
     try:
         return _BOOLEANS[text.lower()] if kind is bool else kind(text)
     except (KeyError, ValueError):

@@ -10,9 +10,9 @@ from ml_collections import ConfigDict
 
 from rdbench_jax._core import ranges
 from rdbench_jax._core.fields import Field, Fields, section
+from rdbench_jax._core.notes import collect_notes
 from rdbench_jax.data import sets, subsampling
 from rdbench_jax.data.dataset import Dataset, Source, note_single_value
-from rdbench_jax.data.notes import collect_notes
 from rdbench_jax.errors import UserError
 
 DATASETS: dict[str, Source] = {

@@ -9,8 +9,8 @@ from collections.abc import Hashable, Iterable, Sequence, Sized
 
 import numpy as np
 
+from rdbench_jax._core.notes import note
 from rdbench_jax.data.dataset import Dataset
-from rdbench_jax.data.notes import note
 from rdbench_jax.data.splitting import SPLIT_NAMES, TEST, TRAIN, VALIDATION
 
 

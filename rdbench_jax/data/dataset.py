@@ -14,8 +14,8 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax import metrics
+from rdbench_jax._core.notes import note
 from rdbench_jax._core.ranges import Range
-from rdbench_jax.data.notes import note
 from rdbench_jax.errors import MissingData, UserError
 
 # Turns a batch of stored inputs into the model's input, on the device.

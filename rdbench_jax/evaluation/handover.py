@@ -4,7 +4,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax.data.dataset import Dataset, Split
-from rdbench_jax.errors import Diverged, UserError
+from rdbench_jax.errors import Diverged, UserError, unknown
 from rdbench_jax.evaluation.forward import forward
 from rdbench_jax.methods.networks import Networks, Predictor, Variables
 from rdbench_jax.methods.stage import MAIN, Evidence, Guide, Head, HeadData, Stage
@@ -40,6 +40,10 @@ def make_guide(
 
     def evidence(split: Split, with_attributes: bool, held_out: np.ndarray) -> Evidence:
         def logits(network: str) -> np.ndarray:
+            if network not in previous:
+                raise unknown(
+                    f"network of the stage before, in {config.method}'s guide:", network, previous
+                )
             alone = Predictor(networks.model, previous[network])
             values, _ = forward(config, alone, dataset.prepare, split, (), views[network], network)
             if not np.isfinite(values).all():

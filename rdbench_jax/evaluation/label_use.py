@@ -76,6 +76,13 @@ def check_labels(config: ConfigDict, last: Stage, dataset: Dataset) -> None:
                     f"{field}={name} needs attribute labels, and this {config.data.name} data has "
                     "none. Use val_accuracy or val_worst_class."
                 )
+    if refit and refit.split == "held_out":
+        held_out = dataset.train.labels[last.held_out_rows(dataset.train, config.seed)]
+        if len(unseen := np.setdiff1d(dataset.train.labels, held_out)):
+            raise UserError(
+                f"{config.method} fits its head on held-out examples, and holds out none of the "
+                f"class {dataset.class_names[unseen[0]]!r}. Hold out more, or add examples."
+            )
     if not last.fits_on_validation:
         return
     if not (sizes := dataset.counts(dataset.validation).sum(axis=1)).all():

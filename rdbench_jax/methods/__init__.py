@@ -1,10 +1,12 @@
 """Debiasing methods and the modifiers that compose with them. Each file declares its own."""
 
+import inspect
 from collections.abc import Iterator
 
 from ml_collections import ConfigDict
 
 from rdbench_jax._core.registry import check_new_name, discover
+from rdbench_jax.data.sampling import SAMPLERS
 from rdbench_jax.errors import UserError, unknown
 from rdbench_jax.methods.stage import MAIN, Method, Modifier, Stage, Task
 
@@ -93,7 +95,17 @@ def _faults(last: Stage) -> Iterator[str]:
         yield "It cannot refit a linked head. Leave one of the two out."
     if refit and refit.split != "validation" and not (refit.split == "held_out" and last.held_out):
         yield "A Refit's split is validation, or held_out if its stage holds examples out."
+    if any(stage.refit for stage in earlier):
+        yield "Only the last stage can refit the head."
+    if callable(last.refit) and len(inspect.signature(last.refit).parameters) == 2:
+        yield "Its refit takes (data, rng), so wrap it: refit=Refit(fit)."
+    heir = last
+    while refit and refit.split == "held_out" and heir.starts_from and heir.previous:
+        if (heir := heir.previous).held_out < last.held_out:
+            yield f"It refits on examples that the stage {heir.name} trained on. Set its held_out."
     for stage in last.stages():
+        if stage.sampler and stage.sampler not in SAMPLERS:
+            yield f"A stage's sampler is one of {', '.join(SAMPLERS)}."
         sources = stage.previous.views if stage.previous else {}
         if stage.previous and not (stage.guide or stage.starts_from):
             yield "A stage has a previous one but no guide, and doesn't start from it either."
@@ -118,6 +130,12 @@ def build_method(config: ConfigDict, task: Task) -> Stage:
     stage = METHODS[base].build(config, task)
     _check_stages(base, stage)
     for modifier in modifiers:
+        only_main = all(set(each.views) == {MAIN} for each in stage.stages())
+        if only_main and MODIFIERS[modifier].needs_auxiliary:
+            raise UserError(
+                f"+{modifier} would change nothing, because every network of {base} is MAIN. Train "
+                "its earlier stage's network as AUXILIARY."
+            )
         stage = MODIFIERS[modifier].modify(stage, config, task)
         _check_stages(config.method, stage)
     return stage

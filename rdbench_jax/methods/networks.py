@@ -66,6 +66,27 @@ def _check_modality(config: ConfigDict, modality: str) -> None:
         raise UserError(f"augment.flip and augment.shift are for images, not {modality} data.")
 
 
+def _trace(model: Classifier, inputs: jax.ShapeDtypeStruct) -> tuple[Outputs, Any]:
+    """The shapes of the model's outputs and variables. It also checks a user's own backbone."""
+    ran, name = set(), type(model.backbone).__name__
+
+    def watch(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
+        if context.method_name == "run" and isinstance(context.module, Backbone):
+            ran.add((args[0] if args else kwargs["layer"]).name)
+        return method(*args, **kwargs)
+
+    with nn.intercept_methods(watch):
+        outputs, shapes = jax.eval_shape(model.init_with_output, jax.random.key(0), inputs)
+    if outputs.features.ndim != 2:
+        raise UserError(f"{name}.encode must give features [N, D], not {outputs.features.shape}.")
+    if unfrozen := [layer for layer in model.backbone.frozen_layers if layer not in ran]:
+        raise UserError(
+            f"backbone.frozen can't freeze {unfrozen[0]!r}, because {name}.encode passes no layer "
+            f"of that name through self.run. Write self.run(Layer(name={unfrozen[0]!r}), x, train)."
+        )
+    return outputs, shapes
+
+
 class Networks:
     """The networks that each stage trains. They don't depend on the seed, so seeds share them."""
 
@@ -76,7 +97,7 @@ class Networks:
             config.model, dataset.num_classes, AXIS, config.train.dtype, **config.backbone
         )
         inputs = jax.eval_shape(dataset.prepare, dataset.train.read(np.zeros(1, int)))
-        outputs, shapes = jax.eval_shape(self.model.init_with_output, jax.random.key(0), inputs)
+        outputs, shapes = _trace(self.model, inputs)
         self.example, self._shapes = jax.ShapeDtypeStruct(inputs.shape, inputs.dtype), dict(shapes)
         if self._weights:
             load_backbone(self.model, self._weights, shapes)  # to refuse a bad file now

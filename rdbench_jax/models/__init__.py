@@ -1,5 +1,6 @@
 """Flax Linen classifiers. Each backbone's file declares its names in `BACKBONES`."""
 
+import inspect
 import logging
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +10,7 @@ from flax.core import FrozenDict
 
 from rdbench_jax._core import ranges
 from rdbench_jax._core.arrays import AxisName
-from rdbench_jax._core.fields import Field, Fields, section
+from rdbench_jax._core.fields import Field, Fields, as_field, section
 from rdbench_jax._core.registry import check_new_name, discover
 from rdbench_jax.errors import UserError, unknown
 from rdbench_jax.models.classifier import BOTTLENECK_LAYER, Backbone, Classifier, Outputs
@@ -55,7 +56,13 @@ def register_backbone(name: str, backbone: type[Backbone]) -> None:
         raise UserError(
             f"register_backbone takes a subclass of Backbone for {name}: the class itself."
         )
+    if taken := backbone.FIELDS.keys() & inspect.signature(build_model).parameters.keys():
+        raise UserError(f"A backbone can't have a field named {min(taken)!r}. Choose another name.")
     BACKBONES[name] = backbone
+
+
+def is_built_in(name: str) -> bool:
+    return name in _BUILT_IN
 
 
 def fields(name: str) -> Fields:
@@ -97,7 +104,7 @@ def build_model(
         raise unknown("model", name, BACKBONES)
     if weights:
         _check_can_load(BACKBONES[name])
-    own = {key: field.default for key, field in BACKBONES[name].FIELDS.items()}
+    own = {key: as_field(field).default for key, field in BACKBONES[name].FIELDS.items()}
     if strays := settings.keys() - own.keys():
         raise TypeError(f"The backbone {name} has no setting {min(strays)!r}.")
     backbone = BACKBONES[name].for_weights(

@@ -9,6 +9,7 @@ from rdbench_jax._core import escape
 from rdbench_jax._platform import devices
 from rdbench_jax.evaluation import caveats
 from rdbench_jax.evaluation.description import describe_data
+from rdbench_jax.models import is_built_in
 from rdbench_jax.report.run import format_bias
 from rdbench_jax.runs.run import Run
 
@@ -17,7 +18,8 @@ _log = logging.getLogger(__name__)
 
 def announce(config: ConfigDict, path: object) -> None:
     _log.info(f"Training on {devices.describe()}; writing to {path}")
-    if config.scale == "full" and jax.default_backend() == "cpu" and config.model != "mlp":
+    is_large = is_built_in(config.model) and config.model != "mlp"
+    if is_large and config.scale == "full" and jax.default_backend() == "cpu":
         _log.warning(
             f"Note: the full recipe with model={config.model} takes hours or days on a CPU. "
             "With scale=small (--config=NAME:scale=small) a run takes minutes."

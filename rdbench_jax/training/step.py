@@ -14,6 +14,7 @@ from rdbench_jax._core.ranges import between, one_of
 from rdbench_jax._platform import devices
 from rdbench_jax.data.dataset import KINDS
 from rdbench_jax.data.images.augmentation import augment
+from rdbench_jax.errors import UserError
 from rdbench_jax.methods.networks import Networks, Variables
 from rdbench_jax.methods.stage import Evaluation, Examples, Stage
 
@@ -89,7 +90,10 @@ def build_step(
             inputs = materialize(augment(augment_key, inputs, flip, shift, devices.AXIS, border))
         # The networks' views take the keys before these.
         loss_key, view_key = (jax.random.fold_in(key, len(stage.views) + n) for n in (0, 1))
-        inputs, draw = stage.batch_view(inputs, batch.examples._replace(key=view_key))
+        viewed = stage.batch_view(inputs, batch.examples._replace(key=view_key))
+        if not isinstance(viewed, tuple):
+            raise UserError("A batch_view must return the inputs and a draw, which may be None.")
+        inputs, draw = viewed
         variables = {name: {**state.variables[name], "params": params[name]} for name in params}
         outputs, statistics = networks.train_forward(stage, variables, key, inputs)
         examples = batch.examples._replace(key=loss_key, draw=draw)

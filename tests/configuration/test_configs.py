@@ -117,6 +117,7 @@ def test_every_field_is_declared_with_its_meaning(name):
         (["--config=quickstart", "--config.train.stpes=1"], "Did you mean train.steps"),
         (["--config=quickstart", "--config.train.steps=many"], "whole number"),
         (["--config=quickstart", "--config.stress.enabled=maybe"], "true or false"),
+        (["--config=quickstart", "--noconfig.stress.enabled=true"], "does not take an argument"),
         (["--config=quickstart", "--config.train.steps=0"], "train.steps must be"),
         (["--config=quickstart", "--config.optimizer.learning_rate=nan"], "above 0"),
         (["--config=quickstart", "--config.train.selection=test"], "val_worst_group"),

@@ -19,7 +19,10 @@ def dataset(counts, values=None, **fields):
 
 
 def subsample(data, bias, seed=0):
-    fields = {"name": "mine", **subsampling.settings(bias)}
+    fields = {
+        "name": "mine",
+        **{k: field.default for k, field in subsampling.settings(bias).items()},
+    }
     return subsampling.subsample(data, ConfigDict({"bias": bias, "seed": seed, "data": fields}))
 
 

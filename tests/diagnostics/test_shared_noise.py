@@ -39,9 +39,9 @@ def test_a_run_corrects_for_the_noise_that_its_validation_split_has():
     def corrected(split):
         inspector = Inspector.__new__(Inspector)
         inspector._dataset = Dataset(split, split, split, ("a", "b"), tuple("rgb"), None, "")
-        inspector._layers = ("early",)
         predictor = types.SimpleNamespace(variables={"params": {"head": None}})
-        return inspector._geometry(predictor, {"early": FEATURES})["early"]["corrected_w_ibmi"]
+        inspector._networks = types.SimpleNamespace(predictor=lambda variables: predictor)
+        return inspector._geometry({}, {"early": FEATURES})["early"]["corrected_w_ibmi"]
 
     assert corrected(Split({}, LABELS, VALUES, copies=3)) == pytest.approx(1, abs=0.06)
     assert corrected(Split({}, LABELS, VALUES)) == 0

@@ -317,3 +317,10 @@ def test_bfrs_further_terms_reach_groups_whose_centroids_agree():
     stage = build_method(tiny_config("method=erm+bfr", **weights), task)
     # At a total variance of 1 the groups' are 2 and 0, and all of it lies within the one class.
     assert stage.loss(outputs, stage.init(batch), batch).loss == pytest.approx(0.5 * 4 + 3)
+
+
+@pytest.mark.parametrize("suspects", [(False, False), (True, True)])
+def test_did_on_a_table_needs_columns_to_keep_and_columns_to_shuffle(suspects):
+    config = tiny_config("method=lff+did", did__transform="column_shuffle")
+    with pytest.raises(UserError, match=r"--config\.data\.suspect_columns"):
+        build_method(config, TASK._replace(modality="table", suspect_columns=suspects))

@@ -25,7 +25,7 @@ from rdbench_jax.runs.checkpoints import Checkpoints
 from rdbench_jax.runs.folder import Folder
 from rdbench_jax.runs.journal import read_selected
 from rdbench_jax.trained import load_model
-from tests.methods.toy import TOY, toy_config, train_toy
+from tests.methods.toy import TOY, OneLayer, toy_config, toy_run, train_toy
 from tests.tiny_runs import ROOT, read_log, read_results
 
 TASK = extend.Task(2, 2, (), 0, devices.AXIS)
@@ -106,6 +106,14 @@ def test_no_part_of_a_config_can_be_a_methods_name():
             extend.register_method(name, METHODS["erm"])
 
 
+HELD_OUT = {"held_out": 0.2, "refit": extend.Refit(None, "held_out")}
+
+
+def after(stage, **fields):
+    first = dataclasses.replace(stage, name="first", steps=1, **fields)
+    return {"previous": first, "starts_from": {"main": "main"}}
+
+
 @pytest.mark.parametrize(
     ("fields", "expected"),
     [
@@ -117,6 +125,12 @@ def test_no_part_of_a_config_can_be_a_methods_name():
         (lambda s: {"guide": lambda *_: extend.Guide(*np.ones((2, 128)))}, "128 whole repeats"),
         (lambda stage: {"starts_from": {"main": "main"}}, "those of the previous stage"),
         (lambda stage: {"held_out": 20}, "held_out is a share"),
+        (lambda s: after(s, refit=extend.Refit(None)), "Only the last stage can refit"),
+        (lambda stage: after(stage, sampler="balanced"), "sampler is one of uniform"),
+        (lambda stage: after(stage) | HELD_OUT, "examples that the stage first trained on"),
+        (lambda stage: HELD_OUT | {"held_out": 1e-4}, "holds out none of the class 'top'"),
+        (lambda stage: {"refit": lambda data, rng: data.head}, "wrap it"),
+        (lambda stage: {"batch_view": lambda inputs, batch: inputs}, "the inputs and a draw"),
         (lambda s: {"refit": extend.Refit(None, "held_out")}, "if its stage holds examples out"),
         (lambda s: {"refit": extend.Refit(lambda d, _: (d.head.kernel.T, 0))}, r"shape \[16, 2\]"),
     ],
@@ -214,3 +228,19 @@ def test_a_refit_that_is_a_plain_function_reads_the_validation_splits_groups(tmp
 def test_a_modifier_or_backbone_that_cannot_work_is_refused(register, name, part, expected):
     with pytest.raises(UserError, match=expected):
         register(name, part)
+
+
+def test_did_is_refused_where_it_would_change_nothing(tmp_path):
+    extend.register_method("doubt", extend.Method(extend.erm_stage, has_auxiliary=True))
+    with pytest.raises(UserError, match="would change nothing"):
+        toy_run(toy_config("method=doubt+did"), tmp_path)
+
+
+def test_a_layer_that_cannot_be_frozen_is_refused_and_does_not_train_on(tmp_path):
+    class Careless(OneLayer):
+        LAYERS = ("hidden1",)
+
+    extend.register_backbone("wide", Careless)
+    toy_run(toy_config("model=wide"), tmp_path)
+    with pytest.raises(UserError, match="can't freeze 'hidden1'"):
+        toy_run(toy_config("model=wide", backbone__frozen=1), tmp_path)

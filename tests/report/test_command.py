@@ -90,6 +90,12 @@ def test_runs_on_photographs_of_equal_lengths_are_pooled_only_if_the_contents_ag
     assert sorted(row["seeds"] for row in report()[1]) == ["0", "1", "2"]
 
 
+def test_a_flag_may_be_abbreviated(store, report, tmp_path):
+    store("a")
+    report("--l", tmp_path / "t.tex", "--p", "--no", "--verbosity=-1")
+    assert "tabular" in (tmp_path / "t.tex").read_text()
+
+
 def test_one_run_is_not_captioned_as_a_mean(store, report):
     store("a", seed=3)
     text, _ = report("--figures=validation.accuracy")

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from rdbench_jax._platform import devices
 from rdbench_jax.configuration import load_config
 from rdbench_jax.configuration.loading import ConfigRequest
 from rdbench_jax.data import DATASETS
@@ -44,6 +45,7 @@ def training(monkeypatch):
         return SimpleNamespace(config=config, dataset=dataset, folder=folder, networks=networks)
 
     def make_trainers(config, networks):
+        devices.check_batch_size(config.train.batch_size)
         record.trainers += 1
         return [SimpleNamespace(networks=networks)]
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rdbench_jax import tables
+from rdbench_jax._core.notes import collect_notes
 from rdbench_jax.auditing.report import Report
 from rdbench_jax.auditing.table import measures, suspects
 from rdbench_jax.auditing.table.columns import (
@@ -22,7 +23,6 @@ from rdbench_jax.auditing.table.columns import (
 )
 from rdbench_jax.auditing.table.measures import Figures
 from rdbench_jax.auditing.table.sections import table_report
-from rdbench_jax.data.notes import collect_notes
 from rdbench_jax.errors import UserError
 
 FORMAT_VERSION = 1

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from ml_collections import ConfigDict
 
+from rdbench_jax._core.notes import note
 from rdbench_jax.data.copies import by_split
 from rdbench_jax.data.images.cache import cached
 from rdbench_jax.data.images.decoding import Encoded, UnreadableImage, decode, list_some, unusable
 from rdbench_jax.data.images.store import decoded_version, files_version, in_chunks
-from rdbench_jax.data.notes import note
 from rdbench_jax.data.splitting import SPLIT_NAMES
 from rdbench_jax.data.tfds import Records
 

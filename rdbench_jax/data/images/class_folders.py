@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rdbench_jax._core.notes import note
 from rdbench_jax.data.images.decoding import list_images
-from rdbench_jax.data.notes import note
 from rdbench_jax.data.splitting import PARTS_BY_NAME, TRAIN
 from rdbench_jax.errors import UserError
 

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from ml_collections import ConfigDict
 
+from rdbench_jax._core.notes import collect_notes
 from rdbench_jax.data.copies import note_shared, sources
 from rdbench_jax.data.dataset import Rows, data_root, digest, fingerprint, missing_data
 from rdbench_jax.data.images.checks import Checked, check_files, check_records
 from rdbench_jax.data.images.decoding import list_images
 from rdbench_jax.data.images.store import open_images, open_record_images
-from rdbench_jax.data.notes import collect_notes
 from rdbench_jax.data.splitting import hold_out
 from rdbench_jax.data.tfds import how_to_prepare, open_split, use_tfds
 from rdbench_jax.errors import UserError

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from ml_collections import ConfigDict
 
+from rdbench_jax._core.notes import collect_notes, note
 from rdbench_jax.data.dataset import Dataset, Source
 from rdbench_jax.data.images.photos import locate
-from rdbench_jax.data.notes import collect_notes, note
 from rdbench_jax.data.splitting import TEST, draw_parts
 from rdbench_jax.data.tabular.labelling import (
     describe_task,

@@ -5,9 +5,9 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from rdbench_jax._core.fields import Field
+from rdbench_jax._core.notes import note
 from rdbench_jax.data.dataset import Dataset, Source
 from rdbench_jax.data.images.photos import locate
-from rdbench_jax.data.notes import note
 from rdbench_jax.data.splitting import draw_parts
 from rdbench_jax.data.tabular.labelling import (
     describe_task,

@@ -10,12 +10,12 @@ from ml_collections import ConfigDict
 
 from rdbench_jax._core import ranges
 from rdbench_jax._core.fields import Field
+from rdbench_jax._core.notes import collect_notes, note
 from rdbench_jax.data.copies import first_copies, note_shared, text_copies
 from rdbench_jax.data.dataset import NO_ATTRIBUTES, Dataset, Source
 from rdbench_jax.data.images.checks import file_digests
 from rdbench_jax.data.images.class_folders import list_class_folders
 from rdbench_jax.data.images.photos import Photos, photo_dataset, photo_settings
-from rdbench_jax.data.notes import collect_notes, note
 from rdbench_jax.data.splitting import (
     SPLIT_NAMES,
     TEST,

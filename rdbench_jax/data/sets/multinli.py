@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from ml_collections import ConfigDict
 
+from rdbench_jax._core.notes import note
 from rdbench_jax.data import tfds
 from rdbench_jax.data.dataset import Dataset, Source, data_root, missing_data
-from rdbench_jax.data.notes import note
 from rdbench_jax.data.splitting import TRAIN, draw_parts, named_parts
 from rdbench_jax.data.tabular.labelling import Labels
 from rdbench_jax.data.text.multinli_files import CLASSES, Pair, read_pairs

@@ -16,9 +16,9 @@ from ml_collections import ConfigDict
 
 from rdbench_jax._core import ranges
 from rdbench_jax._core.fields import Field
+from rdbench_jax._core.notes import note
 from rdbench_jax.data.dataset import Dataset, Source, incomplete_data
 from rdbench_jax.data.images.photos import Photos, locate, photo_dataset, photo_settings, photos_in
-from rdbench_jax.data.notes import note
 from rdbench_jax.data.splitting import hold_out
 from rdbench_jax.errors import UserError
 

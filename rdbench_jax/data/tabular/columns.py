@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from rdbench_jax import tables
-from rdbench_jax.data.notes import note
+from rdbench_jax._core.notes import note
 from rdbench_jax.data.tabular.labelling import MISSING, find_column
 from rdbench_jax.errors import UserError
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from rdbench_jax._core.notes import note
 from rdbench_jax.data.dataset import NO_ATTRIBUTES
-from rdbench_jax.data.notes import note
 from rdbench_jax.errors import UserError, unknown
 
 if TYPE_CHECKING:

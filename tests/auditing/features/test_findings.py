@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from rdbench_jax.auditing import features as audit
+from rdbench_jax.auditing.features import audit
 from rdbench_jax.auditing.features.file import read_features
 from rdbench_jax.auditing.features.sections import _probes
 

@@ -227,7 +227,6 @@ def test_a_target_may_have_a_usual_name(save):
         ("erm", {"split": "fold"}, r"data\.split: Unknown column 'fold'"),
         ("erm", {"target": "size"}, "200 values in 200 rows"),
         ("erm", {"ignore": "size,coat"}, "no column to learn from"),
-        ("lff+did", {"attribute": ""}, r"--config\.data\.suspect_columns"),
     ],
 )
 def test_a_table_that_cannot_be_used_is_refused(save, method, fields, message):

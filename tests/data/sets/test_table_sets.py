@@ -162,7 +162,6 @@ def test_two_attributes_make_joint_groups(root):
         ({"attribute": "sexx"}, "data.attribute: Unknown column 'sexx'. Did you mean sex"),
         ({"target": "SEX"}, "are both 'sex'"),
         ({"target": "fnlwgt"}, "160 values in 200 rows"),
-        ({"ignore": "sex"}, "--config.data.suspect_columns"),
         ({"suspect_columns": "sex,income"}, "--config.data.suspect_columns"),
     ],
 )

@@ -250,4 +250,4 @@ def test_a_real_sweep_outlives_a_diverging_run_and_its_page_has_the_plots(tmp_pa
     assert main([*flags, f"--workdir={tmp_path}"]) == 1
     assert contents(tmp_path) == before
     assert report([str(tmp_path), f"--html={tmp_path / 'page.html'}", "--no-examples"]) == 0
-    assert (tmp_path / "page.html").read_text(encoding="utf-8").count("<img") == 4
+    assert (tmp_path / "page.html").read_text(encoding="utf-8").count("<img") == 5

@@ -14,6 +14,8 @@ from rdbench_jax.models.layers import Bottleneck
 
 BOTTLENECK_LAYER = "bottleneck"
 
+Colour = tuple[float, float, float]
+
 
 class Backbone(nn.Module):
     """Maps inputs to features [N, D]. Parameters and statistics are float32 whatever `dtype` is.
@@ -53,6 +55,14 @@ class Backbone(nn.Module):
     def for_weights(cls, weights: str, **fields: Any) -> Self:
         """A backbone of the sizes that `weights` needs."""
         return cls(**fields)
+
+    @classmethod
+    def pixel_statistics(cls, weights: str) -> tuple[Colour, Colour]:
+        """The mean and standard deviation of RGB, from 0 to 1, that normalise photographs.
+
+        They are ImageNet's, unless a subclass knows that `weights` was trained with others.
+        """
+        return (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
     @classmethod
     def torch_name(cls, path: tuple[str, ...]) -> str:

@@ -10,12 +10,14 @@ The full recipe's settings are our choice. docs/results.md has the small recipe'
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import base_config
-from rdbench_jax.recipes import full_photo_recipe, small_photo_recipe
+from rdbench_jax.recipes import frozen_recipe, full_photo_recipe, small_photo_recipe
 
 
 def get_config(options: str = "") -> ConfigDict:
     config = base_config(options, data="bar", method="lff+did", bias="natural", model="resnet18")
-    if config.scale == "small":
+    if config.scale == "frozen":
+        frozen_recipe(config)
+    elif config.scale == "small":
         small_photo_recipe(config, steps=60)
     else:
         full_photo_recipe(

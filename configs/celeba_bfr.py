@@ -10,7 +10,7 @@ trains a small CNN from scratch or, with `model=resnet18`, tunes that network's 
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import base_config, parse_options, use_pretrained
-from rdbench_jax.recipes import small_photo_recipe
+from rdbench_jax.recipes import frozen_recipe, small_photo_recipe
 
 _STEPS_PER_EPOCH = 1272  # 162,770 images in batches of 128
 
@@ -24,7 +24,10 @@ def get_config(options: str = "") -> ConfigDict:
     config.train.batch_size = 128
     config.did.transform = "patch_shuffle"
     use_pretrained(config)
-    if small and config.backbone.weights:
+    if config.scale == "frozen":
+        frozen_recipe(config)
+        config.stress.cross_targets = ("Smiling",)
+    elif small and config.backbone.weights:
         small_photo_recipe(config, steps=200)
         config.train.eval_every = 200
         config.optimizer.learning_rate = 1e-2  # These weights are large; see docs/models.md.

@@ -8,14 +8,17 @@ The small recipe trains a four-layer CNN for a few epochs. docs/results.md has i
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import base_config, parse_options
+from rdbench_jax.recipes import frozen_recipe
 
 
 def get_config(options: str = "") -> ConfigDict:
-    small = parse_options(options).get("scale") == "small"
-    model = "cnn" if small else "resnet20"
+    scale = parse_options(options).get("scale", "full")
+    model = {"small": "cnn", "frozen": "resnet18"}.get(scale, "resnet20")
     config = base_config(options, data="cifar10c", method="lff+did", bias="hmlp", model=model)
     config.did.update(transform="patch_shuffle", patch_size=8)
-    if small:
+    if scale == "frozen":
+        frozen_recipe(config, steps=1500)
+    elif scale == "small":
         config.train.update(steps=1500, batch_size=128, eval_every=750, checkpoint_every=750)
         config.optimizer.update(learning_rate=3e-3, schedule="cosine")
     else:

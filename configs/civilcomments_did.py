@@ -9,20 +9,22 @@ The full one keeps the data's own bias, and has never been run.
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import base_config, parse_options
-from rdbench_jax.recipes import full_text_recipe, small_text_recipe, text_model
+from rdbench_jax.recipes import frozen_recipe, full_text_recipe, small_text_recipe, text_model
 
 
 def get_config(options: str = "") -> ConfigDict:
-    small = parse_options(options).get("scale") == "small"
+    scale = parse_options(options).get("scale", "full")
     config = base_config(
         options,
         data="civilcomments",
         method="lff+did",
         # A small sample needn't have the whole set's bias: the gender subset is balanced.
-        bias="lmlp" if small else "natural",
+        bias="natural" if scale == "full" else "lmlp",
         model=text_model(options, full="distilbert"),
     )
-    if small:
+    if scale == "frozen":
+        frozen_recipe(config)
+    elif scale == "small":
         small_text_recipe(config, steps=60, max_tokens=64)
         config.data.update(max_train=2400, max_validation=450, max_test=1000)
     else:

@@ -15,6 +15,7 @@ from rdbench_jax.configuration import base_config, use_pretrained
 from rdbench_jax.data.sets import custom
 from rdbench_jax.errors import MissingData
 from rdbench_jax.recipes import (
+    frozen_recipe,
     photo_model,
     small_photo_recipe,
     small_text_recipe,
@@ -29,7 +30,9 @@ def _start(options: str, model: str) -> ConfigDict:
 
 def _images(options: str) -> ConfigDict:
     config = _start(options, photo_model(options))
-    if config.scale == "small":
+    if config.scale == "frozen":
+        frozen_recipe(config)
+    elif config.scale == "small":
         small_photo_recipe(config, steps=200)
     else:
         use_pretrained(config)
@@ -42,7 +45,9 @@ def _images(options: str) -> ConfigDict:
 
 def _texts(options: str) -> ConfigDict:
     config = _start(options, text_model(options, full="distilbert"))
-    if config.scale == "small":
+    if config.scale == "frozen":
+        frozen_recipe(config)
+    elif config.scale == "small":
         small_text_recipe(config, steps=100, max_tokens=64)
         config.data.update(max_train=2400, max_validation=500, max_test=1500)
     else:

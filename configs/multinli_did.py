@@ -9,12 +9,14 @@ majority-class guess; docs/results.md has the figures. The full recipe has never
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import base_config
-from rdbench_jax.recipes import full_text_recipe, small_text_recipe
+from rdbench_jax.recipes import frozen_recipe, full_text_recipe, small_text_recipe
 
 
 def get_config(options: str = "") -> ConfigDict:
     config = base_config(options, data="multinli", method="lff+did", bias="natural", model="bert")
-    if config.scale == "small":
+    if config.scale == "frozen":
+        frozen_recipe(config, pairs=True)
+    elif config.scale == "small":
         small_text_recipe(config, steps=120, max_tokens=48, pairs=True)
         config.data.update(max_train=1920, max_validation=300, max_test=1500)
     else:

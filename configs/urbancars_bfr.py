@@ -9,7 +9,7 @@ images.
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import base_config
-from rdbench_jax.recipes import full_photo_recipe, photo_model, small_photo_recipe
+from rdbench_jax.recipes import frozen_recipe, full_photo_recipe, photo_model, small_photo_recipe
 
 
 def get_config(options: str = "") -> ConfigDict:
@@ -17,7 +17,9 @@ def get_config(options: str = "") -> ConfigDict:
     config = base_config(
         options, data="urbancars", method="group_dro+bfr", bias="natural", model=model
     )
-    if config.scale == "small":
+    if config.scale == "frozen":
+        frozen_recipe(config)
+    elif config.scale == "small":
         small_photo_recipe(config, steps=200)
     else:
         full_photo_recipe(

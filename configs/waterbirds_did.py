@@ -9,14 +9,16 @@ has been run on the real images.
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import base_config
-from rdbench_jax.recipes import full_photo_recipe, photo_model, small_photo_recipe
+from rdbench_jax.recipes import frozen_recipe, full_photo_recipe, photo_model, small_photo_recipe
 
 
 def get_config(options: str = "") -> ConfigDict:
     config = base_config(
         options, data="waterbirds", method="lff+did", bias="natural", model=photo_model(options)
     )
-    if config.scale == "small":
+    if config.scale == "frozen":
+        frozen_recipe(config)
+    elif config.scale == "small":
         small_photo_recipe(config, steps=200)
     else:
         # Without strong decay, these methods' training losses go to zero in every group.

@@ -10,7 +10,7 @@ same with and without BFR. The paper gives no recipe: the full one is ours, and 
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import base_config
-from rdbench_jax.recipes import full_photo_recipe, photo_model, small_photo_recipe
+from rdbench_jax.recipes import frozen_recipe, full_photo_recipe, photo_model, small_photo_recipe
 
 
 def get_config(options: str = "") -> ConfigDict:
@@ -21,7 +21,10 @@ def get_config(options: str = "") -> ConfigDict:
     if config.method in ("erm", "erm+bfr"):
         # A uniform batch has too few conflicting images for centroids. ERM gets the same batches.
         config.train.sampler = "group_balanced"
-    if config.scale == "small":
+    if config.scale == "frozen":
+        frozen_recipe(config)
+        config.data.update(crop=1.0, opacity=0.8, max_classes=10, max_per_class=500)
+    elif config.scale == "small":
         small_photo_recipe(config, steps=160)
         config.data.update(crop=1.0, opacity=0.8)  # At 0.5 the frozen layers barely see 64 px text.
         config.data.update(max_classes=10, max_per_class=500)

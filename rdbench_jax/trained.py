@@ -12,7 +12,7 @@ from flax import traverse_util
 from rdbench_jax._platform.outputs import check_ending, check_outputs, write_outputs
 from rdbench_jax.data.dataset import Split
 from rdbench_jax.errors import UserError
-from rdbench_jax.methods.networks import Variables
+from rdbench_jax.methods.networks import Predictor, Variables
 from rdbench_jax.models.classifier import Outputs
 from rdbench_jax.runs.provenance import files_read
 from rdbench_jax.runs.run import Run, open_run
@@ -35,7 +35,7 @@ class TrainedModel:
     def __init__(self, run: Run, variables: Variables) -> None:
         self._run, self._all_variables = run, variables
         self.class_names = run.dataset.class_names
-        self.module, self.variables = run.networks.predictor(variables)
+        self.module, self.variables = run.raw_predictor(variables)
 
     def predict(self, inputs: Any) -> np.ndarray:
         """Predicts classes.
@@ -88,11 +88,12 @@ class TrainedModel:
         write_outputs({file: save(arrays, metadata)})
 
     def _outputs(self, inputs: Any) -> Outputs:
-        dataset = self._run.dataset
+        run, dataset = self._run, self._run.raw_dataset
         if isinstance(inputs, str | os.PathLike):
             if inputs not in dataset.splits():
                 raise UserError("Give a list of inputs, or one of: train, validation, test.")
-            return self._run.outputs(self._all_variables, dataset.splits()[str(inputs)])
+            predictor, stored = run.networks.predictor(self._all_variables), run.dataset
+            return run.outputs(predictor, stored.prepare, stored.splits()[str(inputs)])
         if dataset.encode is None:
             raise UserError(
                 f"A run on {self._run.config.data.name} reads only its own splits. For other "
@@ -101,9 +102,8 @@ class TrainedModel:
         if not len(inputs):
             raise UserError("There are no inputs.")
         unknown = np.zeros(len(inputs), np.int32)
-        return self._run.outputs(
-            self._all_variables, Split(dataset.encode(inputs), unknown, unknown)
-        )
+        split = Split(dataset.encode(inputs), unknown, unknown)
+        return run.outputs(Predictor(self.module, self.variables), dataset.prepare, split)
 
 
 def load_model(workdir: str | os.PathLike[str], data_dir: str | None = None) -> TrainedModel:

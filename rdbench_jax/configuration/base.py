@@ -62,7 +62,8 @@ def base_config(options: str, *, data: str, method: str, bias: str, model: str) 
     config = unflatten({name: field.default for name, field in fields.items()} | structure)
     config.recipe = describe_structure(data, structure)
     config.train.update(sampler=METHODS[base].sampler, selection=METHODS[base].selection)
-    config.monitor.layers = monitored_layers(config.model)
+    # A frozen backbone's own layers never change, so only the adapter's output is watched.
+    config.monitor.layers = monitored_layers(config.model)[-1 if config.scale == "frozen" else 0 :]
     # A text model has no vocabulary without its checkpoint.
     if "text" in BACKBONES[config.model].MODALITIES:
         use_pretrained(config)

@@ -12,17 +12,21 @@ from rdbench_jax._core.ranges import between
 from rdbench_jax.configuration import sweeps, values
 from rdbench_jax.errors import UserError, unknown
 from rdbench_jax.evaluation import inspector, selection, stress_scores
+from rdbench_jax.methods import frozen
 from rdbench_jax.training import loop, optimizers, step
 
 # A recipe depends on these, so they are settled before it is built.
 STRUCTURE = ("method", "bias", "model", "scale")
-SCALES = ("full", "small")
+SCALES = ("full", "small", "frozen")
 
 _GENERAL = {
     "method": Field("", "The method, then any modifiers, as in lff+did."),
     "bias": Field("", "lmlp, hmlp, hmhp or unbiased; for a real data set, also natural."),
     "model": Field("", "The backbone."),
-    "scale": Field("full", "The recipe: full, or small for a two-core CPU."),
+    "scale": Field(
+        "full",
+        "The recipe: full, small for a two-core CPU, or frozen to run a pretrained backbone once.",
+    ),
     "recipe": Field("", "What this config was built for. It is a record, and can't be set."),
     "seed": Field(
         0,
@@ -37,6 +41,8 @@ def declared(config: ConfigDict | Mapping[str, Any]) -> Fields:
     """The fields for this data set, bias and model. What isn't registered declares none."""
     fields = _GENERAL | data.fields(config["data"]["name"], config["bias"])
     fields |= models.fields(config["model"])
+    if config["scale"] == "frozen":
+        fields |= frozen.FIELDS
     for owner in _OWNERS:
         fields |= owner.FIELDS
     for name, entry in (methods.METHODS | methods.MODIFIERS).items():

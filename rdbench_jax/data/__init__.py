@@ -13,6 +13,7 @@ from rdbench_jax._core.fields import Field, Fields, section
 from rdbench_jax._core.notes import collect_notes
 from rdbench_jax.data import sets, subsampling
 from rdbench_jax.data.dataset import Dataset, Source, note_single_value
+from rdbench_jax.data.images.decoding import Normalization
 from rdbench_jax.errors import UserError
 
 DATASETS: dict[str, Source] = {
@@ -69,6 +70,7 @@ class DatasetCache:
             config.data.to_json(),
             config.seed if source.depends_on_seed else None,
             config.backbone.weights,  # which brings the tokeniser
+            Normalization.of(config),
             config.stress.cross_targets,
         )
         if key not in self._latest:

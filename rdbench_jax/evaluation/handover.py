@@ -3,11 +3,12 @@
 import numpy as np
 from ml_collections import ConfigDict
 
+from rdbench_jax import metrics
 from rdbench_jax.data.dataset import Dataset, Split
 from rdbench_jax.errors import Diverged, UserError, unknown
 from rdbench_jax.evaluation.forward import forward
 from rdbench_jax.methods.networks import Networks, Predictor, Variables
-from rdbench_jax.methods.stage import MAIN, Evidence, Guide, Head, HeadData, Stage
+from rdbench_jax.methods.stage import Evidence, Guide, Head, HeadData, Stage
 from rdbench_jax.models import FEATURE_LAYER
 
 # Tags that keep these draws apart from the others made from the same seed.
@@ -71,26 +72,43 @@ def make_guide(
     return guide
 
 
+def _checked(array: np.ndarray, shape: tuple[int, ...], what: str) -> np.ndarray:
+    array = np.asarray(array, np.float32)
+    if array.shape != shape or not np.isfinite(array).all():
+        raise UserError(f"{what} of shape {list(shape)}.")
+    return array
+
+
 def refit_head(
     config: ConfigDict, dataset: Dataset, networks: Networks, variables: Variables
 ) -> Variables:
-    """`variables`, with the head that the last stage fits on examples that it didn't train on."""
-    refit, split, main = networks.last.head_fit, dataset.validation, variables[MAIN]
+    """`variables`, after the last stage's erasure, if it has one, and with its new head."""
+    last, refit = networks.last, networks.last.head_fit
     assert refit is not None
+    head = networks.predictor(variables).variables["params"]["head"]
+    old = Head(*(np.array(head[name]) for name in Head._fields))
+
+    def head_data(split: Split) -> HeadData:
+        predictor = networks.predictor(variables)
+        _, layers = forward(config, predictor, dataset.prepare, split, [FEATURE_LAYER])
+        return HeadData(layers[FEATURE_LAYER], split.labels, split.attributes, old)
+
+    data = None
+    if last.erasure:
+        data, shape = head_data(dataset.train), (last.erasure.rank, networks.num_features)
+        need = f"{config.method}'s erasure must give a finite basis"
+        basis = _checked(last.erasure.fit(data), shape, need)
+        variables = networks.with_basis(variables, basis)
+        data = data._replace(features=np.asarray(metrics.erase(data.features, basis)))
     if refit.split == "held_out":
-        rows = networks.last.held_out_rows(dataset.train, config.seed)
-        split = dataset.train.take(np.flatnonzero(rows))
-    _, layers = forward(
-        config, networks.predictor(variables), dataset.prepare, split, [FEATURE_LAYER]
+        rows = last.held_out_rows(dataset.train, config.seed)
+        data = head_data(dataset.train.take(np.flatnonzero(rows)))
+    elif refit.split == "validation" or data is None:
+        data = head_data(dataset.splits()[refit.split])
+    data = data if refit.reads_attributes else data._replace(attributes=None)
+    new = Head(*refit.fit(data, np.random.default_rng([config.seed, _REFIT_STREAM])))
+    parts = (
+        _checked(array, like.shape, f"{config.method}'s refit must give a finite {name}")
+        for name, array, like in zip(Head._fields, new, old, strict=True)
     )
-    old = Head(*(np.array(main["params"]["head"][name]) for name in Head._fields))
-    attributes = split.attributes if refit.reads_attributes else None
-    rng = np.random.default_rng([config.seed, _REFIT_STREAM])
-    new = Head(*refit.fit(HeadData(layers[FEATURE_LAYER], split.labels, attributes, old), rng))
-    head = {name: np.asarray(array, np.float32) for name, array in new._asdict().items()}
-    for name, array in old._asdict().items():
-        if head[name].shape != array.shape or not np.isfinite(head[name]).all():
-            raise UserError(
-                f"{config.method}'s refit must give a finite {name} of shape {list(array.shape)}."
-            )
-    return {**variables, MAIN: {**main, "params": {**main["params"], "head": head}}}
+    return networks.with_head(variables, Head(*parts))

@@ -1,5 +1,6 @@
 """Measures a run's networks: on validation data while they train, and in full at the end."""
 
+import copy
 import logging
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -58,6 +59,12 @@ class Inspector:
         self.can_stress_test = dataset.has_attributes and fits
         if config.stress.enabled and dataset.has_attributes and not fits:
             _log.warning("Note: the stress test is left out: classes x features^2 exceeds 2^27.")
+
+    def on(self, dataset: Dataset) -> "Inspector":
+        """The same, for the same examples in another form."""
+        other = copy.copy(self)
+        other._dataset = dataset
+        return other
 
     def validate(self, variables: Variables, guide: Guide | None = None) -> Figures:
         """The figures that are logged during training."""

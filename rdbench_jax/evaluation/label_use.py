@@ -23,7 +23,10 @@ _BEYOND_CHANCE = 1e-4
 
 def _trains_on_groups(config: ConfigDict, stage: Stage) -> bool:
     samples_groups = stage.train_settings(config).sampler in SAMPLERS_THAT_READ_GROUPS
-    return stage.reads_attributes or (samples_groups and not stage.infers_groups)
+    refit = stage.head_fit
+    refits_on_them = refit is not None and refit.reads_attributes and refit.split == "train"
+    reads_them = stage.reads_attributes or refits_on_them or stage.erasure is not None
+    return reads_them or (samples_groups and not stage.infers_groups)
 
 
 def is_less_biased(validation: np.ndarray, train: np.ndarray) -> bool:
@@ -50,7 +53,7 @@ def group_label_uses(config: ConfigDict, last: Stage, dataset: Dataset) -> list[
     used = (
         any(stage.knows_attributes or _trains_on_groups(config, stage) for stage in last.stages()),
         selects_by_groups(config, last) or selects_on_debiased_data(config, last, dataset),
-        last.head_fit and last.head_fit.reads_attributes,
+        last.head_fit and last.head_fit.reads_attributes and last.head_fit.split != "train",
     )
     return [use for use, is_used in zip(USES, used, strict=True) if is_used]
 

@@ -22,6 +22,7 @@ from rdbench_jax.metrics.geometry import (
     mean_over_classes,
     within_class_distances,
 )
+from rdbench_jax.metrics.noise import centroid_noise
 
 
 def _may_be_nonzero(weight: float) -> bool:
@@ -36,6 +37,7 @@ def bfr_loss_from_centroids(
     alignment_weight: float = 0.0,
     separation_weight: float = 0.0,
     pairing_counts: ArrayLike | None = None,
+    corrected: bool = False,
 ) -> jax.Array:
     """Computes `bfr_loss` from centroids.
 
@@ -46,6 +48,7 @@ def bfr_loss_from_centroids(
         alignment_weight: as in `bfr_loss`.
         separation_weight: as in `bfr_loss`.
         pairing_counts: as in `bfr_loss`.
+        corrected: as in `bfr_loss`.
 
     Returns:
         A scalar, as from `bfr_loss`.
@@ -56,7 +59,11 @@ def bfr_loss_from_centroids(
     num_present = jnp.sum(centroids.counts > 0, axis=1)
     # Over m points, the mean squared distance of a pair is 2 / (m - 1) times their scatter.
     scatter = jnp.sum(within_class_offsets(centroids) ** 2, axis=(1, 2))
-    pull = mean_over_classes(2 * scatter / jnp.maximum(num_present - 1, 1), num_present >= 2)
+    squares = 2 * scatter / jnp.maximum(num_present - 1, 1)
+    if corrected:
+        noise = jnp.sum(centroid_noise(centroids), axis=1, where=centroids.counts > 0)
+        squares -= 2 * noise / jnp.maximum(num_present, 1)
+    pull = mean_over_classes(squares, num_present >= 2)
     if normalize:
         pull = divide_or_zero(pull, feature_spread(centroids) ** 2)
     loss = pull_weight * pull
@@ -85,6 +92,7 @@ def bfr_loss(
     alignment_weight: float = 0.0,
     separation_weight: float = 0.0,
     pairing_counts: ArrayLike | None = None,
+    corrected: bool = False,
     where: ArrayLike | None = None,
     axis_name: AxisName = None,
 ) -> jax.Array:
@@ -102,6 +110,9 @@ def bfr_loss(
         alignment_weight: the weight of the mean of cos^2(d_y, d_a); see `metrics.ibmi`.
         separation_weight: the weight of minus the normalised `metrics.w_ibmi`.
         pairing_counts: for the alignment term, as in `metrics.ibmi`.
+        corrected: subtract what sampling noise adds to each squared distance. Otherwise small
+            groups are also pulled together by shrinking all that varies within them. The result
+            may be negative. This is our addition.
 
     Returns:
         A scalar. A term that the batch doesn't define is 0, with a zero gradient.
@@ -129,6 +140,7 @@ def bfr_loss(
         alignment_weight=alignment_weight,
         separation_weight=separation_weight,
         pairing_counts=pairing_counts,
+        corrected=corrected,
     )
 
 

@@ -91,12 +91,12 @@ def _faults(last: Stage) -> Iterator[str]:
         yield "Its last stage follows train.steps and train.sampler. Unset its own."
     if len({s.name for s in earlier if s.name.isidentifier() and s.steps > 0}) < len(earlier):
         yield "Each earlier stage needs steps, and a one-word name of its own."
-    if refit and last.linked:
-        yield "It cannot refit a linked head. Leave one of the two out."
-    if refit and refit.split != "validation" and not (refit.split == "held_out" and last.held_out):
-        yield "A Refit's split is validation, or held_out if its stage holds examples out."
-    if any(stage.refit for stage in earlier):
-        yield "Only the last stage can refit the head."
+    if refit and refit.split not in ("validation", "train", *["held_out"] * bool(last.held_out)):
+        yield "A Refit's split is validation, train, or held_out if its stage holds examples out."
+    if any(stage.refit or stage.erasure for stage in earlier):
+        yield "Only the last stage can refit the head, or erase."
+    if last.erasure and not refit:
+        yield "An erasure needs a refit, since the old head read what was erased."
     if callable(last.refit) and len(inspect.signature(last.refit).parameters) == 2:
         yield "Its refit takes (data, rng), so wrap it: refit=Refit(fit)."
     heir = last

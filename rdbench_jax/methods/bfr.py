@@ -72,6 +72,7 @@ def _add_term(
             alignment_weight=settings.alignment_weight,
             separation_weight=settings.separation_weight,
             pairing_counts=state.train_counts,
+            corrected=settings.corrected,
         )
         for weight, term in extra_terms:
             if weight:
@@ -106,6 +107,7 @@ def _weight(default: float, term: str) -> Field:
 _SETTINGS = {
     "weight": _weight(1.0, "pulls each class's centroids together, BFR itself"),
     "normalize": Field(False, "Divides that term by the features' total variance."),
+    "corrected": Field(False, "Takes the centroids' sampling noise out of that term."),
     "running_decay": Field(
         0.0, "Above 0, centroids are running means with this decay.", ranges.BELOW_ONE
     ),

@@ -68,11 +68,14 @@ def transform(settings: ConfigDict, task: Task) -> View:
 
 def modify(stage: Stage, config: ConfigDict, task: Task) -> Stage:
     """Every network but the main one sees T(x), in every stage."""
-    destroyed = transform(config.did, task)
+    return _destroying(stage, transform(config.did, task), task)
+
+
+def _destroying(stage: Stage, destroyed: View, task: Task) -> Stage:
     return dataclasses.replace(
         stage,
         views={name: view if name == MAIN else destroyed for name, view in stage.views.items()},
-        previous=stage.previous and modify(stage.previous, config, task),
+        previous=stage.previous and _destroying(stage.previous, destroyed, task),
         # The columns that DiD keeps in a table are the attribute.
         knows_attributes=stage.knows_attributes or task.modality == "table",
     )

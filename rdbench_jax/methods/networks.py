@@ -11,16 +11,30 @@ import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
-from rdbench_jax import methods
+from rdbench_jax import methods, metrics
 from rdbench_jax._core.fusion import materialize
 from rdbench_jax._platform.devices import AXIS
 from rdbench_jax.data.dataset import Dataset
 from rdbench_jax.errors import UserError
-from rdbench_jax.methods.stage import AUXILIARY, AUXILIARY_LINK, MAIN, MAIN_LINK, Stage, Task, as_is
+from rdbench_jax.methods import frozen
+from rdbench_jax.methods.stage import (
+    AUXILIARY,
+    AUXILIARY_LINK,
+    MAIN,
+    MAIN_LINK,
+    Head,
+    Stage,
+    Task,
+    as_is,
+)
 from rdbench_jax.models import BACKBONES, FEATURE_LAYER, build_model, load_backbone, trainable
+from rdbench_jax.models.adapter import PENALTIES, Adapted
 from rdbench_jax.models.classifier import Backbone, Classifier, Outputs
 
 Variables = dict[str, dict[str, Any]]  # network -> Flax collection -> tree
+
+# Beside the networks. Its basis is zero, and so erases nothing, until training has ended.
+_ERASURE = "erasure"
 
 
 class _TwoEncoders(Backbone):
@@ -32,6 +46,16 @@ class _TwoEncoders(Backbone):
         return jnp.concatenate(features, axis=1)
 
 
+class _Erased(Backbone):
+    encoder: Any = None
+    rank: int = 0
+
+    def encode(self, x: jax.Array, train: bool) -> jax.Array:
+        features = self.encoder(x, train).astype(jnp.float32)
+        basis = self.param("basis", nn.initializers.zeros, (self.rank, features.shape[1]))
+        return metrics.erase(features, basis)
+
+
 class Predictor(NamedTuple):
     """`model.apply(variables, inputs)` gives the logits, and the features that the head reads."""
 
@@ -40,9 +64,14 @@ class Predictor(NamedTuple):
 
     def path(self, layer: str) -> str:
         """Where a layer of the main network is in `model`."""
-        if isinstance(self.model.backbone, _TwoEncoders):
-            return layer.replace(f"{FEATURE_LAYER}/", f"{FEATURE_LAYER}/{MAIN}/", 1)
-        return layer
+        backbone, inside = self.model.backbone, f"{FEATURE_LAYER}/"
+        if isinstance(backbone, Adapted):
+            backbone, inside = backbone.adapter, f"{inside}adapter/"
+        if isinstance(backbone, _Erased):
+            backbone, inside = backbone.encoder, f"{inside}encoder/"
+        if isinstance(backbone, _TwoEncoders):
+            inside += f"{MAIN}/"
+        return layer.replace(f"{FEATURE_LAYER}/", inside, 1)
 
 
 @functools.partial(jax.jit, static_argnames=("model", "example"))
@@ -92,9 +121,13 @@ class Networks:
 
     def __init__(self, config: ConfigDict, dataset: Dataset) -> None:
         _check_modality(config, dataset.modality)
+        settings, self.backbone = dict(config.backbone), None
+        if config.scale == "frozen":
+            frozen.check_can_freeze(config, dataset.modality)
+            settings["bottleneck"] = 0  # It follows the adapter.
         self.prepare, self._weights = dataset.prepare, config.backbone.weights
         self.model = build_model(
-            config.model, dataset.num_classes, AXIS, config.train.dtype, **config.backbone
+            config.model, dataset.num_classes, AXIS, config.train.dtype, **settings
         )
         inputs = jax.eval_shape(dataset.prepare, dataset.train.read(np.zeros(1, int)))
         outputs, shapes = _trace(self.model, inputs)
@@ -102,17 +135,41 @@ class Networks:
         if self._weights:
             load_backbone(self.model, self._weights, shapes)  # to refuse a bad file now
         task = Task.of(dataset, inputs.shape[1:], outputs.features.shape[1], AXIS)
-        self.last = methods.build_method(config, task)
+        if config.scale == "frozen":
+            task = self._adapt(config, task)
+        else:
+            self.last = methods.build_method(config, task)
         self.num_features = task.num_features * (2 if self.last.linked else 1)  # of the predictor
 
-    def shapes(self, stage: Stage) -> Variables:
+    def _adapt(self, config: ConfigDict, task: Task) -> Task:
+        """Sets the backbone aside, and makes the networks adapters of its features."""
+        backbone = self.model, self._shapes, self._weights
+        self.model, self._weights = frozen.adapter_model(config, task.num_classes), ""
+        self.prepare = frozen.stored_features
+        self.example = jax.ShapeDtypeStruct((1, task.num_features), jnp.float32)
+        outputs, shapes = _trace(self.model, self.example)
+        self._shapes, task = dict(shapes), task._replace(num_features=outputs.features.shape[1])
+        method = methods.build_method(config, task)
+        self.last, versions = frozen.on_stored_views(method, config.adapter.draws)
+        self.backbone = frozen.Frozen(*backbone, versions)
+        return task
+
+    def _others(self, stage: Stage) -> Variables:
+        """The shapes of what a stage holds beside its networks. All of it starts at zero."""
         link = {"params": {"kernel": self._shapes["params"]["head"]["kernel"]}}
-        return dict.fromkeys(stage.views, self._shapes) | dict.fromkeys(_links(stage), link)
+        others = dict.fromkeys(_links(stage), link)
+        if stage.erasure:
+            basis = jax.ShapeDtypeStruct((stage.erasure.rank, self.num_features), jnp.float32)
+            others[_ERASURE] = {"params": {"basis": basis}}
+        return others
+
+    def shapes(self, stage: Stage) -> Variables:
+        return dict.fromkeys(stage.views, self._shapes) | self._others(stage)
 
     def frozen(self, stage: Stage) -> dict[str, Any]:
         """A bool for each parameter, or for a whole part of them."""
         mask = jax.tree.map(operator.not_, trainable(self.model, self._shapes["params"]))
-        return dict.fromkeys(stage.views, mask) | dict.fromkeys(_links(stage), False)
+        return dict.fromkeys(stage.views, mask) | dict.fromkeys(self._others(stage), False)
 
     def first_variables(self, stage: Stage, key: jax.Array, previous: Variables) -> Variables:
         variables = {}
@@ -124,39 +181,66 @@ class Networks:
             variables[name] = (
                 load_backbone(self.model, self._weights, fresh) if self._weights else fresh
             )
-        shapes = self.shapes(stage)
-        return variables | {
-            link: jax.tree.map(jnp.zeros_like, shapes[link]) for link in _links(stage)
-        }
+        return variables | jax.tree.map(jnp.zeros_like, self._others(stage))
 
     def train_forward(
         self, stage: Stage, variables: Variables, key: jax.Array, inputs: jax.Array
-    ) -> tuple[dict[str, Outputs], Variables]:
-        """Each network's outputs on its view of the inputs, and its next batch statistics."""
-        outputs, statistics = {}, {}
+    ) -> tuple[dict[str, Outputs], Variables, list[jax.Array]]:
+        """Each network's outputs on its view, its next batch statistics, and its own penalties."""
+        outputs, penalties = {}, []
+        statistics: Variables = {name: {} for name in self._others(stage)}
         for index, (name, view) in enumerate(stage.views.items()):
             seen = view(jax.random.fold_in(key, index), inputs)
             outputs[name], statistics[name] = self.model.apply(
                 variables[name],
                 seen if view is as_is else materialize(seen),
                 train=True,
-                mutable=["batch_stats"],
+                mutable=["batch_stats", PENALTIES],
             )
+            penalties += jax.tree.leaves(statistics[name].pop(PENALTIES, ()))
         for link, source in _links(stage).items():
             features = jax.lax.stop_gradient(outputs[source].features)
             outputs[link] = Outputs(features @ variables[link]["params"]["kernel"], features)
-            statistics[link] = {}
-        return outputs, statistics
+        return outputs, statistics, penalties
+
+    def with_head(self, variables: Variables, head: Head) -> Variables:
+        """`head` takes the place of the predictor's."""
+        main, kernel, link = variables[MAIN], head.kernel, {}
+        if MAIN_LINK in variables:
+            kernel, linked = np.split(kernel, 2)
+            link = {MAIN_LINK: {"params": {"kernel": linked}}}
+        params = {**main["params"], "head": {"kernel": kernel, "bias": head.bias}}
+        return {**variables, MAIN: {**main, "params": params}, **link}
+
+    def with_basis(self, variables: Variables, basis: np.ndarray) -> Variables:
+        """The predictor's features lose the directions in `basis`."""
+        return {**variables, _ERASURE: {"params": {"basis": basis}}}
 
     def predictor(self, variables: Variables, network: str = MAIN) -> Predictor:
-        """One of a stage's networks, as a single model. `MAIN` includes its link, if it has one."""
-        own = variables[network]
-        if network != MAIN or MAIN_LINK not in variables:
+        """One of a stage's networks, as a single model. `MAIN` includes any link and erasure."""
+        if network != MAIN:
+            return Predictor(self.model, variables[network])
+        model, own = self._linked(variables)
+        if _ERASURE not in variables:
+            return Predictor(model, own)
+        basis = variables[_ERASURE]["params"]["basis"]
+        nested = {
+            collection: {**tree, FEATURE_LAYER: {"encoder": tree.get(FEATURE_LAYER, {})}}
+            for collection, tree in own.items()
+        }
+        nested["params"][FEATURE_LAYER]["basis"] = basis
+        erased = _Erased(encoder=model.backbone, rank=len(basis))
+        return Predictor(Classifier(erased, model.num_classes), nested)
+
+    def _linked(self, variables: Variables) -> Predictor:
+        own = variables[MAIN]
+        if MAIN_LINK not in variables:
             return Predictor(self.model, own)
         joined: dict[str, Any] = {
             collection: {
                 FEATURE_LAYER: {
-                    name: variables[name][collection][FEATURE_LAYER] for name in (MAIN, AUXILIARY)
+                    name: variables[name][collection].get(FEATURE_LAYER, {})
+                    for name in (MAIN, AUXILIARY)
                 }
             }
             for collection in own

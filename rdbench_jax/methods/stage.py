@@ -106,13 +106,25 @@ class Refit(NamedTuple):
 
     Attributes:
         fit: (the examples and the old head, a generator) -> the new head.
-        split: "validation", or "held_out" for the training examples that the stage held out.
+        split: "validation", "train", or "held_out" for the training examples that the stage held out.
         reads_attributes: only with it does `fit` get them, and count as using group labels.
     """
 
     fit: Callable[[HeadData, np.random.Generator], Head]
     split: str = "validation"
     reads_attributes: bool = False
+
+
+class Erasure(NamedTuple):
+    """Directions that are taken out of the selected checkpoint's features, before any refit.
+
+    Attributes:
+        fit: the training examples, with their attributes -> rows [rank, D], orthonormal or zero.
+        rank: how many rows that is.
+    """
+
+    fit: Callable[[HeadData], np.ndarray]
+    rank: int
 
 
 View = Callable[[jax.Array, jax.Array], jax.Array]
@@ -155,6 +167,7 @@ class Stage:
         held_out: the share of each class that this stage doesn't train on. The rows follow from
             the seed, so stages with the same share hold the same ones out.
         knows_attributes: its views rest on knowing the attribute, which results then report.
+        erasure: what to take out of the last stage's features. It needs a `refit`.
     """
 
     init: Callable[[Examples], Any]
@@ -173,6 +186,7 @@ class Stage:
     starts_from: Mapping[str, str] = dataclasses.field(default_factory=dict)
     held_out: float = 0.0
     knows_attributes: bool = False
+    erasure: Erasure | None = None
 
     def earlier(self) -> list["Stage"]:
         """The stages before this one, in the order of training."""

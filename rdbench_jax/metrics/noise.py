@@ -10,13 +10,18 @@ from rdbench_jax.metrics.centroids import GroupCentroids, all_finite
 from rdbench_jax.metrics.geometry import feature_spread, mean_over_classes
 
 
-def _independent_noise(centroids: GroupCentroids) -> jax.Array:
-    """tr S / n + tr S' / n' for each pair of a class's groups: [K, A, A]."""
+def centroid_noise(centroids: GroupCentroids) -> jax.Array:
+    """tr S / n, the expected squared error of each centroid: [K, A]. It is 0 where unknown."""
     counts = centroids.counts.astype(centroids.variances.dtype)
     freedom = jnp.maximum(counts - 1, 0)
     pooled = divide_or_zero(jnp.sum(counts * centroids.variances), freedom.sum())
-    each = jnp.where(counts > 1, divide_or_zero(centroids.variances, freedom), pooled)
-    return nan_unless(freedom.sum() > 0, each[:, :, None] + each[:, None])
+    return jnp.where(counts > 1, divide_or_zero(centroids.variances, freedom), pooled)
+
+
+def _independent_noise(centroids: GroupCentroids) -> jax.Array:
+    """tr S / n + tr S' / n' for each pair of a class's groups: [K, A, A]."""
+    each = centroid_noise(centroids)
+    return nan_unless((centroids.counts > 1).any(), each[:, :, None] + each[:, None])
 
 
 @jax.jit

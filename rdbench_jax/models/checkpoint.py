@@ -56,6 +56,12 @@ def local_digest(weights: str) -> str:
     return hashlib.sha256(b"".join(digests)).hexdigest()[:16]
 
 
+def weights_digest(weights: str) -> str:
+    """Of the tensors, on the hub or local."""
+    path = locate(weights, TENSORS).resolve()
+    return _digest(path, path.stat().st_ctime_ns).hex()
+
+
 def read_tensors(weights: str) -> dict[str, np.ndarray]:
     from safetensors import SafetensorError
     from safetensors.numpy import load_file

@@ -28,6 +28,6 @@ def announce(config: ConfigDict, path: object) -> None:
 
 def describe_start(run: Run) -> str:
     """The data's counts and bias, and the caveats that are known already."""
-    notes = caveats.before_training(run.config, run.networks.last, run.dataset)
+    notes = caveats.before_training(run.config, run.networks.last, run.raw_dataset)
     lines = (f"Note: {escape.terminal(note)}" for note in notes)
-    return "\n".join(["", format_bias(describe_data(run.dataset)), *lines, ""])
+    return "\n".join(["", format_bias(describe_data(run.raw_dataset)), *lines, ""])

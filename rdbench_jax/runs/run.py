@@ -1,5 +1,6 @@
 """A run: a config, its data, its networks and its folder."""
 
+import functools
 import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple, cast
@@ -10,18 +11,19 @@ from ml_collections import ConfigDict
 from rdbench_jax.configuration.schema import check_config, override
 from rdbench_jax.configuration.sweeps import is_sweep
 from rdbench_jax.data import DATASETS, DatasetCache
-from rdbench_jax.data.dataset import Dataset, Split
+from rdbench_jax.data.dataset import Dataset, Prepare, Split
 from rdbench_jax.errors import MissingData, UserError
 from rdbench_jax.evaluation.forward import forward
 from rdbench_jax.evaluation.inspector import Inspector
 from rdbench_jax.evaluation.label_use import check_labels
 from rdbench_jax.evaluation.selection import Selected
 from rdbench_jax.methods import METHODS, MODIFIERS
-from rdbench_jax.methods.networks import Networks, Variables
+from rdbench_jax.methods.networks import Networks, Predictor, Variables
 from rdbench_jax.methods.stage import Guide
 from rdbench_jax.models import BACKBONES, FEATURE_LAYER
 from rdbench_jax.models.classifier import Outputs
 from rdbench_jax.runs.folder import MEMBERS, RESULTS, Folder, Stored
+from rdbench_jax.runs.frozen_data import FrozenData, freeze
 from rdbench_jax.runs.journal import read_selected
 from rdbench_jax.runs.provenance import Digests, find_data
 from rdbench_jax.runs.results import Results, make_results
@@ -41,18 +43,37 @@ class Run:
         self, config: ConfigDict, dataset: Dataset, folder: Folder, networks: Networks | None = None
     ) -> None:
         """Runs that differ only in their seed may share their `networks`."""
-        self.config, self.dataset, self.folder = config, dataset, folder
+        self.config, self.raw_dataset, self.folder = config, dataset, folder
         self.networks = networks or Networks(config, dataset)
         check_labels(config, self.networks.last, dataset)
-        self.inspector = Inspector(config, dataset, self.networks)
+        self._inspector = Inspector(config, dataset, self.networks)
+
+    @functools.cached_property
+    def _frozen_data(self) -> FrozenData | None:
+        """Made on first use, so that every mistake is found before the backbone runs."""
+        backbone = self.networks.backbone
+        return freeze(self.config, self.raw_dataset, backbone) if backbone else None
+
+    @property
+    def dataset(self) -> Dataset:
+        """The data as the networks read it."""
+        return self._frozen_data.dataset if self._frozen_data else self.raw_dataset
+
+    @functools.cached_property
+    def inspector(self) -> Inspector:
+        return self._inspector.on(self.dataset)
 
     @property
     def digests(self) -> Digests:
-        return Digests.of(self.config, self.dataset)
+        return Digests.of(self.config, self.raw_dataset)
 
-    def outputs(self, variables: Variables, split: Split) -> Outputs:
+    def raw_predictor(self, variables: Variables) -> Predictor:
+        """The whole model, with any frozen backbone."""
+        predictor = self.networks.predictor(variables)
+        return self._frozen_data.on_raw_inputs(predictor) if self._frozen_data else predictor
+
+    def outputs(self, predictor: Predictor, prepare: Prepare, split: Split) -> Outputs:
         """The logits and features of every example, as NumPy arrays."""
-        predictor, prepare = self.networks.predictor(variables), self.dataset.prepare
         logits, layers = forward(self.config, predictor, prepare, split, [FEATURE_LAYER])
         # The argmax of NaN is the first class, and would pass for a prediction.
         if len(rows := np.flatnonzero(~np.isfinite(logits).all(axis=1))):
@@ -127,8 +148,8 @@ def open_run(
     places = [stored.config.data.dir, os.environ.get("RDBENCH_DATA_DIR", "")]
     places = [overrides["data.dir"]] if overrides.get("data.dir") else places
     config = find_data(stored.config, stored.digests, places, datasets)
-    # The checkpoint has all the tensors, but a text model's sizes and tokeniser stay in its files.
-    if datasets.load(config).modality == "text":
+    # A checkpoint lacks a frozen backbone, and a text model's sizes and tokeniser.
+    if config.scale == "frozen" or datasets.load(config).modality == "text":
         folder.check(config, Digests.of(config, None))
     override(config, {**overrides, "data.dir": config.data.dir})
     check_config(config)

@@ -11,20 +11,24 @@ _LONG_SECONDS = 3600
 _SECONDS_TO_MEASURE = 3
 
 
+def progress_bar(title: str, start: int, total: int, unit: str) -> tqdm:
+    return tqdm(
+        desc=title,
+        initial=start,
+        total=total,
+        unit=unit,
+        # A log file gets a line now and then, not ten a second.
+        mininterval=0.2 if sys.stderr.isatty() else 30,
+        miniters=1,
+        disable=not hosts.is_primary(),
+    )
+
+
 class Progress:
     """`later_steps` are those of a sweep's other runs, which count towards the warning."""
 
     def __init__(self, title: str, start: int, steps: int, later_steps: int = 0) -> None:
-        self._bar = tqdm(
-            desc=title,
-            initial=start,
-            total=steps,
-            unit="step",
-            # A log file gets a line now and then, not ten a second.
-            mininterval=0.2 if sys.stderr.isatty() else 30,
-            miniters=1,
-            disable=not hosts.is_primary(),
-        )
+        self._bar = progress_bar(title, start, steps, "step")
         self._all_steps = steps + later_steps
         self._first: tuple[int, float] | None = None
         self._has_estimated = False

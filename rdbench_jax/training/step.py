@@ -95,9 +95,11 @@ def build_step(
             raise UserError("A batch_view must return the inputs and a draw, which may be None.")
         inputs, draw = viewed
         variables = {name: {**state.variables[name], "params": params[name]} for name in params}
-        outputs, statistics = networks.train_forward(stage, variables, key, inputs)
+        outputs, statistics, penalties = networks.train_forward(stage, variables, key, inputs)
         examples = batch.examples._replace(key=loss_key, draw=draw)
         evaluation = stage.loss(outputs, state.method, examples)
+        if penalties:
+            evaluation = evaluation._replace(loss=evaluation.loss + devices.mean(sum(penalties)))
         return evaluation.loss, (evaluation, statistics)
 
     def init(key: jax.Array, variables: Variables, everyone: Examples, sample: Batch) -> TrainState:

@@ -10,7 +10,7 @@ _UP_TO_THE_LAST_STAGE = 4  # of a ResNet's stem and four stages
 
 
 def photo_model(options: str, full: str = "resnet50") -> str:
-    """The default model: `full`, or ResNet-18 if the options ask for `scale=small`.
+    """The default model: `full`, or ResNet-18 at the scales `small` and `frozen`.
 
     Args:
         options: the argument of `get_config`.
@@ -19,7 +19,7 @@ def photo_model(options: str, full: str = "resnet50") -> str:
     Returns:
         The name to give `base_config`.
     """
-    return "resnet18" if parse_options(options).get("scale") == "small" else full
+    return full if parse_options(options).get("scale", "full") == "full" else "resnet18"
 
 
 def small_photo_recipe(config: ConfigDict, *, steps: int) -> None:

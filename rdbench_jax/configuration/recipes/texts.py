@@ -12,7 +12,7 @@ _MINILM_FOR_PAIRS = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
 
 def text_model(options: str, full: str) -> str:
-    """The default model: `full`, or BERT (as MiniLM) if the options ask for `scale=small`.
+    """The default model: `full`, or BERT (as MiniLM) at the scales `small` and `frozen`.
 
     Args:
         options: the argument of `get_config`.
@@ -21,7 +21,12 @@ def text_model(options: str, full: str) -> str:
     Returns:
         The name to give `base_config`.
     """
-    return "bert" if parse_options(options).get("scale") == "small" else full
+    return full if parse_options(options).get("scale", "full") == "full" else "bert"
+
+
+def use_minilm(config: ConfigDict, pairs: bool) -> None:
+    if config.model == "bert":
+        config.backbone.weights = _MINILM_FOR_PAIRS if pairs else _MINILM
 
 
 def small_text_recipe(
@@ -35,8 +40,7 @@ def small_text_recipe(
         max_tokens: longer texts are cut.
         pairs: whether each example is two texts.
     """
-    if config.model == "bert":
-        config.backbone.weights = _MINILM_FOR_PAIRS if pairs else _MINILM
+    use_minilm(config, pairs)
     config.backbone.frozen = 4  # the embeddings, and three layers of six
     config.data.max_tokens = max_tokens
     config.did.transform = "word_shuffle"

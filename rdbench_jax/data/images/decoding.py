@@ -1,5 +1,6 @@
 """Photographs: listing, decoding, cropping and normalising."""
 
+import dataclasses
 import io
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -8,12 +9,13 @@ from typing import Protocol
 
 import jax
 import numpy as np
+from ml_collections import ConfigDict
 from PIL import Image
 
 from rdbench_jax.errors import UserError
+from rdbench_jax.models import BACKBONES
+from rdbench_jax.models.classifier import Backbone, Colour
 
-_IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
-_IMAGENET_STD = np.array([0.229, 0.224, 0.225], np.float32)
 # Pillow can't read HEIC. It is listed so that such a photograph is named, not silently left out.
 _SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp", ".avif", ".heic"),
@@ -34,8 +36,24 @@ class _Readable(Protocol):
 Encoded = str | _Readable
 
 
-def normalize_photos(inputs: Mapping[str, jax.Array]) -> jax.Array:
-    return (inputs["image"] / 255 - _IMAGENET_MEAN) / _IMAGENET_STD
+@dataclasses.dataclass(frozen=True)
+class Normalization:
+    """A `Prepare` for photographs. Equal ones share compiled programs."""
+
+    mean: Colour
+    std: Colour
+
+    @classmethod
+    def of(cls, config: ConfigDict) -> "Normalization":
+        """The one that the config's backbone was trained with."""
+        return cls(*BACKBONES.get(config.model, Backbone).pixel_statistics(config.backbone.weights))
+
+    def __call__(self, inputs: Mapping[str, jax.Array]) -> jax.Array:
+        mean, std = np.array([self.mean, self.std], np.float32)
+        return (inputs["image"] / 255 - mean) / std
+
+
+normalize_photos = Normalization(*Backbone.pixel_statistics(""))  # ImageNet's
 
 
 def is_image_name(name: str) -> bool:

@@ -20,7 +20,7 @@ from rdbench_jax.data.dataset import (
     missing_data,
 )
 from rdbench_jax.data.images.checks import check_files
-from rdbench_jax.data.images.decoding import list_images, normalize_photos, photo_encoder
+from rdbench_jax.data.images.decoding import Normalization, list_images, photo_encoder
 from rdbench_jax.data.images.store import open_images
 from rdbench_jax.errors import UserError
 
@@ -96,7 +96,7 @@ def photo_dataset(
         train,
         validation,
         test,
-        prepare=normalize_photos,
+        prepare=Normalization.of(config),
         fingerprint=fingerprint([lengths, *annotations]),
         task=f"{task}, {len(lengths):,} images, {size} px",
         encode=photo_encoder(size, crop),

@@ -23,7 +23,7 @@ from rdbench_jax.data.dataset import (
 )
 from rdbench_jax.data.images.celeba_tables import find_columns, read_annotations
 from rdbench_jax.data.images.checks import check_files, check_records
-from rdbench_jax.data.images.decoding import normalize_photos, photo_encoder
+from rdbench_jax.data.images.decoding import Normalization, photo_encoder
 from rdbench_jax.data.images.photos import photo_settings
 from rdbench_jax.data.images.store import open_images, open_record_images
 from rdbench_jax.data.splitting import members
@@ -148,7 +148,7 @@ def load(config: ConfigDict) -> Dataset:
         test=split(2),
         class_names=(f"not {target}", target),
         attribute_names=(f"not {attribute}", attribute),
-        prepare=normalize_photos,
+        prepare=Normalization.of(config),
         fingerprint=fingerprint([faces.lengths, labels, attributes, faces.partitions]),
         task=f"{target} against {attribute}, {len(labels):,} of {sum(_OFFICIAL_SPLIT_SIZES):,} "
         f"images, {config.data.image_size} px",

@@ -18,7 +18,7 @@ from rdbench_jax.data.dataset import (
     note_unofficial_counts,
 )
 from rdbench_jax.data.images.corruptions import CORRUPTIONS, corrupt
-from rdbench_jax.data.images.decoding import normalize_photos, photo_encoder
+from rdbench_jax.data.images.decoding import Normalization, photo_encoder
 from rdbench_jax.data.quotas import assign_attributes, bias_settings, designed_bias
 from rdbench_jax.data.splitting import hold_out
 from rdbench_jax.errors import UserError
@@ -92,7 +92,7 @@ def load(config: ConfigDict) -> Dataset:
         test=stamp(test_images, test_labels, unbiased, 2),
         class_names=_CLASSES,
         attribute_names=tuple(CORRUPTIONS),
-        prepare=normalize_photos,
+        prepare=Normalization.of(config),
         fingerprint=fingerprint([images, labels, test_images, test_labels]),
         task=f"{config.data.num_biased} of {len(CORRUPTIONS)} corruptions biased"
         + (f" at {config.data.correlation}" if config.data.num_biased else ""),

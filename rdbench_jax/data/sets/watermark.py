@@ -13,7 +13,7 @@ from rdbench_jax import metrics
 from rdbench_jax._core import ranges
 from rdbench_jax._core.fields import Field
 from rdbench_jax.data.dataset import Dataset, Rows, Source, Split
-from rdbench_jax.data.images.decoding import normalize_photos, photo_encoder
+from rdbench_jax.data.images.decoding import Normalization, photo_encoder
 from rdbench_jax.data.images.imagenet import IMAGENET_FOLDER, read_photos
 from rdbench_jax.data.images.photos import photo_settings
 from rdbench_jax.data.quotas import assign_attributes
@@ -77,13 +77,14 @@ class _Stamp:
     """A `Prepare` that equals any other of its opacity, so that seeds share compiled programs."""
 
     opacity: float
+    normalize: Normalization
 
     def __call__(self, inputs: Mapping[str, jax.Array]) -> jax.Array:
         image = inputs["image"]
         if "marked" in inputs:  # New images, from `Dataset.encode`, get no watermark.
             alpha = inputs["marked"][:, None, None, None] * _coverage(image.shape[1]) * self.opacity
             image = image + alpha * (255.0 - image)
-        return normalize_photos({"image": image})
+        return self.normalize({"image": image})
 
 
 def _marked_classes(share: float, num_classes: int) -> np.ndarray:
@@ -135,7 +136,7 @@ def load(config: ConfigDict) -> Dataset:
         test=_with_and_without(photos.images[2], photos.labels[2], photos.sources[2]),
         class_names=tuple(photos.class_names),
         attribute_names=("plain", "watermarked"),
-        prepare=_Stamp(config.data.opacity),
+        prepare=_Stamp(config.data.opacity, Normalization.of(config)),
         fingerprint=photos.fingerprint,
         task=f"watermark on {100 * often:g}% of {is_marked.sum()} classes and {100 * seldom:g}% of "
         f"the other {(~is_marked).sum()}, {len(labels):,} training images, "

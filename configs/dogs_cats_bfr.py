@@ -1,0 +1,38 @@
+"""GroupDRO with BFR on Dogs & Cats, where 95% of the dogs are bright and 95% of the cats dark.
+
+    python -m rdbench_jax.main --config=configs/dogs_cats_bfr.py:scale=frozen
+
+Every test group has 600 photographs, so methods can be told apart; docs/results.md has the figures.
+The full recipe's settings are our choice, and it has not been run to its end.
+"""
+
+from ml_collections import ConfigDict
+
+from rdbench_jax.configuration import base_config
+from rdbench_jax.recipes import frozen_recipe, full_photo_recipe, small_photo_recipe
+
+
+def get_config(options: str = "") -> ConfigDict:
+    config = base_config(
+        options, data="dogs_and_cats", method="group_dro+bfr", bias="hmhp", model="resnet18"
+    )
+    if config.bias == "hmhp":
+        config.data.correlation = 0.95
+    if config.scale == "frozen":
+        frozen_recipe(config)
+    elif config.scale == "small":
+        small_photo_recipe(config, steps=150)
+        config.optimizer.learning_rate = 5e-3
+        config.bfr.update(weight=50.0, normalize=True, corrected=True)
+    else:
+        full_photo_recipe(
+            config,
+            train_size=8000,
+            epochs=20,
+            optimizer="adam",
+            learning_rate=1e-4,
+            weight_decay=1e-5,
+        )
+        config.augment.flip = True
+        config.bfr.update(weight=50.0, normalize=True, corrected=True)
+    return config

@@ -1,0 +1,39 @@
+"""The recipe of `scale=frozen`, which is the same for photographs and for text."""
+
+from ml_collections import ConfigDict
+
+from rdbench_jax.configuration import use_pretrained
+from rdbench_jax.configuration.recipes.texts import use_minilm
+from rdbench_jax.models import BACKBONES
+
+
+def frozen_recipe(config: ConfigDict, *, steps: int = 400, pairs: bool = False) -> None:
+    """Runs a pretrained backbone once, and trains an adapter and a head on its features.
+
+    Args:
+        config: from `base_config`, with `scale=frozen`. It is changed in place.
+        steps: the length of training.
+        pairs: whether each example is two texts.
+    """
+    use_pretrained(config)
+    if "text" in BACKBONES[config.model].MODALITIES:
+        use_minilm(config, pairs)
+        config.data.max_tokens = 64
+        config.did.transform = "word_shuffle"
+    else:
+        # DINOv2's patches are 14 pixels wide.
+        size, patch_size = (98, 7) if config.model == "vit" else (96, 4)
+        if "image_size" in config.data:
+            config.data.image_size = size
+        config.did.update(transform="patch_shuffle", patch_size=patch_size)
+    config.train.update(
+        steps=steps,
+        batch_size=128,
+        steps_per_dispatch=50,
+        log_every=50,
+        eval_every=steps,
+        checkpoint_every=steps,
+    )
+    config.optimizer.update(name="adamw", learning_rate=1e-3, schedule="cosine")
+    config.bfr.update(weight=30.0, normalize=True, corrected=True)
+    config.stress.inverse_l2 = 0.01

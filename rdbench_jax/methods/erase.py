@@ -1,0 +1,74 @@
+"""The modifier `+erase`: BFR's minimum in closed form, and then a new head.
+
+After training, the features lose every direction in which two centroids of one class differ, so BFR
+is exactly 0 on the training split. It is LEACE (https://arxiv.org/abs/2306.03819) within each
+class, without its whitening. This is in neither paper.
+"""
+
+import dataclasses
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from rdbench_jax import metrics
+from rdbench_jax._core import ranges
+from rdbench_jax._core.fields import Field
+from rdbench_jax.errors import UserError
+from rdbench_jax.methods.stage import Erasure, Head, HeadData, Modifier, Refit, Stage, Task
+
+
+def _balanced_head(data: HeadData, task: Task, inverse_l2: float) -> Head:
+    """Logistic regression on standardised features, in which every group weighs the same."""
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.preprocessing import StandardScaler
+    from sklearn.utils.class_weight import compute_sample_weight
+
+    assert data.attributes is not None
+    weights = compute_sample_weight("balanced", data.labels * task.num_attributes + data.attributes)
+    scaler, solver = StandardScaler(), LogisticRegression(C=inverse_l2, max_iter=1000)
+    solver.fit(scaler.fit_transform(data.features.astype(np.float64)), data.labels, weights)
+    # Of two classes the first has the logit 0. A class without examples is never predicted.
+    head = Head(np.zeros_like(data.head.kernel, float), np.full(task.num_classes, -1e4))
+    head.bias[solver.classes_] = 0
+    fitted = solver.classes_[-len(solver.coef_) :]
+    head.kernel[:, fitted] = (solver.coef_ / scaler.scale_).T
+    head.bias[fitted] = solver.intercept_ - scaler.mean_ @ head.kernel[:, fitted]
+    return head
+
+
+def modify(stage: Stage, config: ConfigDict, task: Task) -> Stage:
+    """A method that refits its own head, such as DFR, does so on the erased features."""
+    width = task.num_features * (2 if stage.linked else 1)
+    rank = task.num_classes * (task.num_attributes - 1)
+    if rank >= width and not config.erase.noise_floor:
+        raise UserError(
+            f"+erase would remove up to {rank} directions, and the features have only {width}. "
+            "Set --config.erase.noise_floor to keep those that are only noise, or use +bfr."
+        )
+
+    def directions(data: HeadData) -> np.ndarray:
+        assert data.attributes is not None
+        centroids = metrics.group_centroids(
+            data.features,
+            data.labels,
+            data.attributes,
+            num_classes=task.num_classes,
+            num_attributes=task.num_attributes,
+        )
+        return np.asarray(metrics.erasure_basis(centroids, noise_floor=config.erase.noise_floor))
+
+    def fit(data: HeadData, rng: np.random.Generator) -> Head:
+        return _balanced_head(data, task, config.erase.inverse_l2)
+
+    return dataclasses.replace(
+        stage,
+        erasure=Erasure(directions, min(rank, width)),
+        refit=stage.refit or Refit(fit, split="train", reads_attributes=True),
+    )
+
+
+_SETTINGS = {
+    "noise_floor": Field(False, "Erases only directions that stand above the sampling noise."),
+    "inverse_l2": Field(0.001, "C, the inverse of the new head's L2 penalty.", ranges.POSITIVE),
+}
+MODIFIERS = {"erase": Modifier(modify, _SETTINGS, order=100)}

@@ -1,0 +1,68 @@
+"""A data set as a frozen backbone's standardised features, and the way back to raw inputs."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from rdbench_jax.data.dataset import Dataset, Split, digest
+from rdbench_jax.data.images.cache import cached
+from rdbench_jax.methods.frozen import FEATURES, Frozen, stored_features
+from rdbench_jax.methods.networks import Predictor
+from rdbench_jax.models import FEATURE_LAYER
+from rdbench_jax.models.adapter import Adapted
+from rdbench_jax.models.classifier import Classifier
+from rdbench_jax.runs.backbone_pass import BackbonePass, example_digests
+
+
+class FrozenData(NamedTuple):
+    dataset: Dataset
+    frozen: Frozen
+    mean: np.ndarray  # [D], of the training split
+    scale: np.ndarray
+
+    def on_raw_inputs(self, predictor: Predictor) -> Predictor:
+        """A model of these features, with the backbone and the standardisation put before it."""
+        encoder, own = self.frozen.variables(), predictor.variables
+        parts = {"encoder": encoder, "adapter": {k: v.get(FEATURE_LAYER) for k, v in own.items()}}
+        variables: dict[str, dict[str, Mapping[str, object]]] = {}
+        for collection in dict.fromkeys([*encoder, *own]):
+            found = {name: part[collection] for name, part in parts.items() if part.get(collection)}
+            if collection == "params":
+                found |= {"mean": self.mean, "scale": self.scale}
+            variables[collection] = {**own.get(collection, {}), FEATURE_LAYER: found}
+        whole = Adapted(encoder=self.frozen.model.backbone, adapter=predictor.model.backbone)
+        return Predictor(Classifier(whole, predictor.model.num_classes), variables)
+
+
+def _digests(config: ConfigDict, dataset: Dataset, name: str, split: Split) -> np.ndarray:
+    if not (split.streamed and dataset.contents):
+        return example_digests(split)
+    # Hashing streamed photographs means decoding them all, so the result is kept.
+    source = f"{config.data.to_json()} {config.bias} {config.seed}"
+    version = digest([split.labels, split.attributes], dataset.contents, dataset.fingerprint)
+    return cached(source, f"{name}-digests", version, lambda: example_digests(split))
+
+
+def freeze(config: ConfigDict, dataset: Dataset, frozen: Frozen) -> FrozenData:
+    """Runs the backbone over whatever the cache lacks."""
+    passes = [BackbonePass(frozen, dataset.prepare, *version) for version in frozen.versions]
+    features = {}
+    for name, split in dataset.splits().items():
+        digests = _digests(config, dataset, name, split)
+        needed = passes[:1] if name == "test" else passes  # Tests are on inputs as they are.
+        features[name] = np.stack([each.features(split, digests, name) for each in needed], axis=1)
+    plain = features["train"][:, 0]
+    mean = plain.mean(axis=0, dtype=np.float64).astype(np.float32)
+    spread = plain.std(axis=0, dtype=np.float64).astype(np.float32)
+    # A unit that hardly ever fires in training would otherwise be blown up where it does.
+    scale = np.maximum(spread, 0.01 * np.median(spread)) + (spread == 0)
+    splits = {}
+    for name, split in dataset.splits().items():
+        standard = (features.pop(name) - mean) / scale
+        inputs = {FEATURES: standard if len(passes) > 1 else standard[:, 0]}
+        splits[name] = dataclasses.replace(split, inputs=inputs)
+    stored = dataclasses.replace(dataset, **splits, prepare=stored_features, encode=None)  # type: ignore[arg-type]
+    return FrozenData(stored, frozen, mean, scale)

@@ -2,6 +2,7 @@
 
 import contextlib
 import resource
+from unittest import mock
 
 
 @contextlib.contextmanager
@@ -10,6 +11,8 @@ def files_limited_to(size):
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
     try:
-        yield
+        # A module that is first imported here would leave its bytecode cut short for later tests.
+        with mock.patch("sys.dont_write_bytecode", True):
+            yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)

@@ -37,6 +37,7 @@ from rdbench_jax.metrics.bias import (
 )
 from rdbench_jax.metrics.centroids import GroupCentroids, group_centroids, merge_centroids
 from rdbench_jax.metrics.distributions import RDBENCH_BIASES, biased_joint, rdbench_joint
+from rdbench_jax.metrics.erasure import erase, erasure_basis
 from rdbench_jax.metrics.geometry import ibmi, ibmi_from_centroids, w_ibmi, w_ibmi_from_centroids
 from rdbench_jax.metrics.intervals import Estimate, wilson_interval
 from rdbench_jax.metrics.noise import corrected_w_ibmi_from_centroids
@@ -64,6 +65,8 @@ __all__ = [
     "bias_targets",
     "biased_joint",
     "corrected_w_ibmi_from_centroids",
+    "erase",
+    "erasure_basis",
     "group_accuracy",
     "group_centroids",
     "group_counts",

@@ -10,11 +10,16 @@ from rdbench_jax.metrics.centroids import GroupCentroids, all_finite
 from rdbench_jax.metrics.geometry import feature_spread, mean_over_classes
 
 
-def _independent_noise(centroids: GroupCentroids) -> jax.Array:
-    """tr S / n + tr S' / n' for each pair of a class's groups: [K, A, A]."""
+def variance_estimates(centroids: GroupCentroids) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The counts as floats, each group's degrees of freedom, and the groups' pooled tr S."""
     counts = centroids.counts.astype(centroids.variances.dtype)
     freedom = jnp.maximum(counts - 1, 0)
-    pooled = divide_or_zero(jnp.sum(counts * centroids.variances), freedom.sum())
+    return counts, freedom, divide_or_zero(jnp.sum(counts * centroids.variances), freedom.sum())
+
+
+def _independent_noise(centroids: GroupCentroids) -> jax.Array:
+    """tr S / n + tr S' / n' for each pair of a class's groups: [K, A, A]."""
+    counts, freedom, pooled = variance_estimates(centroids)
     each = jnp.where(counts > 1, divide_or_zero(centroids.variances, freedom), pooled)
     return nan_unless(freedom.sum() > 0, each[:, :, None] + each[:, None])
 

@@ -45,6 +45,24 @@ def _product(left: jax.Array, right: jax.Array) -> jax.Array:
     return jnp.matmul(left, right, precision=EXACT)
 
 
+def orthonormal_span(
+    offsets: jax.Array, centroids: GroupCentroids, max_rank: ArrayLike, noise: ArrayLike = 0.0
+) -> jax.Array:
+    """The span of differences [M, D] of `centroids`, as [min(M, D), D], the strongest first.
+
+    A row is zero if its singular value is no more than rounding error, or than `noise`.
+    """
+    # The SVD has no gradient at the zero singular value that is always there. So it only finds
+    # the rank and a well-conditioned basis, and the gradient flows through a Cholesky factor.
+    left, singular, right = jnp.linalg.svd(jax.lax.stop_gradient(offsets), full_matrices=False)
+    along_each = _product(jnp.abs(right), column_rounding(centroids))
+    floor = jnp.maximum(along_each, rounding_floor(centroids)) * len(offsets) ** 0.5
+    kept = (singular > jnp.maximum(floor, noise)) & (jnp.arange(len(singular)) < max_rank)
+    basis = divide_or_zero(_product(left.T, offsets), (singular * kept)[:, None])
+    factor = jnp.linalg.cholesky(_product(basis, basis.T) + jnp.diag(~kept))
+    return solve_triangular(factor, basis, lower=True)
+
+
 @jax.jit
 def attribute_directions(centroids: GroupCentroids) -> jax.Array:
     """Finds the directions in which the attribute moves the features.
@@ -64,17 +82,8 @@ def attribute_directions(centroids: GroupCentroids) -> jax.Array:
     comparable = jnp.sum(centroids.counts > 0, axis=1) >= 2
     num_values = centroids.counts.shape[1]
     offsets = divide_or_zero(within_class_offsets(centroids).sum(axis=0), comparable.sum())
-
-    # The SVD has no gradient at the zero singular value that is always there. So it only finds
-    # the rank and a well-conditioned basis, and the gradient flows through a Cholesky factor.
-    left, singular, right = jnp.linalg.svd(jax.lax.stop_gradient(offsets), full_matrices=False)
-    along_each = _product(jnp.abs(right), column_rounding(centroids))
-    floor = jnp.maximum(along_each, rounding_floor(centroids)) * num_values**0.5
-    kept = (singular > floor) & (jnp.arange(len(singular)) < num_values - 1)
-    basis = divide_or_zero(_product(left.T, offsets), (singular * kept)[:, None])
-    factor = jnp.linalg.cholesky(_product(basis, basis.T) + jnp.diag(~kept))
     valid = comparable.any() & all_finite(centroids)
-    return nan_unless(valid, solve_triangular(factor, basis, lower=True))
+    return nan_unless(valid, orthonormal_span(offsets, centroids, num_values - 1))
 
 
 def _as_head(kernel: ArrayLike, bias: ArrayLike | None, width: int) -> tuple[jax.Array, jax.Array]:

@@ -4,13 +4,16 @@ RDBench defines them for ten classes and ten values. Other shapes are our extens
 """
 
 import dataclasses
+import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax import metrics
+from rdbench_jax._core import ranges
 from rdbench_jax._core.fields import Field
 from rdbench_jax.data.dataset import Dataset
 from rdbench_jax.errors import UserError, unknown
@@ -18,8 +21,11 @@ from rdbench_jax.errors import UserError, unknown
 NATURAL = "natural"
 
 _EVERY_VALUE, _LOW_MAGNITUDE = -1, 0.0  # of data.num_biased and data.correlation
+_LARGEST = "largest"  # of data.bias_direction
 _RDBENCH_SIZE = 10
 _SUBSAMPLING_STREAM = 4
+
+_Design = tuple[np.ndarray, np.ndarray]
 
 
 def settings(bias: str) -> dict[str, Any]:
@@ -37,6 +43,12 @@ def settings(bias: str) -> dict[str, Any]:
             # With two classes, lmlp's 0.5 would be no bias at all.
             _LOW_MAGNITUDE if bias == "lmlp" else correlation,
             "The share of a biased value's examples that are in its class; 0 is as weak as lmlp.",
+            read_if=lambda config: config.data.num_biased != 0,
+        ),
+        "bias_direction": Field(
+            NATURAL,
+            "Each attribute leans as it does in the data, or whichever way keeps more examples.",
+            ranges.one_of(NATURAL, _LARGEST),
             read_if=lambda config: config.data.num_biased != 0,
         ),
     }
@@ -67,9 +79,7 @@ def _targets(counts: np.ndarray, num_biased: int) -> np.ndarray:
     return targets
 
 
-def _design(
-    counts: np.ndarray, num_biased: int, correlation: float
-) -> tuple[np.ndarray, np.ndarray]:
+def _design(counts: np.ndarray, num_biased: int, correlation: float) -> _Design:
     """P(y, s) and the targets for one attribute. Values without examples stay without."""
     occurs = counts.sum(axis=0) > 0
     num_classes, num_values = len(counts), int(occurs.sum())
@@ -94,6 +104,42 @@ def _design(
     return joint + left.clip(0) * neutral / neutral.sum(), targets
 
 
+def _joint(designs: Sequence[_Design]) -> np.ndarray:
+    """P(y, s) of several attributes, which are independent given the class."""
+    joint = designs[0][0]
+    for other, _ in designs[1:]:
+        given_class = other / other.sum(axis=1, keepdims=True).clip(1e-300)
+        joint = (joint[:, :, None] * given_class[:, None]).reshape(len(joint), -1)
+    return joint
+
+
+def _capacity(counts: np.ndarray, joint: np.ndarray) -> float:
+    """The size of the largest sample with this distribution."""
+    return np.min(counts[joint > 0] / joint[joint > 0])
+
+
+def _largest(dataset: Dataset, designs: Sequence[_Design]) -> tuple[list[_Design], list[str]]:
+    """The designs, each reversed if that keeps more examples; and the names of those that are."""
+    if dataset.num_classes != 2:
+        raise UserError(
+            f"data.bias_direction={_LARGEST} needs two classes, and this data has "
+            f"{dataset.num_classes}. Leave it out."
+        )
+
+    def turned(reversals: Sequence[bool]) -> list[_Design]:
+        return [
+            (joint[::-1], np.where(targets < 0, -1, 1 - targets)) if reverse else (joint, targets)
+            for (joint, targets), reverse in zip(designs, reversals, strict=True)
+        ]
+
+    # A tie goes to the first, which reverses nothing.
+    best = max(
+        itertools.product((False, True), repeat=len(designs)),
+        key=lambda reversals: round(_capacity(dataset.train_counts, _joint(turned(reversals)))),
+    )
+    return turned(best), list(itertools.compress(dataset.factors or ["the attribute"], best))
+
+
 def subsample(dataset: Dataset, config: ConfigDict) -> Dataset:
     """The largest training split with the config's bias. The held-out splits stay whole."""
     if not dataset.has_attributes:
@@ -114,12 +160,11 @@ def subsample(dataset: Dataset, config: ConfigDict) -> Dataset:
         )
     counts = dataset.train_counts
     natural = counts if dataset.natural_counts is None else dataset.natural_counts
-    # Several attributes are independent given the class.
     designs = [_design(c, num_biased, correlation) for c in dataset.counts_by_attribute(natural)]
-    joint, targets = designs[0]
-    for other, _ in designs[1:]:
-        given_class = other / other.sum(axis=1, keepdims=True).clip(1e-300)
-        joint = (joint[:, :, None] * given_class[:, None]).reshape(num_classes, -1)
+    reversed_names: list[str] = []
+    if num_biased and config.data.bias_direction == _LARGEST:
+        designs, reversed_names = _largest(dataset, designs)
+    joint, targets = _joint(designs), designs[0][1]
 
     if len(lacking := np.argwhere((joint > 0) & (counts == 0))):
         y, a = lacking[0]
@@ -128,12 +173,14 @@ def subsample(dataset: Dataset, config: ConfigDict) -> Dataset:
             f"{dataset.class_names[y]!r} with {dataset.attribute_names[a]!r}, and there are none. "
             "Leave bias= out."
         )
-    quotas = np.round(joint * np.min(counts[joint > 0] / joint[joint > 0])).astype(int).ravel()
+    quotas = np.round(joint * _capacity(counts, joint)).astype(int).ravel()
     train = dataset.train
     groups = train.labels * dataset.num_attributes + train.attributes
     order = np.random.default_rng([config.seed, _SUBSAMPLING_STREAM]).permutation(len(train))
     rows = np.sort(np.concatenate([order[groups[order] == g][:n] for g, n in enumerate(quotas)]))
     strength = f" at {correlation:.3g}" if num_biased else ""
+    if reversed_names:
+        strength += f", against the natural leaning of {' and '.join(reversed_names)}"
     return dataclasses.replace(
         dataset,
         train=train.take(rows),

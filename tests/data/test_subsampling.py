@@ -18,10 +18,11 @@ def dataset(counts, values=None, **fields):
     return Dataset(split, split, split, classes, values or numbers, None, "", **fields)
 
 
-def subsample(data, bias, seed=0):
+def subsample(data, bias, seed=0, **changes):
     fields = {
         "name": "mine",
         **{k: field.default for k, field in subsampling.settings(bias).items()},
+        **changes,
     }
     return subsampling.subsample(data, ConfigDict({"bias": bias, "seed": seed, "data": fields}))
 
@@ -63,6 +64,28 @@ def test_several_attributes_are_each_biased_and_independent_given_the_class():
     counts = [[2401, 100, 100, 10], [10, 100, 100, 2401]]
     biased = subsample(dataset(counts, factors=factors), "hmhp")
     assert biased.train_counts.tolist() == [[2401, 49, 49, 1], [1, 49, 49, 2401]]
+
+
+def test_the_largest_direction_reverses_an_attribute_only_to_keep_more():
+    factors = {"Male": ("no", "yes"), "Young": ("no", "yes")}
+    faces = dataset([[871, 8584, 3636, 6340], [1890, 9417, 2847, 3955]], factors=factors)
+    natural, largest = (
+        subsample(faces, "hmhp", correlation=0.95, bias_direction=direction)
+        for direction in ("natural", "largest")
+    )
+    assert natural.train_counts.tolist() == [[5, 99, 99, 1890], [1890, 99, 99, 5]]
+    assert largest.train_counts.tolist() == [[191, 10, 3636, 191], [191, 3636, 10, 191]]
+    assert largest.bias_targets.tolist() == [-1, 1, 0, -1]
+    assert largest.task.endswith("at 0.95, against the natural leaning of Young")
+    assert subsample(CELEBA, "hmhp", bias_direction="largest").task.endswith("at 0.98")
+
+
+def test_a_reversed_attribute_points_to_the_other_class():
+    biased = subsample(dataset([[49, 98], [98, 980]]), "hmhp", bias_direction="largest")
+    assert biased.train_counts.tolist() == [[2, 98], [98, 2]]
+    assert biased.bias_targets.tolist() == [1, 0]
+    with pytest.raises(UserError, match="needs two classes"):
+        subsample(dataset(np.full((3, 2), 9)), "hmhp", bias_direction="largest")
 
 
 def test_an_evened_out_sample_leans_as_the_whole_set_did():

@@ -1,5 +1,6 @@
-"""CelebA on its official split, with any two of its 40 columns as class and attribute."""
+"""CelebA on its official split, with any of its 40 columns as the class and as attributes."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -37,6 +38,7 @@ _LAYOUT = f"""\
 They come from https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html; unzip img_align_celeba.zip.
 {how_to_prepare("celeb_a")}"""
 _FOLDERS = ("celeba", "CelebA")
+_MOST_ATTRIBUTES = 6  # 128 groups
 _OFFICIAL_SPLIT_SIZES = [162_770, 19_867, 19_962]
 _OFFICIAL_BLOND_BY_MALE = [
     [[71629, 66874], [22880, 1387]],
@@ -56,7 +58,7 @@ class _Faces(NamedTuple):
 def settings(bias: str) -> dict[str, Any]:
     return {
         "target": Field("Blond_Hair", "The class: any of the 40 columns, in any letter case."),
-        "attribute": Field("Male", "The attribute: another of the columns."),
+        "attribute": Field("Male", "The attribute: another column, or several, as in Male,Young."),
         **photo_settings(bias),
     }
 
@@ -74,7 +76,7 @@ def _find_table(root: Path, stem: str, publishers_folder: str) -> Path:
     return _find(root, places, Path.is_file)
 
 
-def _note_unofficial_counts(dataset: Dataset, columns: tuple[str, str]) -> None:
+def _note_unofficial_counts(dataset: Dataset, columns: tuple[str, ...]) -> None:
     is_whole = [len(split) for split in dataset.splits().values()] == _OFFICIAL_SPLIT_SIZES
     is_usual = is_whole and columns == ("Blond_Hair", "Male")
     official = _OFFICIAL_BLOND_BY_MALE if is_usual else _OFFICIAL_SPLIT_SIZES
@@ -125,15 +127,31 @@ def _read_records(config: ConfigDict, wanted: list[str]) -> _Faces:
     )
 
 
+def _task_columns(config: ConfigDict) -> list[str]:
+    """The class's column, and then those of the attributes, as the config spells them."""
+    target = config.data.target
+    names = [name.strip() for name in config.data.attribute.split(",") if name.strip()]
+    distinct = {name.lower(): name for name in names}
+    if target.lower() in distinct:
+        raise UserError(f"data.target and data.attribute are both {target}. Change one of them.")
+    if not 1 <= len(distinct) <= _MOST_ATTRIBUTES:
+        raise UserError(
+            f"data.attribute must name from 1 to {_MOST_ATTRIBUTES} of CelebA's columns, such as "
+            f"Male or Male,Young. It names {len(distinct)}."
+        )
+    return [target, *distinct.values()]
+
+
 def load(config: ConfigDict) -> Dataset:
-    wanted = [config.data.target, config.data.attribute, *config.stress.cross_targets]
-    if wanted[0].lower() == wanted[1].lower():
-        raise UserError(f"data.target and data.attribute are both {wanted[0]}. Change one of them.")
+    wanted = _task_columns(config)
     folders = [Path(config.data.dir, folder).expanduser() for folder in _FOLDERS]
     files_exist = bool(config.data.dir) and any(map(Path.is_dir, folders))
     read = _read_records if use_tfds(config, "celeb_a", files_exist) else _read_files
-    faces = read(config, wanted)
-    (target, labels), (attribute, attributes), *_ = faces.columns.items()
+    faces = read(config, [*wanted, *config.stress.cross_targets])
+    target, *names = find_columns(wanted, list(faces.columns))
+    factors = {name: (f"not {name}", name) for name in names}
+    labels, codes = faces.columns[target], [faces.columns[name] for name in names]
+    attributes = np.asarray(np.ravel_multi_index(codes, [2] * len(names)), np.int32)
     by_lower = {name.lower(): column for name, column in faces.columns.items()}
 
     def split(part: int) -> Split:
@@ -147,15 +165,16 @@ def load(config: ConfigDict) -> Dataset:
         validation=split(1),
         test=split(2),
         class_names=(f"not {target}", target),
-        attribute_names=(f"not {attribute}", attribute),
+        attribute_names=tuple(map(" & ".join, itertools.product(*factors.values()))),
+        factors=factors if len(names) > 1 else {},
         prepare=normalize_photos,
         fingerprint=fingerprint([faces.lengths, labels, attributes, faces.partitions]),
-        task=f"{target} against {attribute}, {len(labels):,} of {sum(_OFFICIAL_SPLIT_SIZES):,} "
-        f"images, {config.data.image_size} px",
+        task=f"{target} against {' and '.join(names)}, {len(labels):,} of "
+        f"{sum(_OFFICIAL_SPLIT_SIZES):,} images, {config.data.image_size} px",
         encode=photo_encoder(config.data.image_size),
         contents=digest(faces.digests),
     )
-    _note_unofficial_counts(dataset, (target, attribute))
+    _note_unofficial_counts(dataset, (target, *names))
     return with_copies_marked(dataset, faces.digests)
 
 

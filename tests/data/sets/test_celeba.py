@@ -7,6 +7,7 @@ from PIL import Image
 from rdbench_jax.configuration import load_config
 from rdbench_jax.data import DatasetCache
 from rdbench_jax.data.images.celeba_tables import read_annotations
+from rdbench_jax.errors import UserError
 from tests.fake_data import edit, write_celeba
 
 ATTRIBUTES, PARTITIONS = "list_attr_celeba.txt", "list_eval_partition.txt"
@@ -19,10 +20,10 @@ def folder(tmp_path):
     return tmp_path / "celeba"
 
 
-def load(folder, **fields):
+def load(folder, options="", **fields):
     fields = {"dir": str(folder.parent), "image_size": 16, **fields}
     overrides = {f"data.{name}": value for name, value in fields.items()}
-    return DatasetCache().load(load_config("celeba_bfr:scale=small", overrides))
+    return DatasetCache().load(load_config(f"celeba_bfr:scale=small,{options}", overrides))
 
 
 def train_pixels(dataset):
@@ -48,6 +49,56 @@ def test_cross_targets_are_read_and_leave_the_fingerprint_alone(tmp_path):
     for part, split in enumerate(dataset.splits().values()):
         found = [split.other_labels[name] for name in fields["stress.cross_targets"]]
         np.testing.assert_array_equal(found, signs[partitions == part].T[[3, 2, 0]] > 0)
+
+
+def test_several_attributes_make_a_joint_code(tmp_path):
+    signs, partitions = write_celeba(tmp_path / "celeba")
+    fields = {"data.dir": str(tmp_path), "data.image_size": 16, "data.target": "Smiling"}
+    fields |= {"data.attribute": "male, BALD", "stress.cross_targets": ("Blond_Hair", "Bald")}
+    dataset = DatasetCache().load(load_config("celeba_bfr:scale=small", fields))
+    assert list(dataset.factors) == ["Male", "Bald"]
+    assert dataset.factors["Bald"] == ("not Bald", "Bald")
+    assert dataset.attribute_names[1:3] == ("not Male & Bald", "Male & not Bald")
+    assert dataset.task.startswith("Smiling against Male and Bald, 96 of")
+    for part, split in enumerate(dataset.splits().values()):
+        bald, _, male, smiling = signs[partitions == part].T > 0
+        np.testing.assert_array_equal(split.labels, smiling)
+        np.testing.assert_array_equal(split.attributes, np.int32(2 * male + bald), strict=True)
+
+
+def test_one_attribute_has_no_factors_however_it_is_written(folder):
+    plain, repeated = load(folder), load(folder, attribute="Male, male,")
+    assert (repeated.factors, repeated.attribute_names) == ({}, ("not Male", "Male"))
+    assert repeated.task == "Blond_Hair against Male, 96 of 202,599 images, 16 px"
+    assert (repeated.fingerprint, repeated.contents) == (plain.fingerprint, plain.contents)
+
+
+@pytest.mark.parametrize(
+    ("attribute", "cause"),
+    [
+        ("Male,blond_hair", "are both Blond_Hair"),
+        ("Male,Balt", "Did you mean Bald"),
+        (",", "It names 0"),
+        ("a,b,c,d,e,f,g", "It names 7"),
+    ],
+)
+def test_a_wrong_list_of_attributes_is_explained(folder, attribute, cause):
+    with pytest.raises(UserError, match=cause):
+        load(folder, attribute=attribute)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("direction", "not_smiling"),
+    [("largest", [191, 10, 3636, 191]), ("natural", [5, 99, 99, 1890])],
+)
+def test_the_real_counts_with_two_biases(real_data, direction, not_smiling):
+    fields = {"target": "Smiling", "attribute": "Male,Young", "correlation": 0.95, "image_size": 8}
+    dataset = load(real_data("celeba") / "celeba", "bias=hmhp", bias_direction=direction, **fields)
+    if "46,715 of" not in dataset.task:
+        pytest.skip("the counts are those of the copy with 46,715 faces")
+    assert dataset.train_counts.tolist() == [not_smiling, not_smiling[::-1]]
+    assert (len(dataset.validation), len(dataset.test)) == (4535, 4640)
 
 
 def test_kaggles_copy_gives_the_same_data(folder):

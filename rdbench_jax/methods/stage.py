@@ -106,7 +106,7 @@ class Refit(NamedTuple):
 
     Attributes:
         fit: (the examples and the old head, a generator) -> the new head.
-        split: "validation", "train", or "held_out" for the training examples that the stage held out.
+        split: "validation", "train", or "held_out" for the examples that the stage held out.
         reads_attributes: only with it does `fit` get them, and count as using group labels.
     """
 

@@ -1,7 +1,7 @@
 """BiasFlow's stress test: the fresh heads and probes that it fits on frozen features.
 
-It is our reconstruction. The heads at other strengths, for other targets and after a projection are
-not in the paper.
+It is our reconstruction. The class-balanced head, and the heads at other strengths, for other
+targets and after a projection, are not in the paper.
 """
 
 from collections.abc import Callable, Sequence
@@ -76,7 +76,10 @@ class FreshHeads:
             "probe_balanced": of_value._replace(weights=1 / counts[groups]),
         }
         balanced = of_class._replace(weights=1 / counts[groups])
-        self.linear = fit({"biased": of_class, "balanced": balanced, **probes})
+        # No class is rare for this head, and within each the attribute is as biased as it comes.
+        class_balanced = of_class._replace(weights=1 / counts.sum(axis=1)[train.labels])
+        compared = {"biased": of_class, "class_balanced": class_balanced}
+        self.linear = fit({**compared, "balanced": balanced, **probes})
         self._mlps = {f"mlp_{name}": fit_mlp_probe(features, *t) for name, t in probes.items()}
 
         further = {}

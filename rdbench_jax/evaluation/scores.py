@@ -10,6 +10,7 @@ import numpy as np
 
 from rdbench_jax import metrics
 from rdbench_jax.data.dataset import KINDS, Dataset, Split
+from rdbench_jax.evaluation.shortcut_gap import gap_estimate
 from rdbench_jax.metrics.copies import Copies
 from rdbench_jax.metrics.intervals import pooled_estimate, weighted_estimate, worst_estimate
 
@@ -81,6 +82,9 @@ class Outcomes:
 
     def worst_group(self) -> metrics.Estimate:
         return worst_estimate(*self.listed_groups)
+
+    def largest_gap(self) -> metrics.Estimate:
+        return gap_estimate(*self.listed_groups)
 
     @functools.cached_property
     def listed_groups(self) -> _Tally:

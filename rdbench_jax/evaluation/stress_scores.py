@@ -55,6 +55,11 @@ def _estimates(
     outcomes = Outcomes(
         predictions == (split.labels if other is None else other), split, dataset, other
     )
+    if name == "class_balanced":
+        return {
+            "class_balanced_worst_group_accuracy": outcomes.worst_group(),
+            "shortcut_gap": outcomes.largest_gap(),
+        }
     return {
         f"{name}_accuracy": outcomes.mean(),
         f"{name}_worst_group_accuracy": outcomes.worst_group(),

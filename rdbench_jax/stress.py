@@ -15,6 +15,7 @@ __all__ = ["main"]
 _ADJUSTABLE = (
     "data.dir",
     "stress.inverse_l2",
+    "stress.other_inverse_l2",
     "stress.cross_targets",
     "train.eval_batch_size",
     "monitor.layers",
@@ -48,7 +49,7 @@ def _run(argv: list[str]) -> None:
         )
     with run.folder.locked():
         results = run.assess(trained, with_stress_test=True)
-        run.folder.write(STRESS, {"inverse_l2": run.config.stress.inverse_l2, **results})
+        run.folder.write(STRESS, results)
     command.show(format_run(results))
 
 

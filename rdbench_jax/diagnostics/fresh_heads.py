@@ -14,6 +14,7 @@ from rdbench_jax.diagnostics.linear import LinearHead, Target, fit_linear_heads
 from rdbench_jax.diagnostics.mlp_probe import fit_mlp_probe
 
 STRENGTHS = (0, 50, 200)  # in percent of the training bias
+OTHER_INVERSE_L2 = (1.0, 0.01, 0.0001)
 
 _PROBES = ("probe", "mlp_probe", "class_guess")
 READ_THE_ATTRIBUTE = (*_PROBES, *(f"{name}_balanced" for name in _PROBES), "projected_probe")
@@ -58,14 +59,15 @@ class FreshHeads:
         strengths: Sequence[int] = STRENGTHS,
         cross_targets: Sequence[str] = (),
         with_projection: bool = True,
+        other_inverse_l2: Sequence[float] = (),
     ) -> None:
         self.standardize = standardizer(features)
         features, train, counts = self.standardize(features), dataset.train, dataset.train_counts
         groups, evenly = (train.labels, train.attributes), np.ones(len(train))
         self._likeliest_value = counts.argmax(axis=1)
 
-        def fit(targets: dict[str, Target]) -> dict[str, LinearHead]:
-            heads = fit_linear_heads(features, list(targets.values()), inverse_l2)
+        def fit(targets: dict[str, Target], at: float = inverse_l2) -> dict[str, LinearHead]:
+            heads = fit_linear_heads(features, list(targets.values()), at)
             return dict(zip(targets, heads, strict=True))
 
         of_class = Target(train.labels, evenly, dataset.num_classes)
@@ -80,6 +82,12 @@ class FreshHeads:
         class_balanced = of_class._replace(weights=1 / counts.sum(axis=1)[train.labels])
         compared = {"biased": of_class, "class_balanced": class_balanced}
         self.linear = fit({**compared, "balanced": balanced, **probes})
+        self._by_inverse_l2 = {
+            c: {name: self.linear[name] for name in compared}
+            if c == inverse_l2
+            else fit(compared, c)
+            for c in sorted({inverse_l2, *other_inverse_l2}, reverse=True)
+        }
         self._mlps = {f"mlp_{name}": fit_mlp_probe(features, *t) for name, t in probes.items()}
 
         further = {}
@@ -109,4 +117,12 @@ class FreshHeads:
             **{name: head.predict(features) for name, head in self.linear.items()},
             **{name: probe(features) for name, probe in self._mlps.items()},
             **dict.fromkeys(("class_guess", "class_guess_balanced"), guess),
+        }
+
+    def predict_by_inverse_l2(self, features: np.ndarray) -> dict[float, dict[str, np.ndarray]]:
+        """The biased and the class-balanced head's answers at each C, from the highest down."""
+        features = self.standardize(features)
+        return {
+            c: {name: head.predict(features) for name, head in heads.items()}
+            for c, heads in self._by_inverse_l2.items()
         }

@@ -10,9 +10,23 @@ from rdbench_jax import metrics
 from rdbench_jax._core import ranges
 from rdbench_jax._core.fields import Field
 from rdbench_jax.data.dataset import Dataset, Split
-from rdbench_jax.diagnostics.fresh_heads import READ_THE_ATTRIBUTE, STRENGTHS, FreshHeads
+from rdbench_jax.diagnostics.fresh_heads import (
+    OTHER_INVERSE_L2,
+    READ_THE_ATTRIBUTE,
+    STRENGTHS,
+    FreshHeads,
+)
 from rdbench_jax.errors import UserError
 from rdbench_jax.evaluation.scores import Outcomes, Scores, figure, interval, score
+
+
+def _numbers(text: str) -> tuple[float, ...]:
+    """A recipe may leave the field empty, and its value then gives the items no type."""
+    try:
+        return tuple(map(float, text.strip("()[] ").replace(",", " ").split()))
+    except ValueError:
+        raise UserError(f"--config.stress.other_inverse_l2 takes numbers, not {text!r}.") from None
+
 
 FIELDS = {
     "stress.enabled": Field(True, "Whether the run ends with the stress test."),
@@ -21,6 +35,13 @@ FIELDS = {
         "The fresh heads' C. A lower one regularises them more.",
         ranges.POSITIVE,
         read_if=lambda config: config.stress.enabled,
+    ),
+    "stress.other_inverse_l2": Field(
+        OTHER_INVERSE_L2,
+        "The biased and the class-balanced head are also fitted at these values of C.",
+        ranges.Range("numbers above 0", lambda values: all(map(ranges.POSITIVE.allows, values))),
+        read_if=lambda config: config.stress.enabled,
+        parse=_numbers,
     ),
     "stress.strengths": Field(
         STRENGTHS,
@@ -34,16 +55,34 @@ FIELDS = {
     ),
 }
 
+# The names of a head's worst group and of its largest gap within a class.
+WORST_AND_GAP = {
+    "biased": ("worst_group_accuracy", "biased_gap"),
+    "class_balanced": ("class_balanced_worst_group_accuracy", "shortcut_gap"),
+}
+
 
 class StressScores(NamedTuple):
     biased_head: Scores  # with the probes' figures
     balanced_head: Scores
 
 
+def _worst_and_gap(
+    name: str, predictions: np.ndarray, split: Split, dataset: Dataset
+) -> dict[str, metrics.Estimate]:
+    outcomes, (worst, gap) = (
+        Outcomes(predictions == split.labels, split, dataset),
+        WORST_AND_GAP[name],
+    )
+    return {worst: outcomes.worst_group(), gap: outcomes.largest_gap()}
+
+
 def _estimates(
     name: str, predictions: np.ndarray, split: Split, dataset: Dataset
 ) -> dict[str, metrics.Estimate]:
     """The figures of one of `FreshHeads`' probes and further heads."""
+    if name in WORST_AND_GAP:
+        return _worst_and_gap(name, predictions, split, dataset)
     if name in READ_THE_ATTRIBUTE:
         outcomes = Outcomes(predictions == split.attributes, split, dataset)
         return {
@@ -55,11 +94,6 @@ def _estimates(
     outcomes = Outcomes(
         predictions == (split.labels if other is None else other), split, dataset, other
     )
-    if name == "class_balanced":
-        return {
-            "class_balanced_worst_group_accuracy": outcomes.worst_group(),
-            "shortcut_gap": outcomes.largest_gap(),
-        }
     return {
         f"{name}_accuracy": outcomes.mean(),
         f"{name}_worst_group_accuracy": outcomes.worst_group(),
@@ -80,6 +114,26 @@ def score_heads(
     return StressScores(biased, balanced)
 
 
+def show_c(inverse_l2: float) -> str:
+    """Exactly, and without an exponent: 1 or 0.0001."""
+    return np.format_float_positional(float(inverse_l2), trim="-")
+
+
+def score_by_c(heads: FreshHeads, features: np.ndarray, split: Split, dataset: Dataset) -> Scores:
+    """The figures of `WORST_AND_GAP` at each C, by names such as `0.01_shortcut_gap`."""
+    estimates = {
+        f"{show_c(c)}_{key}": estimate
+        for c, predictions in heads.predict_by_inverse_l2(features).items()
+        for name, predicted in predictions.items()
+        for key, estimate in _worst_and_gap(name, predicted, split, dataset).items()
+    }
+    return Scores(
+        {key: figure(estimate.value) for key, estimate in estimates.items()},
+        {key: interval(estimate) for key, estimate in estimates.items()},
+        [],
+    )
+
+
 def check_stress_settings(settings: ConfigDict, dataset: Dataset) -> None:
     for name in settings.cross_targets:
         if name not in dataset.train.other_labels:
@@ -91,10 +145,16 @@ def stress_test(
 ) -> dict[str, Scores]:
     """The sections of the results, from the features of each split."""
     heads = FreshHeads(
-        features["train"], dataset, settings.inverse_l2, settings.strengths, settings.cross_targets
+        features["train"],
+        dataset,
+        settings.inverse_l2,
+        settings.strengths,
+        settings.cross_targets,
+        other_inverse_l2=settings.other_inverse_l2,
     )
     scores = {}
     for name, prefix in (("test", ""), ("validation", "validation_")):
-        both = score_heads(heads, features[name], dataset.splits()[name], dataset)
-        scores[f"{prefix}stress"], scores[f"{prefix}balanced_head"] = both
+        held_out = features[name], dataset.splits()[name], dataset
+        scores[f"{prefix}stress"], scores[f"{prefix}balanced_head"] = score_heads(heads, *held_out)
+        scores[f"{prefix}stress_by_c"] = score_by_c(heads, *held_out)
     return scores

@@ -1,12 +1,14 @@
 """Many runs as one table of means and spreads over seeds, in each form of output."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 
 from rdbench_jax._core import escape
 from rdbench_jax.errors import UserError, unknown
 from rdbench_jax.evaluation.scores import SUMMARIES
-from rdbench_jax.report.cells import UNDEFINED
+from rdbench_jax.evaluation.stress_scores import show_c
+from rdbench_jax.report.cells import ABOUT_THE_GAP, CROSS_TARGET, UNDEFINED
 from rdbench_jax.report.finding import Findings
 from rdbench_jax.report.pooling import Row, describe_settings, pool
 from rdbench_jax.report.run import describe_group_labels, describe_model, note_empty_groups
@@ -23,12 +25,29 @@ _SECTIONS = {
     "gaps": "Gap",
     "geometry": "Geometry",
 }
+_AT_THE_RUNS_C = ("stress", "balanced_head")
+_OWN_TITLES = {
+    "class_balanced_worst_group_accuracy": "class-balanced head worst group",
+    "shortcut_gap": "shortcut gap",
+}
+_MIXED_C = (
+    "The fresh heads' C (stress.inverse_l2) differs between rows, and that alone can move their "
+    "figures by many points. Compare only rows with the same C."
+)
 # The test figures of every data set. Any others are its own, and are shown.
 _STANDARD = {f"test.{name}" for name in SUMMARIES}
 
 
 def _title(figure: str) -> str:
     section, _, name = figure.partition(".")
+    if section.endswith("stress_by_c"):
+        c, _, name = name.partition("_")
+        return f"{_title(section.removesuffix('_by_c') + '.' + name)} at C = {c}"
+    if section.endswith("stress"):
+        if name in _OWN_TITLES:
+            return ("validation " * (section != "stress") + _OWN_TITLES[name]).capitalize()
+        if found := re.fullmatch(f"{CROSS_TARGET}(_worst_group)?_accuracy", name):
+            return f"{_SECTIONS[section]} for {found[1]}" + " worst group" * bool(found[2])
     words = "all" if name == "accuracy" else name.removesuffix("_accuracy").replace("_", " ")
     if section.endswith("stress") and ("probe" in name or "class_guess" in name):
         return f"{'Attribute' if section == 'stress' else 'Validation attribute'} {words}"
@@ -44,9 +63,24 @@ def _usual_figures(rows: Sequence[Row], known: Sequence[str]) -> list[str]:
         *["test.worst_class_accuracy"] * lacks_groups,
         *(name for name in known if name.startswith(("test.", "gaps.")) and name not in _STANDARD),
         "stress.worst_group_accuracy",
+        *(name for name in known if re.fullmatch(rf"stress\.{CROSS_TARGET}_accuracy", name)),
+        "stress.class_balanced_worst_group_accuracy",
+        "stress.shortcut_gap",
         "stress.probe_accuracy",
     ]
     return [f for f in dict.fromkeys(wanted) if any(row.mean(f) is not None for row in rows)]
+
+
+def _values_of_c(rows: Sequence[Row], figures: Sequence[str]) -> set[float]:
+    """Those on which the figures depend. None do unless they come from the stress test."""
+    sections = {name.partition(".")[0].removeprefix("validation_") for name in figures}
+    if sections.isdisjoint(_AT_THE_RUNS_C):
+        return set()
+    return {row.inverse_l2 for row in rows if row.inverse_l2 is not None}
+
+
+def _c_cell(row: Row) -> str:
+    return UNDEFINED if row.inverse_l2 is None else show_c(row.inverse_l2)
 
 
 def _cell(row: Row, figure: str) -> str:
@@ -110,6 +144,8 @@ class Comparison:
             notes += note_empty_groups(row.empty_groups)
             notes += (f"{_subject(note, row, rows)}: {note}" for note in _run_notes(row))
         shown = figures or (["test.accuracy"] if pivot else _usual_figures(rows, known))
+        notes += [_MIXED_C] * (len(_values_of_c(rows, shown)) > 1)
+        notes += [ABOUT_THE_GAP] * any(name.endswith("shortcut_gap") for name in shown)
         return cls(rows, list(dict.fromkeys([*notes, *findings.notes()])), shown, pivot)
 
     def varying(self) -> list[str]:
@@ -130,7 +166,10 @@ class Comparison:
             "validation" if s.startswith("validation") else "test" for s in sections - {"geometry"}
         }
         units = [f"{' and '.join(sorted(splits))} accuracy in %"] * bool(splits)
-        units += ["gaps in points"] * ("gaps" in sections)
+        units += ["gaps in points"] * (
+            "gaps" in sections
+            or any(name.endswith(("shortcut_gap", "biased_gap")) for name in self.figures)
+        )
         units += ["geometry on validation data"] * ("geometry" in sections)
         what = _join(units).capitalize()
         if self.pivot:
@@ -143,6 +182,8 @@ class Comparison:
         fixed = [
             f"{k}={self.rows[0].config[k]}" for k in ("model", "scale") if k not in self.varying()
         ]
+        if len(values := _values_of_c(self.rows, self.figures)) == 1:
+            fixed.append(f"fresh heads at C = {show_c(values.pop())}")
         return f"{what}, {spread}" + (f" ({_join(fixed)})" if fixed else "")
 
     def table(self) -> Table:
@@ -150,12 +191,15 @@ class Comparison:
         keys = [key for key in self.varying() if key not in across]
         with_settings = any(row.settings for row in self.rows)
         headers = [*map(str.capitalize, keys), *["Settings"] * with_settings]
-        headers += ["Selection", "Group labels", "Seeds"]
+        # Settings leave out what follows from the data, the model or the scale, as C may.
+        with_c = len(_values_of_c(self.rows, self.figures)) > 1
+        headers += [*["C"] * with_c, "Selection", "Group labels", "Seeds"]
         lines: dict[tuple[str, ...], list[Row]] = {}
         for row in self.rows:
             label = (
                 *(row.structure[key] for key in keys),
                 *[describe_settings(row.settings)] * with_settings,
+                *[_c_cell(row)] * with_c,
                 _selection(row),
                 describe_group_labels(row.group_labels_used),
             )
@@ -220,10 +264,11 @@ class Comparison:
                 str(len(row.seeds)),
                 _join(row.seeds, " "),
                 *(_exact(row.figures.get(figure, {}).get(part)) for figure, part in numbers),
+                _exact(row.inverse_l2),
             ]
             for row in self.rows
         ]
-        return Table([*headers, *map(".".join, numbers)], body).csv()
+        return Table([*headers, *map(".".join, numbers), "inverse_l2"], body).csv()
 
 
 def _benchmark(row: Row) -> str:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from rdbench_jax.evaluation.stress_scores import show_c
 from rdbench_jax.report.cells import HEADS
 from rdbench_jax.report.page import COLORS, Plot, plot
 from rdbench_jax.report.pooling import Row
@@ -163,6 +164,10 @@ def heads(rows: Labelled) -> Plot | None:
         "A fresh biased head far below the own head points to a shortcut in the features, or to "
         "a rare class."
     )
+    values = [show_c(row.config.stress.inverse_l2) for _, row in tested]
+    if len(set(values)) > 1:
+        tested = [(f"{name}, C = {c}", row) for (name, row), c in zip(tested, values, strict=True)]
+        caption += " Fresh heads are comparable only at the same C."
     return _dots(tested, series, caption) if tested else None
 
 

@@ -112,6 +112,11 @@ class Row:
         return self.runs[0].results["selection"]["rule"]
 
     @property
+    def inverse_l2(self) -> float | None:
+        """The fresh heads' C, if the runs had a stress test."""
+        return self.config.stress.inverse_l2 if self.runs[0].results.get("stress") else None
+
+    @property
     def group_labels_used(self) -> list[str]:
         uses = [use for run in self.runs for use in group_labels_used(run.results)]
         return list(dict.fromkeys(uses + ["selection"] * settings_chosen_with_groups(self.config)))
@@ -150,6 +155,7 @@ class Row:
             "selection": self.selection,
             "settings_chosen_by": self.config.sweep.rule or None,
             "group_labels_used": self.group_labels_used,
+            "inverse_l2": self.inverse_l2,
         }
         sections: dict[str, dict[str, Any]] = {}
         for figure, summary in self.figures.items():

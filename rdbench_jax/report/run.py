@@ -8,11 +8,14 @@ from typing import Any
 from rdbench_jax._core import escape
 from rdbench_jax.evaluation.scores import SUMMARIES
 from rdbench_jax.report.cells import (
+    ABOUT_C,
+    ABOUT_THE_GAP,
     HEADS,
     PROBES,
     UNDEFINED,
     VARIANT_HEADERS,
     percent,
+    table_by_c,
     variant_rows,
 )
 from rdbench_jax.report.table import Table
@@ -112,6 +115,13 @@ def _probes(results: Results) -> str:
     return _table(rows, ["Stress test: reading the attribute, %", "All examples", "Group-balanced"])
 
 
+def _shortcut(results: Results) -> list[str]:
+    if "stress_by_c" not in results:  # Earlier versions wrote none.
+        return []
+    explanation = f"{ABOUT_THE_GAP} The other tables use the main C. {ABOUT_C}"
+    return [f"{table_by_c(results).terminal()}\n{textwrap.fill(explanation, 100)}"]
+
+
 def _variants(results: Results) -> list[str]:
     rows = variant_rows(results["stress"] or {}, results["intervals"]["stress"])
     return [_table(rows, VARIANT_HEADERS)] if rows else []
@@ -154,7 +164,7 @@ def format_run(results: Results) -> str:
         _accuracy(results),
     ]
     if results["stress"]:
-        parts += [_probes(results), *_variants(results)]
+        parts += [*_shortcut(results), *_variants(results), _probes(results)]
     if results["geometry"]:
         parts.append(_geometry(results))
     auxiliary = results["auxiliary"]

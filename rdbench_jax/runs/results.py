@@ -39,6 +39,9 @@ class Results(TypedDict):
     balanced_head: Figures | None
     validation_stress: NotRequired[Figures]
     validation_balanced_head: NotRequired[Figures]
+    stress_by_c: NotRequired[Figures]
+    validation_stress_by_c: NotRequired[Figures]
+    inverse_l2: NotRequired[float]  # the C of every other fresh head
     gaps: Figures
     geometry: dict[str, Figures]
     auxiliary: Figures | None
@@ -95,6 +98,9 @@ def make_results(
     if "stress" in figures:
         results["validation_stress"] = figures["validation_stress"]
         results["validation_balanced_head"] = figures["validation_balanced_head"]
+        results["stress_by_c"] = figures["stress_by_c"]
+        results["validation_stress_by_c"] = figures["validation_stress_by_c"]
+        results["inverse_l2"] = config.stress.inverse_l2
     return results
 
 

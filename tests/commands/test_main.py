@@ -172,7 +172,11 @@ def test_a_kill_while_an_old_checkpoint_is_deleted_does_no_harm(original, finish
 def test_the_stress_test_alone_repeats_the_runs_own(finished, capsys):
     results = read_results(finished)
     assert stress.main([f"--workdir={finished}"]) == 0
-    assert "Fresh biased head" in capsys.readouterr().out
+    text = capsys.readouterr().out
+    assert "Fresh biased head" in text
+    (main_row,) = (line for line in text.splitlines() if line.startswith("C = 1 (main)"))
+    assert f"{100 * results['stress']['shortcut_gap']:.1f} [" in main_row.split("  ")[-1]
+    assert "C = 0.0001" in text
     assert json.loads((finished / "stress.json").read_text())["stress"] == results["stress"]
     assert read_results(finished) == results
     assert stress.main([f"--workdir={finished}", "--config.seed=1"]) == 1

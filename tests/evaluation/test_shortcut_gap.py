@@ -7,12 +7,15 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from rdbench_jax.configuration.schema import override
 from rdbench_jax.data.dataset import Split
 from rdbench_jax.diagnostics.fresh_heads import FreshHeads
+from rdbench_jax.errors import UserError
 from rdbench_jax.evaluation.scores import Outcomes
 from rdbench_jax.evaluation.shortcut_gap import gap_estimate
-from rdbench_jax.evaluation.stress_scores import score_heads
+from rdbench_jax.evaluation.stress_scores import score_by_c, score_heads
 from tests.evaluation.test_stress_scores import DATASET, TEST, split
+from tests.tiny_runs import tiny_config
 
 
 def gap(correct, counts):
@@ -100,3 +103,25 @@ def test_the_class_balanced_head_tells_a_shortcut_from_a_rare_class(shortcut):
     assert (intervals["shortcut_gap"][0] > 0) == bool(shortcut)
     new = {name for name in figures if "class_balanced" in name or "gap" in name}
     assert new == {"class_balanced_worst_group_accuracy", "shortcut_gap"}
+
+
+def test_both_heads_agree_with_scikit_learn_at_every_c():
+    heads = FreshHeads(features(RARE_CLASS.train, 4), RARE_CLASS, 0.01, (), (), True, (1e-4, 1))
+    expected = {}
+    for c in ("1", "0.01", "0.0001"):
+        worst, gap = by_scikit_learn(4, C=float(c))
+        expected |= {f"{c}_worst_group_accuracy": worst, f"{c}_biased_gap": gap}
+        worst, gap = by_scikit_learn(4, C=float(c), class_weight="balanced")
+        expected |= {f"{c}_class_balanced_worst_group_accuracy": worst, f"{c}_shortcut_gap": gap}
+    figures = score_by_c(heads, features(TEST, 4), TEST, RARE_CLASS).figures
+    assert figures == pytest.approx(expected, abs=0.005)
+    assert list(figures) == list(expected)
+
+
+def test_other_values_of_c_are_numbers_above_0_even_where_a_recipe_has_none():
+    config = tiny_config(stress__other_inverse_l2="")
+    override(config, {"stress.other_inverse_l2": "(1, 1e-3)"})
+    assert config.stress.other_inverse_l2 == (1.0, 0.001)
+    for text in ("1,0", "nan", "small"):
+        with pytest.raises(UserError, match="other_inverse_l2"):
+            tiny_config(stress__other_inverse_l2=text)

@@ -295,3 +295,41 @@ def test_a_note_names_the_bias_unless_it_holds_for_all(store, report):
     text, _ = report()
     assert text.count("Always.") == text.count("bel: Always.") == 1
     assert "bel (digits hmlp): Once." in text
+
+
+def with_the_gap(results):
+    results["stress"] |= {"class_balanced_worst_group_accuracy": 0.61, "shortcut_gap": 0.234}
+    results["stress"] |= {"cross_probe_accuracy": 0.77, "cross_probe_worst_group_accuracy": 0.7}
+    results["stress_by_c"] = {"0.01_shortcut_gap": 0.125}
+    results["intervals"]["stress_by_c"] = None
+
+
+def test_the_gap_and_another_target_stand_beside_the_fresh_head(store, report, tmp_path):
+    store("new", change=with_the_gap)
+    store("old", "method=lff")
+    store("pooled_new", "method=jtt", change=with_the_gap)
+    store("pooled_old", "method=jtt", seed=1)
+    text, rows = report(f"--markdown={tmp_path}/t.md")
+    assert [row["stress.shortcut_gap.mean"] for row in rows] == ["0.234", "", ""]
+    assert "two groups of one class" in text
+    table = " ".join((tmp_path / "t.md").read_text(encoding="utf-8").split())
+    titles = "Fresh head for probe | Class-balanced head worst group | Shortcut gap"
+    assert f"| Fresh head worst group | {titles} |" in table
+    assert "| 10.0 | 77.0 | 61.0 | 23.4 |" in table
+    text, rows = report("--figures=stress_by_c.0.01_shortcut_gap", "--pivot")
+    assert "Shortcut gap at C = 0.01." in text
+    assert "12.5" in text
+
+
+def test_fresh_heads_at_another_c_are_never_compared_silently(store, report, tmp_path):
+    store("a", stress__enabled=True)
+    assert "fresh heads at C = 1)" in report()[0]
+    # Each model has one C, so it is no setting that tells like rows apart.
+    store("b", "method=erm,model=cnn", stress__enabled=True, stress__inverse_l2=0.01)
+    text, rows = report(f"--markdown={tmp_path}/t.md")
+    assert [row["inverse_l2"] for row in rows] == ["1.0", "0.01"]
+    assert "Compare only rows with the same C" in text
+    assert "| 0.01 | last |" in " ".join((tmp_path / "t.md").read_text(encoding="utf-8").split())
+    assert "same C" not in report("--figures=test.accuracy")[0]
+    store("c", seed=1, stress__enabled=True, stress__inverse_l2=0.1)
+    assert [row["seeds"] for row in report()[1]] == ["0", "0", "1"]

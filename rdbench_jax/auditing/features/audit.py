@@ -28,13 +28,13 @@ from rdbench_jax.auditing.report import Report
 from rdbench_jax.auditing.significance import LEVEL, clearest_gap
 from rdbench_jax.auditing.text import as_text
 from rdbench_jax.data.dataset import Dataset, Split
-from rdbench_jax.diagnostics.fresh_heads import FreshHeads, fits_the_solver
+from rdbench_jax.diagnostics.fresh_heads import OTHER_INVERSE_L2, FreshHeads, fits_the_solver
 from rdbench_jax.diagnostics.linear import LinearHead
 from rdbench_jax.diagnostics.monitor import head_reliance
 from rdbench_jax.errors import UserError
 from rdbench_jax.evaluation.description import describe_data
 from rdbench_jax.evaluation.scores import Figures, figure, score
-from rdbench_jax.evaluation.stress_scores import score_heads
+from rdbench_jax.evaluation.stress_scores import score_by_c, score_heads
 from rdbench_jax.report.page import Note, Section
 
 _INVERSE_L2 = 1.0
@@ -113,9 +113,12 @@ def _measure(data: FeatureFile, attributes: Column) -> dict[str, Any]:
     dataset = Dataset(
         train, test, test, data.labels.names, attributes.names, lambda rows: rows["features"], ""
     )
-    heads = FreshHeads(data.features[train_rows], dataset, _INVERSE_L2)
+    heads = FreshHeads(
+        data.features[train_rows], dataset, _INVERSE_L2, other_inverse_l2=OTHER_INVERSE_L2
+    )
     both = score_heads(heads, data.features[test_rows], test, dataset)
     scores, biased_head = dict(zip(_HEADS[1:], both, strict=True)), heads.linear["biased"]
+    scores["stress_by_c"] = score_by_c(heads, data.features[test_rows], test, dataset)
     held_out = heads.standardize(data.features[test_rows])
     predictions = {"stress": biased_head.predict(held_out)}
     if data.predictions is not None:
@@ -141,6 +144,8 @@ def _measure(data: FeatureFile, attributes: Column) -> dict[str, Any]:
         "geometry_test": geometry["test"],
         "group_gaps": {head: _group_gap(p, test, dataset) for head, p in predictions.items()},
         **{head: scores[head].figures if head in scores else None for head in _HEADS},
+        "stress_by_c": scores["stress_by_c"].figures,
+        "inverse_l2": _INVERSE_L2,
         "intervals": {"geometry": geometry["intervals"]}
         | {k: s.intervals for k, s in scores.items()},
         "groups": {name: section.groups for name, section in scores.items()},

@@ -8,11 +8,14 @@ import numpy as np
 from rdbench_jax.auditing.features.suspects import FOLDS
 from rdbench_jax.auditing.significance import LEVEL
 from rdbench_jax.report.cells import (
+    ABOUT_C,
+    ABOUT_THE_GAP,
     HEADS,
     PROBES,
     UNDEFINED,
     VARIANT_HEADERS,
     percent,
+    table_by_c,
     variant_rows,
 )
 from rdbench_jax.report.page import Block, Note, Plot, Section, plot
@@ -153,6 +156,19 @@ def _gap(audit: Audit, head: str, subject: str) -> str:
     )
 
 
+def _shortcut_gap(audit: Audit) -> str:
+    stress = audit["stress"]
+    if stress["shortcut_gap"] is None:
+        return ""
+    low, high = audit["intervals"]["stress"]["shortcut_gap"]
+    return (
+        "A head for which no class is rare (the class-balanced head) gets "
+        f"{stress['class_balanced_worst_group_accuracy']:.1%} of its worst group right. Two groups "
+        f"of one class lie up to {100 * stress['shortcut_gap']:.1f} points apart (the shortcut "
+        f"gap), with a 95% interval from {100 * low:.1f} to {100 * high:.1f}."
+    )
+
+
 def _own_head(audit: Audit) -> str:
     if not audit["test"]:
         return "Fresh heads aren't your model's. Add predictions to the file to score its own head."
@@ -245,6 +261,7 @@ def _findings(audit: Audit) -> list[Block]:
         f"{stress[_MEAN]:.1%} in the mean over groups. One fitted on balanced groups gets "
         f"{balanced[_WORST]:.1%} and {balanced[_MEAN]:.1%}. " + _verdict(audit),
         _gap(audit, "stress", "the biased head"),
+        _shortcut_gap(audit),
         _own_head(audit),
         _probes(audit),
         _centroid_test(audit),
@@ -300,6 +317,8 @@ def stress_sections(audit: Audit) -> list[Section]:
             [
                 _heads(audit),
                 "Groups are named by class, then attribute value.",
+                table_by_c(audit),
+                f"{ABOUT_THE_GAP} All other figures use the main C. {ABOUT_C}",
                 Table(["Reading the attribute, %", "All examples", "Group-balanced"], probes),
                 Table(VARIANT_HEADERS, variant_rows(audit["stress"], audit["intervals"]["stress"])),
                 "These heads are fitted on reweighted rows: at 0% of the bias the attribute says "

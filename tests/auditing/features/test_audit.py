@@ -47,6 +47,10 @@ def test_a_planted_shortcut_is_measured_and_names_stay_text(tmp_path, capsys):
     assert (result["stress"]["probe_accuracy"], result["test"]["worst_group_accuracy"]) == (1, 0)
     text, page = capsys.readouterr().out, (tmp_path / "features.html").read_text()
     assert "seeded 30%" in text
+    gap = result["stress"]["shortcut_gap"]
+    assert gap == result["stress_by_c"]["1_shortcut_gap"] == pytest.approx(0.52, abs=0.15)
+    assert f"up to {100 * gap:.1f} points apart" in page
+    assert "C = 0.01" in text
     assert "The bias is a cause" in page
     assert "refitting the head would help" in page
     assert "\x1b" not in text

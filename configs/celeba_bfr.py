@@ -7,6 +7,9 @@ the figures. The full recipe is the usual one for an ImageNet-pretrained ResNet-
 trains a small CNN from scratch or, with `model=resnet18`, tunes that network's last stage.
 """
 
+from collections.abc import Mapping
+from typing import Any
+
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import base_config, parse_options, use_pretrained
@@ -15,7 +18,7 @@ from rdbench_jax.recipes import frozen_recipe, small_photo_recipe
 _STEPS_PER_EPOCH = 1272  # 162,770 images in batches of 128
 
 
-def get_config(options: str = "") -> ConfigDict:
+def get_config(options: str = "", flags: Mapping[str, Any] | None = None) -> ConfigDict:
     small = parse_options(options).get("scale") == "small"
     model = "cnn" if small else "resnet18"
     config = base_config(
@@ -26,7 +29,8 @@ def get_config(options: str = "") -> ConfigDict:
     use_pretrained(config)
     if config.scale == "frozen":
         frozen_recipe(config)
-        config.stress.cross_targets = ("Smiling",)
+        studied = " ".join(str((flags or {}).get(f"data.{key}")) for key in ("target", "attribute"))
+        config.stress.cross_targets = ("Black_Hair" if "smiling" in studied.lower() else "Smiling",)
     elif small and config.backbone.weights:
         small_photo_recipe(config, steps=200)
         config.train.eval_every = 200

@@ -22,7 +22,14 @@ from rdbench_jax._core.checks import (
 )
 from rdbench_jax._core.fusion import materialize
 
-__all__ = ["center_occlusion", "column_shuffle", "patch_shuffle", "pixel_shuffle", "word_shuffle"]
+__all__ = [
+    "center_occlusion",
+    "column_shuffle",
+    "patch_shuffle",
+    "pixel_shuffle",
+    "thumbnail",
+    "word_shuffle",
+]
 
 _SMALLEST_FEISTEL_SIDE = 16
 
@@ -141,6 +148,32 @@ def center_occlusion(images: ArrayLike, fraction: float = 0.5) -> jax.Array:
         return slice(start, start + covered)
 
     return images.at[:, middle(images.shape[1]), middle(images.shape[2])].set(0)
+
+
+def thumbnail(images: ArrayLike, size: int = 4) -> jax.Array:
+    """Shrinks each image to a few pixels and enlarges it again, which is a strong blur.
+
+    This keeps colours and roughly where they are, and destroys shapes and textures.
+
+    Args:
+        images: [N, H, W, C].
+        size: the side in pixels to shrink to. It is static under `jit`.
+
+    Returns:
+        The blurred images, [N, H, W, C], as floats.
+
+    References:
+        DiD, https://arxiv.org/abs/2405.15240. This transform is ours, not the paper's.
+
+    Examples:
+        >>> thumbnail(jnp.array([0.0, 2.0, 4.0, 6.0]).reshape(1, 2, 2, 1), 1).ravel().tolist()
+        [3.0, 3.0, 3.0, 3.0]
+    """
+    images = _as_images(images)
+    if not 1 <= size < max(images.shape[1:3]):
+        raise ValueError(f"size must be at least 1 and below the images' side, got {size}.")
+    small = jax.image.resize(images, (len(images), size, size, images.shape[3]), "linear")
+    return jax.image.resize(small, images.shape, "linear")
 
 
 def word_shuffle(

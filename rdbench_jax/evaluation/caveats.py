@@ -61,3 +61,17 @@ def reversed_shortcut(validation: Figures, dataset: Dataset) -> list[str]:
         f"below chance, and {conflicting:.0%} of the conflicting ones. It may have learnt the "
         "opposite of the shortcut. With LfF's weights, a lower lff.q helps."
     ]
+
+
+def auxiliary_follows_class(auxiliary: Figures | None) -> list[str]:
+    """An auxiliary network is meant to learn the bias, and so to miss the conflicting examples."""
+    on_class, on_attribute = (
+        (auxiliary or {}).get(f"follows_{name}") for name in ("class", "attribute")
+    )
+    if on_class is None or on_attribute is None or on_class <= on_attribute:
+        return []
+    return [
+        "The auxiliary network follows the class more often than the attribute, so it hasn't "
+        "isolated the bias, and the method may do worse than method=erm. Compare the two. With "
+        "+did, try a did.transform that destroys more of the class."
+    ]

@@ -19,6 +19,7 @@ TRANSFORMS = {
     "pixel_shuffle": "image",
     "patch_shuffle": "image",
     "center_occlusion": "image",
+    "thumbnail": "image",
     "word_shuffle": "text",
     "column_shuffle": "table",
 }
@@ -56,8 +57,15 @@ def transform(settings: ConfigDict, task: Task) -> View:
         return _column_shuffle(task)
     if settings.transform == "center_occlusion":
         return lambda key, images: destroy.center_occlusion(images, settings.occlusion)
-    patch_size = 1 if settings.transform == "pixel_shuffle" else settings.patch_size
     height, width, _ = task.input_shape
+    if settings.transform == "thumbnail":
+        if (size := settings.thumbnail_size) >= max(height, width):
+            raise UserError(
+                f"did.thumbnail_size={size} destroys nothing in images of {height} x {width}. Set "
+                "--config.did.thumbnail_size to a few pixels."
+            )
+        return lambda key, images: destroy.thumbnail(images, size)
+    patch_size = 1 if settings.transform == "pixel_shuffle" else settings.patch_size
     if height % patch_size or width % patch_size or patch_size >= max(height, width):
         raise UserError(
             f"did.patch_size={patch_size} doesn't cut images of {height} x {width} into several "
@@ -91,6 +99,9 @@ _SETTINGS = {
     ),
     "patch_size": Field(
         8, "A patch's side in pixels.", ranges.POSITIVE, read_if=_with("patch_shuffle")
+    ),
+    "thumbnail_size": Field(
+        4, "The side in pixels that images shrink to.", ranges.POSITIVE, read_if=_with("thumbnail")
     ),
     "occlusion": Field(
         0.5,

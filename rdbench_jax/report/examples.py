@@ -32,6 +32,7 @@ _ORIGINAL = "original"
 def _describe_transform(config: ConfigDict) -> str:
     sizes = {
         "patch_shuffle": f" {config.did.patch_size} px",
+        "thumbnail": f" {config.did.thumbnail_size} px",
         "center_occlusion": f" {config.did.occlusion}",
     }
     return config.did.transform + sizes.get(config.did.transform, "")

@@ -22,7 +22,7 @@ from rdbench_jax.runs.identity import identity
 from rdbench_jax.runs.results import Results, group_labels_used, scored_sections
 
 _FINGERPRINT, _CONTENTS, _WEIGHTS = "data.fingerprint", "data.contents", "backbone.contents"
-_SET_BY_THE_BIAS = ("data.num_biased", "data.correlation")
+_SET_BY_THE_BIAS = ("data.num_biased", "data.correlation", "data.bias_direction")
 
 
 def summarize(values: Sequence[float | None]) -> dict[str, Any]:

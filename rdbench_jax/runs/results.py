@@ -74,6 +74,7 @@ def make_results(
     figures = {name: section.figures for name, section in scores.items()}
     notes = caveats.before_training(config, last, dataset)
     notes += [guide.warning] if guide and guide.warning else []
+    notes += caveats.auxiliary_follows_class(assessment.auxiliary)
     structure = {key: config[key] for key in ("method", "bias", "model", "scale", "seed")}
     results = Results(
         run={"data": config.data.name, "task": dataset.task, **structure, **config.backbone},

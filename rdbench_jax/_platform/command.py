@@ -95,7 +95,7 @@ def launch(main: Callable[[Sequence[str]], int]) -> None:
     def leave_to_the_command(argv: list[str]) -> list[str]:
         flags.FLAGS.mark_as_parsed()
         # At absl's default, Orbax describes every checkpoint in dozens of lines.
-        flags.FLAGS["verbosity"].parse(absl_logging.WARNING)
+        flags.FLAGS.verbosity = absl_logging.WARNING
         return argv[1:]
 
     app.run(main, flags_parser=leave_to_the_command)

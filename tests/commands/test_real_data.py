@@ -12,6 +12,7 @@ def run(workdir, *flags):
     process = start_main(flags, workdir)
     output, message = process.communicate()
     assert process.returncode == 0, message
+    assert "orbax" not in message  # It logs dozens of lines a checkpoint at absl's default level.
     return output
 
 

@@ -173,3 +173,13 @@ def test_four_devices_give_what_one_gives(way, on_one_device):
 def test_bad_arguments(function, arguments, message):
     with pytest.raises(ValueError, match=message):
         function(*arguments)
+
+
+def test_a_thumbnail_keeps_large_areas_of_colour_and_loses_a_fine_pattern():
+    rows, columns = np.indices((32, 32))
+    halves, chequers = 1.0 * (columns >= 16), (rows + columns) % 2 - 0.5
+    blurred = destroy.thumbnail(np.stack([halves, chequers], axis=-1)[None], 4)[0]
+    assert blurred[:, :4, 0].max() < 0.01 < 0.99 < blurred[:, -4:, 0].min()
+    assert np.abs(blurred[..., 1]).max() < 0.01
+    with pytest.raises(ValueError, match="below the images' side"):
+        destroy.thumbnail(np.zeros((1, 4, 4, 3)), 4)

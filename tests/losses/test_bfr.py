@@ -23,6 +23,19 @@ def test_matches_the_reference(offset, tolerance, table, normalize):
     assert loss == pytest.approx(reference.bfr_loss(z, y, s, normalize), rel=tolerance)
 
 
+def test_the_corrected_term_is_right_on_average_where_the_plain_one_is_mostly_noise():
+    y, s = np.zeros(24, int), np.repeat([0, 1, 2], [4, 8, 12])
+    z = np.random.default_rng(0).normal(size=(4000, 24, 20)) * (1 + (s == 0))[:, None]
+    z[:, s == 2, 0] += 3  # The three pairs' squared distances are 0, 9 and 9.
+
+    def mean(corrected):
+        sizes = {"num_classes": 2, "num_attributes": 4}
+        return jax.vmap(lambda z: losses.bfr_loss(z, y, s, **sizes, corrected=corrected))(z).mean()
+
+    assert mean(True) == pytest.approx(6, abs=0.3)
+    assert mean(False) == pytest.approx(6 + 2 * 20 * (4 / 4 + 1 / 8 + 1 / 12) / 3, abs=0.3)
+
+
 @pytest.mark.parametrize("table", cases.TABLES)
 def test_the_three_terms_add_up_with_their_weights(table):
     examples = cases.examples(cases.TABLES[table])

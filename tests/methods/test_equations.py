@@ -192,6 +192,11 @@ def test_poe_multiplies_the_experts_and_trains_the_biased_one_alone():
     np.testing.assert_allclose(gradients["auxiliary"], [[-0.2, 0.2]], rtol=1e-5)
 
 
+def test_poe_at_strength_zero_gives_the_main_network_erms_loss():
+    result = step(*build("poe+did", poe__strength=0.0), [0, 1], main=[1, 2], auxiliary=[0.1, 0.3])
+    assert result.loss == pytest.approx(0.2 + 1.5, rel=1e-5)
+
+
 def test_poe_can_leave_the_class_prior_to_the_main_network():
     # With the two examples, the classes count as drawn 3 and 1 times: just what the expert says.
     expert = -np.log([0.75, 0.75])

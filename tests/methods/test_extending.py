@@ -198,7 +198,7 @@ def test_held_out_examples_reach_the_refit_and_never_the_loss(tmp_path, options)
     with contextlib.closing(Checkpoints(run.folder.path / "checkpoints")) as checkpoints:
         (visits,) = jax.tree.leaves(checkpoints.restore(30, {"train": like}))
     assert np.bincount(TOY.train.labels[visits == 0]).tolist() == [16, 16]
-    features = run.outputs(selected.variables, TOY.train).features
+    features = run.outputs(run.raw_predictor(selected.variables), TOY.prepare, TOY.train).features
     np.testing.assert_allclose(seen["features"], features[visits == 0], atol=1e-6)
     assert seen["attributes"] is None
     assert "retraining" not in group_label_uses(run.config, run.networks.last, TOY)

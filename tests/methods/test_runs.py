@@ -48,7 +48,7 @@ def test_disent_predicts_from_both_encoders_everywhere(run, tmp_path):
     from_auxiliary = auxiliary.features @ variables["main_link"]["params"]["kernel"]
     assert np.abs(from_auxiliary).max() > 0.1
 
-    logits, features = finished.outputs(variables, TOY.test)
+    logits, features = finished.outputs(finished.raw_predictor(variables), TOY.prepare, TOY.test)
     np.testing.assert_allclose(logits, main.logits + from_auxiliary, atol=1e-4)
     np.testing.assert_allclose(features, np.hstack([main.features, auxiliary.features]), atol=1e-4)
     assert results["test"]["accuracy"] == accuracy(logits, TOY.test)
@@ -63,6 +63,37 @@ def test_dfrs_new_head_is_the_one_that_is_saved_and_its_validation_is_flagged(ru
     kernel = model.variables["params"]["head"]["kernel"]
     assert 0 < np.count_nonzero(kernel) < 16
     assert results["test"]["accuracy"] == accuracy(model.probabilities("test"), TOY.test)
+
+
+@pytest.mark.parametrize(
+    ("method", "uses"),
+    [("erm", ["training"]), ("disent", ["training"]), ("dfr", ["training", "retraining"])],
+)
+def test_erase_leaves_a_classs_groups_one_centroid_and_a_head_that_reads_the_rest(
+    run, tmp_path, method, uses
+):
+    results = run(f"method={method}+erase", monitor__layers="backbone/hidden1", erase__inverse_l2=1)
+    model, train = load_model(tmp_path), TOY.train
+    features, groups = model.features("train"), 2 * train.labels + train.attributes
+    centroids = np.array([features[groups == group].mean(axis=0) for group in range(4)])
+    np.testing.assert_allclose(centroids[::2], centroids[1::2], atol=1e-5)
+    assert np.linalg.norm(centroids[0] - centroids[2]) > 0.1
+    assert results["test"]["accuracy"] == accuracy(model.probabilities("test"), TOY.test)
+    assert results["test"]["worst_group_accuracy"] > 0.7
+    assert results["group_labels_used"] == uses
+
+
+def test_erase_is_refused_without_attributes_or_where_it_would_leave_nothing(run):
+    with pytest.raises(UserError, match="needs attribute labels"):
+        run("method=erm+erase", UNLABELLED)
+    with pytest.raises(UserError, match="up to 16 directions"):
+        run("method=erm+erase", dataclasses.replace(TOY, attribute_names=tuple("abcdefghi")))
+
+
+def test_a_note_says_when_the_auxiliary_network_follows_the_class():
+    note = caveats.auxiliary_follows_class
+    assert "method=erm" in note({"follows_class": 0.6, "follows_attribute": 0.4})[0]
+    assert note({"follows_class": 0.4, "follows_attribute": 0.6}) == note(None) == []
 
 
 def early_notes(options, dataset=TOY, **overrides):

@@ -1,10 +1,9 @@
 """The sizes of a BERT or DistilBERT, from its checkpoint's config.json."""
 
-import json
 from typing import NamedTuple
 
 from rdbench_jax.errors import UserError
-from rdbench_jax.models.checkpoint import CONFIG, locate
+from rdbench_jax.models.checkpoint import CONFIG, check_assumed, locate, read_json
 
 # Each size's key in a BERT's config and in a DistilBERT's.
 _KEYS = {
@@ -52,21 +51,13 @@ def read_sizes(weights: str) -> Sizes:
             "backbone.weights to one, such as google-bert/bert-base-uncased for model=bert."
         )
     path = locate(weights, CONFIG)
-    try:
-        config = dict(json.loads(path.read_bytes()))
-    except (OSError, TypeError, ValueError) as error:
-        raise UserError(f"{path} isn't a JSON object ({error}). Download it again.") from error
+    config = read_json(path)
     family = config.get("model_type")
     if family not in _FAMILIES:
         raise UserError(
             f"The model_type in {path} is {family!r}. Choose weights of a 'bert' or 'distilbert'."
         )
-    for key, value in _ASSUMED.items():
-        if config.get(key, value) != value:
-            raise UserError(
-                f"{path} has {key}={config[key]!r}, and only {value!r} is implemented. "
-                "Choose other weights."
-            )
+    check_assumed(path, config, _ASSUMED)
     sizes = {}
     for size, keys in _KEYS.items():
         if name := keys[_FAMILIES.index(family)]:

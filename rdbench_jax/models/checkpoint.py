@@ -2,20 +2,28 @@
 
 import functools
 import hashlib
+import json
 import logging
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from rdbench_jax.errors import MissingData, UserError
 
 TENSORS, CONFIG, TOKENIZER = "model.safetensors", "config.json", "tokenizer.json"
+PREPROCESSOR = "preprocessor_config.json"
 
 _PICKLES = (".bin", ".ckpt", ".pickle", ".pkl", ".pt", ".pth")
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(?<!\.safetensors)", re.IGNORECASE)
 
 _log = logging.getLogger(__name__)
+
+
+class _NoSuchFile(UserError):
+    """The checkpoint is there, and is known to lack the file."""
 
 
 def locate(weights: str, name: str) -> Path:
@@ -35,6 +43,31 @@ def locate(weights: str, name: str) -> Path:
     return _from_hub(weights, name)
 
 
+def locate_optional(weights: str, name: str) -> Path | None:
+    """None if the checkpoint has no such file. A hub that can't be asked is still an error."""
+    try:
+        return locate(weights, name)
+    except _NoSuchFile:
+        return None
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, TypeError, ValueError) as error:
+        raise UserError(f"{path} isn't a JSON object ({error}). Download it again.") from error
+
+
+def check_assumed(path: Path, config: Mapping[str, Any], assumed: Mapping[str, Any]) -> None:
+    """Refuses a config, read from `path`, that sets a key of `assumed` to another value."""
+    for key, value in assumed.items():
+        if config.get(key, value) != value:
+            raise UserError(
+                f"{path} has {key}={config[key]!r}, and only {value!r} is implemented. "
+                "Choose other weights."
+            )
+
+
 @functools.lru_cache(maxsize=8)
 def _digest(path: Path, changed_at: int) -> bytes:
     """`changed_at` only keeps the cache from answering for a file that has changed."""
@@ -49,11 +82,24 @@ def local_digest(weights: str) -> str:
         return ""
     tensors = locate(weights, TENSORS)
     files = [tensors]
-    # Only a text model reads the files beside its tensors.
-    if tensors.with_name(TOKENIZER).is_file():
+    # Only a transformer takes anything from the files beside its tensors.
+    if _embeds_patches(tensors):
+        files += filter(Path.is_file, map(tensors.with_name, (CONFIG, PREPROCESSOR)))
+    elif tensors.with_name(TOKENIZER).is_file():
         files += filter(Path.is_file, map(tensors.with_name, (CONFIG, TOKENIZER)))
     digests = (_digest(file.resolve(), file.stat().st_ctime_ns) for file in files)
     return hashlib.sha256(b"".join(digests)).hexdigest()[:16]
+
+
+def _embeds_patches(tensors: Path) -> bool:
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(tensors, "numpy") as file:
+            names = file.keys()
+    except (SafetensorError, OSError):
+        return False  # `read_tensors` says what is wrong with it
+    return any("embeddings.patch_embedding" in name for name in names)
 
 
 def read_tensors(weights: str) -> dict[str, np.ndarray]:
@@ -81,9 +127,9 @@ def _in_folder(folder: Path, name: str) -> Path:
     if (folder / name).is_file():
         return folder / name
     if name != TENSORS:
-        raise UserError(
-            f"{folder} has no {name}, which a text model needs beside its weights. Copy it from "
-            "the model's page, or write it with save_pretrained of the model and its tokeniser."
+        raise _NoSuchFile(
+            f"{folder} has no {name}, which a transformer needs beside its weights. Copy it from "
+            "the model's page, or write it with save_pretrained of the model and any tokeniser."
         )
     suffixes = {path.suffix.lower(): path for path in sorted(folder.iterdir())}
     pickles = [path for suffix, path in suffixes.items() if suffix in _PICKLES]
@@ -105,7 +151,7 @@ def _from_hub(model_id: str, name: str) -> Path:
         _log.info(f"Fetching {name} of {model_id} from the Hugging Face hub.")
         return Path(hf_hub_download(model_id, name))
     except errors.RemoteEntryNotFoundError as error:
-        raise UserError(
+        raise _NoSuchFile(
             f"{model_id} on the Hugging Face hub has no {name}. Choose a model that has one; "
             "pickled weights (.bin, .pt) are never read."
         ) from error

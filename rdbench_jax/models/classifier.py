@@ -1,6 +1,6 @@
 """A classifier: any backbone, and a linear head on its features."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 import flax.linen as nn
@@ -15,6 +15,7 @@ from rdbench_jax.models.layers import Bottleneck
 BOTTLENECK_LAYER = "bottleneck"
 
 Colour = tuple[float, float, float]
+IMAGENET_PIXELS = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # mean and standard deviation
 
 
 class Backbone(nn.Module):
@@ -62,7 +63,7 @@ class Backbone(nn.Module):
 
         They are ImageNet's, unless a subclass knows that `weights` was trained with others.
         """
-        return (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+        return IMAGENET_PIXELS
 
     @classmethod
     def torch_name(cls, path: tuple[str, ...]) -> str:
@@ -73,6 +74,9 @@ class Backbone(nn.Module):
     def plain_name(cls, stored: str) -> str:
         """A tensor's name in a checkpoint, as `torch_name` would spell it."""
         return stored
+
+    def check_weights(self, weights: str, names: Collection[str]) -> None:
+        """Refuses a checkpoint, with tensors of these names, that fits but computes otherwise."""
 
     @property
     def layer_names(self) -> tuple[str, ...]:

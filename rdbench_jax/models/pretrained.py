@@ -22,6 +22,7 @@ def pretrained_variables(
 ) -> dict[str, Any]:
     """A float32 array for each leaf of `templates`, the backbone's {collection: tree}."""
     tensors = read_tensors(weights)
+    backbone.check_weights(weights, tensors.keys())
     leaves = traverse_util.flatten_dict(dict(templates))
     stored = {backbone.plain_name(name): name for name in tensors}
     wanted = {path: backbone.torch_name(path[1:]) for path in leaves}

@@ -1,16 +1,30 @@
-"""Residual networks. ResNet-18 and ResNet-50 are torchvision's, and load its tensors and timm's."""
+"""Residual networks. ResNet-18 and -50 load torchvision's, timm's and transformers' tensors."""
 
 import functools
+import re
+from collections.abc import Collection
 from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
 
+from rdbench_jax.models.checkpoint import CONFIG, check_assumed, locate_optional, read_json
 from rdbench_jax.models.classifier import Backbone
 from rdbench_jax.models.cpu.convolution import max_pool
 from rdbench_jax.models.layers import ConvNorm
 
 _TORCH_NORM = {"scale": "weight", "bias": "bias", "mean": "running_mean", "var": "running_var"}
+# A convolution and its norm, as transformers names them.
+_UNIT = re.compile(
+    r"(?:resnet\.)?(?:embedder\.embedder|encoder\.stages\.(?P<stage>\d+)\.layers\.(?P<block>\d+)"
+    r"\.(?:shortcut|layer\.(?P<unit>\d+)))\.(?P<part>convolution|normalization)\.(?P<leaf>\w+)"
+)
+# In transformers' config, another value would change the arithmetic but not the tensors' shapes.
+_ASSUMED = {
+    "hidden_act": "relu",
+    "downsample_in_first_stage": False,
+    "downsample_in_bottleneck": False,
+}
 
 
 class _Stage(nn.Module):
@@ -45,7 +59,7 @@ class _Stage(nn.Module):
 class _ImageNetResNet(Backbone):
     LAYERS: ClassVar[tuple[str, ...]] = ("stem", "stage1", "stage2", "stage3", "stage4")
     MONITORED: ClassVar[tuple[str, ...]] = ("stage1", "stage2", "stage3")
-    UNUSED: ClassVar[tuple[str, ...]] = ("fc.*", "*.num_batches_tracked")
+    UNUSED: ClassVar[tuple[str, ...]] = ("fc.*", "classifier.1.*", "*.num_batches_tracked")
     BLOCKS: ClassVar[tuple[int, ...]]
     BOTTLENECK: ClassVar[bool]
 
@@ -71,6 +85,21 @@ class _ImageNetResNet(Backbone):
             number = "abc".index(unit[-1]) + 1
             conv, norm = f"{block}.conv{number}", f"{block}.bn{number}"
         return f"{conv}.weight" if path[-1] == "kernel" else f"{norm}.{_TORCH_NORM[path[-1]]}"
+
+    @classmethod
+    def plain_name(cls, stored: str) -> str:
+        if not (found := _UNIT.fullmatch(stored)):
+            return stored
+        is_norm = found["part"] == "normalization"
+        part = "bn" if is_norm else "conv"
+        if not found["stage"]:
+            return f"{part}1.{found['leaf']}"
+        unit = f"{part}{int(found['unit']) + 1}" if found["unit"] else f"downsample.{int(is_norm)}"
+        return f"layer{int(found['stage']) + 1}.{found['block']}.{unit}.{found['leaf']}"
+
+    def check_weights(self, weights: str, names: Collection[str]) -> None:
+        if any(map(_UNIT.fullmatch, names)) and (path := locate_optional(weights, CONFIG)):
+            check_assumed(path, read_json(path), _ASSUMED)
 
 
 class ResNet18(_ImageNetResNet):

@@ -10,7 +10,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from rdbench_jax.errors import UserError
-from rdbench_jax.models import build_model, load_backbone, monitored_layers
+from rdbench_jax.models import BACKBONES, build_model, load_backbone, monitored_layers
 
 KEY = jax.random.key(0)
 QUERY = "encoder.layer.0.attention.self.query.weight"
@@ -165,3 +165,24 @@ def test_a_text_model_needs_weights_but_its_monitored_layers_dont(offline_hub):
     assert len(monitored_layers("bert")) == 4
     with pytest.raises(UserError, match=r"Set backbone\.weights"):
         build_model("bert", 2)
+
+
+@pytest.mark.parametrize(
+    ("stored", "plain"),
+    [
+        ("resnet.embedder.embedder.convolution.weight", "conv1.weight"),
+        ("encoder.stages.0.layers.0.layer.0.convolution.weight", "layer1.0.conv1.weight"),
+        ("encoder.stages.2.layers.5.layer.2.normalization.bias", "layer3.5.bn3.bias"),
+        ("encoder.stages.1.layers.0.shortcut.normalization.bias", "layer2.0.downsample.1.bias"),
+        ("layer1.0.conv1.weight", "layer1.0.conv1.weight"),
+    ],
+)
+def test_a_resnet_knows_transformers_names(stored, plain):
+    assert BACKBONES["resnet50"].plain_name(stored) == plain
+
+
+def test_a_resnet_of_transformers_that_strides_elsewhere_is_refused(tmp_path):
+    save_file({"embedder.embedder.convolution.weight": np.ones(1)}, tmp_path / "model.safetensors")
+    (tmp_path / "config.json").write_text('{"downsample_in_bottleneck": true}')
+    with pytest.raises(UserError, match="downsample_in_bottleneck=True"):
+        load(tmp_path, "resnet18")

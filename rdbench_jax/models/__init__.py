@@ -89,7 +89,7 @@ def build_model(
         num_classes: the number of logits.
         axis_name: batch norm pools its statistics over it.
         dtype: what the backbone computes in.
-        weights: a hub id or a local path. It sets a text model's sizes; `load_backbone` loads it.
+        weights: a hub id or a local path. It sets a transformer's sizes; `load_backbone` loads it.
         frozen: how many early layers stay as they are. Keep the optimiser to the `trainable` ones.
         bottleneck: if not 0, the backbone ends in this many units, tanh(gain * standardised input).
         bottleneck_gain: that gain.

@@ -12,6 +12,7 @@ from sklearn.datasets import load_sample_images
 from rdbench_jax.data.images.decoding import normalize_photos
 from rdbench_jax.diagnostics import capture_layers
 from rdbench_jax.models import BACKBONES, build_model, load_backbone, monitored_layers
+from rdbench_jax.models.positions import resize_positions
 from rdbench_jax.models.tokenizer import PADDING, encode
 
 pytestmark = pytest.mark.slow
@@ -44,6 +45,11 @@ def ours(name, weights, inputs):
     return [found[layer] for layer in layers]
 
 
+def photographs(height, width):
+    photos = [Image.fromarray(x).resize((width, height)) for x in load_sample_images().images]
+    return np.asarray(normalize_photos({"image": np.stack(photos)}), np.float32)
+
+
 def assert_parity(found, expected):
     errors = [float(np.abs(a - b.numpy()).max()) for a, b in zip(found, expected, strict=True)]
     print(f"Largest difference: {np.max(errors):.1e}")
@@ -70,8 +76,7 @@ def test_resnets_agree_with_transformers(name, side):
     torch, transformers = original("torch"), original("transformers")
     from safetensors.torch import load_file
 
-    photos = [Image.fromarray(x).resize((side, side)) for x in load_sample_images().images]
-    inputs = normalize_photos({"image": np.stack(photos)}).astype(np.float32)
+    inputs = photographs(side, side)
     weights = BACKBONES[name].PRETRAINED
     found = ours(name, weights, inputs)
 
@@ -87,6 +92,81 @@ def test_resnets_agree_with_transformers(name, side):
     with torch.no_grad():
         maps = network(torch.tensor(inputs).permute(0, 3, 1, 2), output_hidden_states=True)
     assert_parity(found, [stage.mean((2, 3)) for stage in maps.hidden_states[1:]])
+
+
+@pytest.mark.parametrize("name", ["resnet18", "resnet50"])
+def test_resnets_in_transformers_own_naming_agree_with_it(name, tmp_path):
+    torch, transformers = original("torch"), original("transformers")
+    weights = "microsoft/resnet-50"
+    if name == "resnet18":
+        torch.manual_seed(0)
+        sizes = {"layer_type": "basic", "depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512]}
+        weights = str(tmp_path)
+        transformers.ResNetModel(transformers.ResNetConfig(**sizes)).save_pretrained(weights)
+    inputs = photographs(96, 96)
+    network = transformers.ResNetModel.from_pretrained(weights).eval()
+    with torch.no_grad():
+        maps = network(torch.tensor(inputs).permute(0, 3, 1, 2), output_hidden_states=True)
+    expected = [stage.mean((2, 3)) for stage in maps.hidden_states[1:]]
+    assert_parity(ours(name, weights, inputs), expected)
+
+
+def assert_vit_parity(weights, height, width):
+    torch, transformers = original("torch"), original("transformers")
+    inputs = photographs(height, width)
+    network = transformers.AutoModel.from_pretrained(weights).eval()
+    kind = network.config.model_type
+    tower = network.vision_model if kind == "siglip" else network
+    options = {} if kind == "dinov2" else {"interpolate_pos_encoding": True}
+    with torch.no_grad():
+        out = tower(torch.tensor(inputs).permute(0, 3, 1, 2), output_hidden_states=True, **options)
+    tokens, depth = out.last_hidden_state, len(out.hidden_states) - 1
+    features = {
+        "dinov2": torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1),
+        "vit": tokens[:, 0],
+    }.get(kind, out.pooler_output)
+    means = [out.hidden_states[depth * quarters // 4].mean(1) for quarters in (1, 2, 3)]
+    assert_parity(ours("vit", weights, inputs), [*means, features])
+
+
+@pytest.mark.parametrize("size", [(20, 20), (12, 28)], ids=["as trained", "resized"])
+@pytest.mark.parametrize(
+    "architecture",
+    [
+        *("Dinov2ForImageClassification", "ViTForImageClassification", "SiglipModel"),
+        *("Dinov2Model", "ViTModel", "SiglipVisionModel"),
+    ],
+)
+def test_tiny_vits_agree_with_transformers(architecture, size, tmp_path):
+    torch, transformers = original("torch"), original("transformers")
+    sizes = {"hidden_size": 24, "num_hidden_layers": 3, "num_attention_heads": 2}
+    vision = {**sizes, "image_size": 20, "patch_size": 4}
+    vision |= {"mlp_ratio": 2} if "Dinov2" in architecture else {"intermediate_size": 40}
+    if architecture == "SiglipModel":
+        vision = {"vision_config": vision, "text_config": {**sizes, "intermediate_size": 8}}
+    kind = getattr(transformers, architecture)
+    torch.manual_seed(0)
+    network = kind(kind.config_class(**vision))
+    # Fresh biases, norms and gains are all alike, which would hide a mix-up among them.
+    with torch.no_grad():
+        for parameter in network.parameters():
+            parameter += 0.3 * torch.randn_like(parameter)
+    network.save_pretrained(tmp_path)
+    assert_vit_parity(str(tmp_path), *size)
+
+
+@pytest.mark.parametrize("side", [224, 98])
+def test_dinov2_agrees_with_transformers(side):
+    assert_vit_parity(BACKBONES["vit"].PRETRAINED, side, side)
+
+
+@pytest.mark.parametrize(("side", "size"), [(37, (7, 7)), (14, (8, 24)), (2, (1, 5)), (1, (3, 2))])
+def test_positions_are_resized_as_pytorch_does(side, size):
+    torch = original("torch")
+    table = np.random.default_rng(0).normal(size=(side * side, 3)).astype(np.float32)
+    grid = torch.tensor(table.T).reshape(1, 3, side, side)
+    expected = torch.nn.functional.interpolate(grid, size, mode="bicubic").reshape(3, -1).T
+    np.testing.assert_allclose(resize_positions(table, *size), expected.numpy(), atol=2e-5)
 
 
 @pytest.mark.parametrize(

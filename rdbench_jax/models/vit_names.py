@@ -1,0 +1,49 @@
+"""The names that transformers' checkpoints give to the variables of each kind of ViT."""
+
+_Names = dict[str, tuple[str, ...]]
+
+_KINDS = ("dinov2", "vit", "siglip")
+_LEAVES = {"kernel": "weight", "scale": "weight", "bias": "bias"}
+
+# Each part's name in DINOv2, in Google's ViT and in SigLIP. "" means that the kind has none.
+_BLOCK: _Names = {
+    "attention_norm": ("norm1", "layernorm_before", "layer_norm1"),
+    "query": ("attention.attention.query", "attention.attention.query", "self_attn.q_proj"),
+    "key": ("attention.attention.key", "attention.attention.key", "self_attn.k_proj"),
+    "value": ("attention.attention.value", "attention.attention.value", "self_attn.v_proj"),
+    "mix": ("attention.output.dense", "attention.output.dense", "self_attn.out_proj"),
+    "attention_gain": ("layer_scale1.lambda1", "", ""),
+    "feed_norm": ("norm2", "layernorm_after", "layer_norm2"),
+    "expand": ("mlp.fc1", "intermediate.dense", "mlp.fc1"),
+    "contract": ("mlp.fc2", "output.dense", "mlp.fc2"),
+    "feed_gain": ("layer_scale2.lambda1", "", ""),
+}
+_EMBEDDINGS: _Names = {
+    "kernel": (*["patch_embeddings.projection.weight"] * 2, "patch_embedding.weight"),
+    "bias": (*["patch_embeddings.projection.bias"] * 2, "patch_embedding.bias"),
+    "positions": ("position_embeddings", "position_embeddings", "position_embedding.weight"),
+    "class_token": ("cls_token", "cls_token", ""),
+}
+_POOLING: _Names = {
+    "norm": ("layernorm", "layernorm", "post_layernorm"),
+    "probe": ("", "", "head.probe"),
+    "packed_kernel": ("", "", "head.attention.in_proj_weight"),
+    "packed_bias": ("", "", "head.attention.in_proj_bias"),
+    "mix": ("", "", "head.attention.out_proj"),
+    "feed_norm": ("", "", "head.layernorm"),
+    "expand": ("", "", "head.mlp.fc1"),
+    "contract": ("", "", "head.mlp.fc2"),
+}
+
+
+def stored_name(kind: str, path: tuple[str, ...]) -> str:
+    layer, part, *leaf = path
+    if layer == "embeddings":
+        prefix, parts = "embeddings.", _EMBEDDINGS
+    elif layer == "pooling":
+        prefix, parts = "", _POOLING
+    else:
+        index = int(layer.removeprefix("layer")) - 1
+        prefix, parts = f"encoder.{'layers' if kind == 'siglip' else 'layer'}.{index}.", _BLOCK
+    name = prefix + parts[part][_KINDS.index(kind)]
+    return f"{name}.{_LEAVES[leaf[0]]}" if leaf else name

@@ -22,7 +22,8 @@ def get_config(options: str = "") -> ConfigDict:
         frozen_recipe(config)
     elif config.scale == "small":
         small_photo_recipe(config, steps=150)
-        config.optimizer.learning_rate = 5e-3
+        if config.model != "vit":
+            config.optimizer.learning_rate = 5e-3
         config.bfr.update(weight=50.0, normalize=True, corrected=True)
     else:
         full_photo_recipe(

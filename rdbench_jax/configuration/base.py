@@ -64,8 +64,8 @@ def base_config(options: str, *, data: str, method: str, bias: str, model: str) 
     config.train.update(sampler=METHODS[base].sampler, selection=METHODS[base].selection)
     # A frozen backbone's own layers never change, so only the adapter's output is watched.
     config.monitor.layers = monitored_layers(config.model)[-1 if config.scale == "frozen" else 0 :]
-    # A text model has no vocabulary without its checkpoint.
-    if "text" in BACKBONES[config.model].MODALITIES:
+    # A text model takes its vocabulary from its checkpoint, and a ViT its kind and sizes.
+    if "text" in BACKBONES[config.model].MODALITIES or config.model == "vit":
         use_pretrained(config)
     return config.lock()
 

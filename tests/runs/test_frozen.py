@@ -174,7 +174,7 @@ def test_did_shows_the_auxiliary_network_stored_draws_of_the_destroyed_images(co
     expected = (by_hand(images) - plain.mean(axis=0)) / plain.std(axis=0)
     np.testing.assert_allclose(run.dataset.train.inputs["features"][:, 1], expected, atol=1e-4)
 
-    run = start(config("jtt+did", adapter__draws=2))
+    run = start(config("jtt+did", adapter__draws=2, did__patch_size=2))
     versions, view = run.dataset.train.inputs["features"], run.networks.last.previous.views
     seen = jax.vmap(lambda x: view["auxiliary"](jax.random.key(0), x), axis_name=AXIS)
     which = (seen(versions[None])[0][:, None] == versions).all(axis=2)

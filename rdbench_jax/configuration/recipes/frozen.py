@@ -3,6 +3,7 @@
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import use_pretrained
+from rdbench_jax.configuration.recipes.photos import VIT_SIZE
 from rdbench_jax.configuration.recipes.texts import use_minilm
 from rdbench_jax.models import BACKBONES
 
@@ -21,11 +22,9 @@ def frozen_recipe(config: ConfigDict, *, steps: int = 400, pairs: bool = False) 
         config.data.max_tokens = 64
         config.did.transform = "word_shuffle"
     else:
-        # DINOv2's patches are 14 pixels wide.
-        size, patch_size = (98, 7) if config.model == "vit" else (96, 4)
         if "image_size" in config.data:
-            config.data.image_size = size
-        config.did.update(transform="patch_shuffle", patch_size=patch_size)
+            config.data.image_size = VIT_SIZE if config.model == "vit" else 96
+        config.did.update(transform="patch_shuffle", patch_size=4)
     config.train.update(
         steps=steps,
         batch_size=128,

@@ -7,6 +7,8 @@ from ml_collections import ConfigDict
 from rdbench_jax.configuration import parse_options, use_pretrained
 
 _UP_TO_THE_LAST_STAGE = 4  # of a ResNet's stem and four stages
+_UP_TO_THE_LAST_TWO_BLOCKS = 11  # of a ViT's embeddings and twelve blocks
+VIT_SIZE = 112  # the smallest that patches of 14 and of 16 pixels both divide
 
 
 def photo_model(options: str, full: str = "resnet50") -> str:
@@ -24,6 +26,8 @@ def photo_model(options: str, full: str = "resnet50") -> str:
 
 def small_photo_recipe(config: ConfigDict, *, steps: int) -> None:
     """Tunes a pretrained ResNet's last stage at 64 px. A model without weights trains whole.
+
+    Of a ViT it tunes the last two blocks, at 112 px and a tenth of the rate.
 
     Args:
         config: from `base_config`. It is changed in place.
@@ -44,6 +48,9 @@ def small_photo_recipe(config: ConfigDict, *, steps: int) -> None:
         checkpoint_every=half,
     )
     config.optimizer.update(name="adam", learning_rate=1e-3, schedule="cosine")
+    if config.model == "vit":
+        config.backbone.frozen, config.data.image_size = _UP_TO_THE_LAST_TWO_BLOCKS, VIT_SIZE
+        config.optimizer.learning_rate = 1e-4
 
 
 def full_photo_recipe(

@@ -20,6 +20,7 @@ def get_config(options: str = "") -> ConfigDict:
         config.data.correlation = 0.95
     if config.scale == "frozen":
         frozen_recipe(config)
+        config.did.transform = "thumbnail"  # The coat's colour survives it better than a shuffle.
     elif config.scale == "small":
         small_photo_recipe(config, steps=150)
         if config.model != "vit":

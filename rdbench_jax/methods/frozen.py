@@ -25,7 +25,7 @@ FIELDS = {
         256, "The adapter's hidden units. With 0 only a head is trained.", ranges.between(0, 2**14)
     ),
     "adapter.penalty": Field(
-        1.0,
+        30.0,
         "The weight of the mean square of the adapter's change to the features.",
         ranges.NOT_NEGATIVE,
         read_if=lambda config: config.adapter.units != 0,

@@ -33,6 +33,8 @@ def frozen_recipe(config: ConfigDict, *, steps: int = 400, pairs: bool = False) 
         eval_every=steps,
         checkpoint_every=steps,
     )
-    config.optimizer.update(name="adamw", learning_rate=1e-3, schedule="cosine")
-    config.bfr.update(weight=30.0, normalize=True, corrected=True)
+    # Balanced batches repeat the rare groups, which only strong decay keeps from being memorised.
+    decay = 0.3 if config.train.sampler == "group_balanced" else 0.003
+    config.optimizer.update(name="adam", learning_rate=3e-3, weight_decay=decay, schedule="cosine")
+    config.bfr.update(weight=1000.0, normalize=True, corrected=True)
     config.stress.inverse_l2 = 0.01

@@ -20,7 +20,13 @@ DATASETS: dict[str, Source] = {
     module.name: importlib.import_module(f"{sets.__name__}.{module.name}").SOURCE
     for module in pkgutil.iter_modules(sets.__path__)
 }
-BUILT_IN_DATASETS = frozenset(DATASETS)
+_BUILT_IN = dict(DATASETS)
+# Version 0.1.0 left these names to its users, so a data set of theirs takes the place of ours.
+_YIELDING = ("dogs_and_cats",)
+
+
+def is_built_in(name: str) -> bool:
+    return name in _BUILT_IN and (name not in _YIELDING or DATASETS[name] is _BUILT_IN[name])
 
 
 def register_dataset(name: str, source: Source) -> None:
@@ -30,7 +36,7 @@ def register_dataset(name: str, source: Source) -> None:
         name: any that isn't built in.
         source: how to load it.
     """
-    if name in BUILT_IN_DATASETS:
+    if name in _BUILT_IN and name not in _YIELDING:
         raise UserError(f"The data set {name!r} is built in. Give yours another name.")
     DATASETS[name] = source
 

@@ -23,6 +23,8 @@ _TAKEN = frozenset(
         *("augment", "optimizer", "monitor", "stress", "sweep"),
     ]
 )
+# Version 0.1.0 left these names to its users, so a method of theirs takes the place of ours.
+_YIELDING = frozenset(["erase"])
 
 
 def register_method(name: str, method: Method) -> None:
@@ -32,9 +34,10 @@ def register_method(name: str, method: Method) -> None:
         name: a lower-case word, which also names the method's config section.
         method: how to build it.
     """
-    check_new_name("method", name, {*_TAKEN, *MODIFIERS})
+    check_new_name("method", name, {*_TAKEN, *MODIFIERS} - _YIELDING)
     if not isinstance(method, Method):
         raise UserError(f"register_method takes a Method: pass Method(build) for {name}.")
+    MODIFIERS.pop(name, None)
     METHODS[name] = method
 
 

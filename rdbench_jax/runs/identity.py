@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 
 from rdbench_jax.configuration.schema import declared
 from rdbench_jax.configuration.values import flatten, unflatten
-from rdbench_jax.data import BUILT_IN_DATASETS
+from rdbench_jax.data import is_built_in
 
 # Version 0.1.0 put these into a folder's name even at their defaults. The list never grows: any
 # other field counts only where it is set, so adding one renames no folder.
@@ -49,9 +49,7 @@ def default_folder(config_name: str, config: ConfigDict) -> str:
 
     def counts(name: str, value: Any) -> bool:
         section, _, key = name.rpartition(".")
-        is_users = (
-            section == "data" and key != "source" and config.data.name not in BUILT_IN_DATASETS
-        )
+        is_users = section == "data" and key != "source" and not is_built_in(config.data.name)
         is_set = name not in fields or value != fields[name].default
         return is_set or is_users or key in _ALWAYS_IN_THE_NAME.get(section, "").split()
 

@@ -13,8 +13,9 @@ import pytest
 
 from rdbench_jax import extend, main, stress
 from rdbench_jax._platform import devices
+from rdbench_jax.configuration import base_config
 from rdbench_jax.configuration.loading import load_config
-from rdbench_jax.data import DATASETS
+from rdbench_jax.data import DATASETS, DatasetCache
 from rdbench_jax.errors import UserError
 from rdbench_jax.evaluation.label_use import group_label_uses
 from rdbench_jax.experiment import run_experiment
@@ -244,3 +245,14 @@ def test_a_layer_that_cannot_be_frozen_is_refused_and_does_not_train_on(tmp_path
     toy_run(toy_config("model=wide"), tmp_path)
     with pytest.raises(UserError, match="can't freeze 'hidden1'"):
         toy_run(toy_config("model=wide", backbone__frozen=1), tmp_path)
+
+
+def test_names_that_were_free_in_the_first_release_can_still_be_taken(monkeypatch):
+    for table, name in ((MODIFIERS, "erase"), (DATASETS, "dogs_and_cats")):
+        monkeypatch.setitem(table, name, table[name])
+    monkeypatch.setitem(METHODS, "erase", None)
+    extend.register_method("erase", extend.Method(extend.erm_stage, settings={"mine": 1}))
+    extend.register_dataset("dogs_and_cats", extend.Source(lambda config: TOY))
+    config = base_config("", data="dogs_and_cats", method="erase", bias="natural", model="mlp")
+    assert config.erase.to_dict() == {"mine": 1}
+    assert DatasetCache().load(config).fingerprint == "toy"

@@ -60,6 +60,9 @@ def connect(requested: bool) -> None:
         raise UserError(
             f"JAX found no TPU pod or Slurm job to join ({error}). Set {', '.join(_EXPLICIT)}."
         ) from error
+    if jax.default_backend() == "cpu":
+        # Under jax 0.12, CPU hosts can hang in a collective that comes from the cache.
+        jax.config.update("jax_enable_compilation_cache", False)
 
 
 def is_connected() -> bool:

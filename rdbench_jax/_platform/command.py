@@ -95,7 +95,8 @@ def launch(main: Callable[[Sequence[str]], int]) -> None:
     def leave_to_the_command(argv: list[str]) -> list[str]:
         flags.FLAGS.mark_as_parsed()
         # At absl's default, Orbax describes every checkpoint in dozens of lines.
-        flags.FLAGS.verbosity = absl_logging.WARNING
+        flags.FLAGS["verbosity"].value = absl_logging.WARNING
+        flags.FLAGS["verbosity"].using_default_value = False  # or absl raises it again
         return argv[1:]
 
     app.run(main, flags_parser=leave_to_the_command)

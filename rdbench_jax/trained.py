@@ -12,7 +12,8 @@ from flax import traverse_util
 from rdbench_jax._platform.outputs import check_ending, check_outputs, write_outputs
 from rdbench_jax.data.dataset import Split
 from rdbench_jax.errors import UserError
-from rdbench_jax.methods.networks import Predictor, Variables
+from rdbench_jax.methods.networks import Variables
+from rdbench_jax.methods.predictor import Predictor
 from rdbench_jax.models.classifier import Outputs
 from rdbench_jax.runs.provenance import files_read
 from rdbench_jax.runs.run import Run, open_run

@@ -13,7 +13,7 @@ from rdbench_jax._platform import devices
 from rdbench_jax._platform.prefetch import prefetch
 from rdbench_jax.data.dataset import Prepare, Split
 from rdbench_jax.diagnostics.monitor import capture_layers
-from rdbench_jax.methods.networks import Predictor
+from rdbench_jax.methods.predictor import Predictor
 from rdbench_jax.methods.stage import MAIN, View, as_is
 from rdbench_jax.models import FEATURE_LAYER
 from rdbench_jax.models.classifier import Classifier

@@ -7,7 +7,8 @@ from rdbench_jax import metrics
 from rdbench_jax.data.dataset import Dataset, Split
 from rdbench_jax.errors import Diverged, UserError, unknown
 from rdbench_jax.evaluation.forward import forward
-from rdbench_jax.methods.networks import Networks, Predictor, Variables
+from rdbench_jax.methods.networks import Networks, Variables
+from rdbench_jax.methods.predictor import Predictor
 from rdbench_jax.methods.stage import Evidence, Guide, Head, HeadData, Stage
 from rdbench_jax.models import FEATURE_LAYER
 

@@ -2,8 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -11,12 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
-from rdbench_jax import methods, metrics
+from rdbench_jax import methods
 from rdbench_jax._core.fusion import materialize
 from rdbench_jax._platform.devices import AXIS
 from rdbench_jax.data.dataset import Dataset
 from rdbench_jax.errors import UserError
 from rdbench_jax.methods import frozen
+from rdbench_jax.methods.predictor import Erased, Predictor, TwoEncoders
 from rdbench_jax.methods.stage import (
     AUXILIARY,
     AUXILIARY_LINK,
@@ -28,50 +28,13 @@ from rdbench_jax.methods.stage import (
     as_is,
 )
 from rdbench_jax.models import BACKBONES, FEATURE_LAYER, build_model, load_backbone, trainable
-from rdbench_jax.models.adapter import PENALTIES, Adapted
+from rdbench_jax.models.adapter import PENALTIES
 from rdbench_jax.models.classifier import Backbone, Classifier, Outputs
 
 Variables = dict[str, dict[str, Any]]  # network -> Flax collection -> tree
 
 # Beside the networks. Its basis is zero, and so erases nothing, until training has ended.
 _ERASURE = "erasure"
-
-
-class _TwoEncoders(Backbone):
-    encoder: Any = None
-
-    @nn.compact
-    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
-        features = [self.encoder.copy(name=name)(x, train) for name in (MAIN, AUXILIARY)]
-        return jnp.concatenate(features, axis=1)
-
-
-class _Erased(Backbone):
-    encoder: Any = None
-    rank: int = 0
-
-    def encode(self, x: jax.Array, train: bool) -> jax.Array:
-        features = self.encoder(x, train).astype(jnp.float32)
-        basis = self.param("basis", nn.initializers.zeros, (self.rank, features.shape[1]))
-        return metrics.erase(features, basis)
-
-
-class Predictor(NamedTuple):
-    """`model.apply(variables, inputs)` gives the logits, and the features that the head reads."""
-
-    model: Classifier
-    variables: Mapping[str, Any]
-
-    def path(self, layer: str) -> str:
-        """Where a layer of the main network is in `model`."""
-        backbone, inside = self.model.backbone, f"{FEATURE_LAYER}/"
-        if isinstance(backbone, Adapted):
-            backbone, inside = backbone.adapter, f"{inside}adapter/"
-        if isinstance(backbone, _Erased):
-            backbone, inside = backbone.encoder, f"{inside}encoder/"
-        if isinstance(backbone, _TwoEncoders):
-            inside += f"{MAIN}/"
-        return layer.replace(f"{FEATURE_LAYER}/", inside, 1)
 
 
 @functools.partial(jax.jit, static_argnames=("model", "example"))
@@ -121,7 +84,8 @@ class Networks:
 
     def __init__(self, config: ConfigDict, dataset: Dataset) -> None:
         _check_modality(config, dataset.modality)
-        settings, self.backbone = dict(config.backbone), None
+        self.backbone: frozen.Frozen | None = None  # if the networks read its stored features
+        settings = dict(config.backbone)
         if config.scale == "frozen":
             frozen.check_can_freeze(config, dataset.modality)
             settings["bottleneck"] = 0  # It follows the adapter.
@@ -191,12 +155,13 @@ class Networks:
         statistics: Variables = {name: {} for name in self._others(stage)}
         for index, (name, view) in enumerate(stage.views.items()):
             seen = view(jax.random.fold_in(key, index), inputs)
-            outputs[name], statistics[name] = self.model.apply(
+            outputs[name], changed = self.model.apply(
                 variables[name],
                 seen if view is as_is else materialize(seen),
                 train=True,
                 mutable=["batch_stats", PENALTIES],
             )
+            statistics[name] = dict(changed)
             penalties += jax.tree.leaves(statistics[name].pop(PENALTIES, ()))
         for link, source in _links(stage).items():
             features = jax.lax.stop_gradient(outputs[source].features)
@@ -229,7 +194,7 @@ class Networks:
             for collection, tree in own.items()
         }
         nested["params"][FEATURE_LAYER]["basis"] = basis
-        erased = _Erased(encoder=model.backbone, rank=len(basis))
+        erased = Erased(encoder=model.backbone, rank=len(basis))
         return Predictor(Classifier(erased, model.num_classes), nested)
 
     def _linked(self, variables: Variables) -> Predictor:
@@ -248,5 +213,5 @@ class Networks:
         head = own["params"]["head"]
         kernel = jnp.concatenate([head["kernel"], variables[MAIN_LINK]["params"]["kernel"]])
         joined["params"]["head"] = {"kernel": kernel, "bias": head["bias"]}
-        both = _TwoEncoders(encoder=self.model.backbone)
+        both = TwoEncoders(encoder=self.model.backbone)
         return Predictor(Classifier(both, self.model.num_classes), joined)

@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 from rdbench_jax.data.dataset import Dataset, Split, digest
 from rdbench_jax.data.images.cache import cached
 from rdbench_jax.methods.frozen import FEATURES, Frozen, stored_features
-from rdbench_jax.methods.networks import Predictor
+from rdbench_jax.methods.predictor import Predictor
 from rdbench_jax.models import FEATURE_LAYER
 from rdbench_jax.models.adapter import Adapted
 from rdbench_jax.models.classifier import Classifier

@@ -18,7 +18,8 @@ from rdbench_jax.evaluation.inspector import Inspector
 from rdbench_jax.evaluation.label_use import check_labels
 from rdbench_jax.evaluation.selection import Selected
 from rdbench_jax.methods import METHODS, MODIFIERS
-from rdbench_jax.methods.networks import Networks, Predictor, Variables
+from rdbench_jax.methods.networks import Networks, Variables
+from rdbench_jax.methods.predictor import Predictor
 from rdbench_jax.methods.stage import Guide
 from rdbench_jax.models import BACKBONES, FEATURE_LAYER
 from rdbench_jax.models.classifier import Outputs

@@ -1,10 +1,10 @@
 """GroupDRO with BFR on CelebA (Blond_Hair against Male), ending with the stress test.
 
-    python -m rdbench_jax.main --config=configs/celeba_bfr.py:scale=small
+    python -m rdbench_jax.main --config=configs/celeba_bfr.py:scale=frozen
 
 BFR raises a fresh biased head's worst group and lowers the attribute probe; docs/results.md has
-the figures. The full recipe is the usual one for an ImageNet-pretrained ResNet-18. The small one
-trains a small CNN from scratch or, with `model=resnet18`, tunes that network's last stage.
+the figures. The frozen recipe runs a pretrained ResNet-18 once, and the full one tunes all of it.
+The small one trains a small CNN from scratch or, with `model=resnet18`, tunes its last stage.
 """
 
 from collections.abc import Mapping

@@ -8,11 +8,11 @@
 #   --follow                 go on until the run ends; Ctrl-C leaves the run alone
 source "$(dirname -- "$0")/common.sh"
 
-worker=all lines=50 follow=''
+worker=all line_count=50 follow=''
 option() {
   case $1 in
     --worker=*) worker=${1#*=} ;;
-    --lines=*) lines=${1#*=} ;;
+    --lines=*) line_count=${1#*=} ;;
     --follow) follow=follow ;;
     *) return 1 ;;
   esac
@@ -20,7 +20,7 @@ option() {
 parse_slice "$@"
 refuse_main_arguments
 check --worker "$worker" '^(all|[0-9]+)$' "a worker's number or all"
-check_count --lines "$lines"
+check_count --lines "$line_count"
 
-remote "$worker" "if [ -f $REMOTE/log ]; then bash $REMOTE/logs.sh $lines $follow; \
+remote "$worker" "if [ -f $REMOTE/log ]; then bash $REMOTE/logs.sh $line_count $follow; \
 else echo \"\$(uname -n): nothing has run here\" >&2; exit 1; fi"

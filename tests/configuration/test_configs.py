@@ -109,7 +109,7 @@ def test_every_field_is_declared_with_its_meaning(name):
         (["--config=quickstart:method=groupdro"], "Did you mean group_dro?"),
         (["--config=quickstart:method=erm+did"], "erm+did makes no sense"),
         (["--config=quickstart:method=lff+dd"], "Did you mean did?"),
-        (["--config=quickstart:model=vit"], "resnet18"),
+        (["--config=quickstart:model=vgg"], "resnet18"),
         (["--config=quickstart:scale=tiny"], "small"),
         (["--config=quickstart:bias=high"], "hmhp"),
         (["--config=quickstart:seed=1"], "--config.seed"),

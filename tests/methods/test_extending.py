@@ -102,7 +102,7 @@ def test_a_name_that_cannot_work_is_refused(name):
 
 
 def test_no_part_of_a_config_can_be_a_methods_name():
-    for name in toy_config(""):
+    for name in set(toy_config("")) - {"erase"}:  # That name was free in the first release.
         with pytest.raises(UserError, match="built in"):
             extend.register_method(name, METHODS["erm"])
 

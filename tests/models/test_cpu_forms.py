@@ -45,8 +45,8 @@ def test_values_and_gradients_are_the_stock_ones_for_several_seeds_at_once(forms
         np.testing.assert_allclose(ours, theirs, atol=2e-4)
 
 
-def recipe(model="resnet20", batch_size=128):
-    return ConfigDict({"model": model, "train": {"batch_size": batch_size}})
+def recipe(model="resnet20", batch_size=128, scale="full"):
+    return ConfigDict({"model": model, "scale": scale, "train": {"batch_size": batch_size}})
 
 
 @pytest.fixture
@@ -66,6 +66,7 @@ def test_the_cpu_is_split_only_where_it_helps_and_nobody_chose(splits, monkeypat
     assert splits(recipe(), recipe("resnet18"))
     assert not splits(recipe(), recipe("mlp"))
     assert not splits(recipe(batch_size=127))
+    assert not splits(recipe(scale="frozen"))
     assert not splits(recipe(), chosen=1)
     assert not splits(recipe(), cores=1)
     assert not splits(recipe(), connected=True)

@@ -97,12 +97,18 @@ class BackbonePass:
 
     def _store_name(self, split: Split) -> str:
         """It changes with anything, beside the example, that decides the features."""
-        one = np.zeros(1, int)
+        made_up = {
+            name: (np.arange(array.size) % 97 + 1).reshape(array.shape).astype(array.dtype)
+            for name, array in split.read(np.zeros(1, int)).items()
+        }
+        probe = made_up, np.zeros((1, 2), np.uint32)
         # The programs' texts stand for the size, normalisation, view, layers and dtype alike.
-        seen = self._seen.lower(split.read(one), np.zeros((1, 2), np.uint32))
+        seen = self._seen.lower(*probe)
         programs = seen.as_text(), _program_text(self._frozen.model.backbone, seen.out_info)
         sources = __version__, weights_digest(self._frozen.weights), programs, self._draw
-        return hashlib.sha256(repr(sources).encode()).hexdigest()[:32]
+        # A program's text may leave out large constants, which show in its result.
+        result = np.asarray(self._seen(*probe)).tobytes()
+        return hashlib.sha256(repr(sources).encode() + result).hexdigest()[:32]
 
     def _compute(
         self,

@@ -149,8 +149,12 @@ def open_run(
     places = [stored.config.data.dir, os.environ.get("RDBENCH_DATA_DIR", "")]
     places = [overrides["data.dir"]] if overrides.get("data.dir") else places
     config = find_data(stored.config, stored.digests, places, datasets)
-    # A checkpoint lacks a frozen backbone, and a text model's sizes and tokeniser.
-    if config.scale == "frozen" or datasets.load(config).modality == "text":
+    # A checkpoint lacks a frozen backbone, and a transformer's sizes and preprocessing.
+    if (
+        config.scale == "frozen"
+        or config.model == "vit"
+        or datasets.load(config).modality == "text"
+    ):
         folder.check(config, Digests.of(config, None))
     override(config, {**overrides, "data.dir": config.data.dir})
     check_config(config)

@@ -1,5 +1,6 @@
 """`scale=frozen`, on a backbone so small that NumPy can repeat it."""
 
+import dataclasses
 import shutil
 
 import flax.linen as nn
@@ -132,6 +133,19 @@ def test_other_pixels_weights_or_layers_are_computed_again(config, computed, tmp
     monkeypatch.setitem(BACKBONES, "projection", Edited)
     stored(config())
     assert sum(computed) == 3 * FACES - 2
+
+    monkeypatch.setattr(Edited, "pixel_statistics", lambda weights: ((0.5,) * 3, (0.25, 0.5, 0.9)))
+    stored(config())
+    assert sum(computed) == 4 * FACES - 3
+
+
+def test_a_preparation_that_differs_only_in_a_large_constant_is_computed_again(config, computed):
+    dataset = DatasetCache().load(config())
+    for seed in (0, 0, 1):
+        mask = np.random.default_rng(seed).random((8, 8, 3), np.float32)
+        masked = dataclasses.replace(dataset, prepare=lambda x, mask=mask: x["image"] * mask / 255)
+        assert Run(config(), masked, Folder("unwritten")).dataset
+    assert sum(computed) == 2 * FACES
 
 
 def test_an_interrupted_pass_resumes_and_a_damaged_part_is_replaced(config, monkeypatch, tmp_path):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rdbench_jax.data.lines import numbered_lines
 from rdbench_jax.errors import UserError, unknown
 
 # No name or value in these tables holds a separator or a quote, so one pattern reads every form.
@@ -40,14 +41,8 @@ class _Table(NamedTuple):
 
 
 def _read_table(path: Path) -> _Table:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UserError(
-            f"{path} is not UTF-8 text. Save it as UTF-8, or download it again."
-        ) from error
     table = _Table(path, [], {})
-    for number, line in enumerate(text.splitlines(), start=1):
+    for number, line in numbered_lines(path):
         cells = _CELL.findall(line)
         if not cells:
             continue

@@ -14,6 +14,7 @@ from rdbench_jax._core import ranges
 from rdbench_jax._core.fields import Field
 from rdbench_jax.data.dataset import Dataset, Source, incomplete_data, note_unofficial_counts
 from rdbench_jax.data.images.photos import Photos, locate, photo_dataset, photo_settings, photos_in
+from rdbench_jax.data.lines import numbered_lines
 from rdbench_jax.data.splitting import shuffled_ranks
 from rdbench_jax.errors import UserError
 
@@ -47,14 +48,8 @@ def _read_list(path: Path) -> set[str]:
     """The file names that a list holds, in lower case."""
     if not path.is_file():
         raise incomplete_data(f"{_TITLE} is incomplete: there is no {path}.", _LAYOUT)
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UserError(
-            f"{path} is not UTF-8 text. Save it as UTF-8, or download it again."
-        ) from error
     names = set()
-    for number, line in enumerate(text.splitlines(), start=1):
+    for number, line in numbered_lines(path):
         if not (cell := line.strip(_PADDING)):
             continue
         if not (entry := _ENTRY.fullmatch(cell.lower())):

@@ -45,6 +45,7 @@ def selects_by_groups(config: ConfigDict, last: Stage) -> bool:
 def selects_on_debiased_data(config: ConfigDict, last: Stage, dataset: Dataset) -> bool:
     """It takes attribute labels to build a validation split without the training split's bias."""
     chooses = RULES[checkpoint_rule(config, last)].figure or config.sweep.rule
+    chooses = chooses or any(stage.chooses_on_validation for stage in last.stages())
     counts = dataset.counts(dataset.validation), dataset.train_counts
     return bool(chooses) and (dataset.debiased_validation or is_less_biased(*counts))
 

@@ -80,9 +80,10 @@ def modify(stage: Stage, config: ConfigDict, task: Task) -> Stage:
 
 
 def _destroying(stage: Stage, destroyed: View, task: Task) -> Stage:
+    intact = {MAIN, *stage.intact}
     return dataclasses.replace(
         stage,
-        views={name: view if name == MAIN else destroyed for name, view in stage.views.items()},
+        views={name: view if name in intact else destroyed for name, view in stage.views.items()},
         previous=stage.previous and _destroying(stage.previous, destroyed, task),
         # The columns that DiD keeps in a table are the attribute.
         knows_attributes=stage.knows_attributes or task.modality == "table",

@@ -168,6 +168,8 @@ class Stage:
             the seed, so stages with the same share hold the same ones out.
         knows_attributes: its views rest on knowing the attribute, which results then report.
         erasure: what to take out of the last stage's features. It needs a `refit`.
+        intact: the networks that `+did` leaves alone, as it does `MAIN`.
+        chooses_on_validation: its guide reads the validation labels to choose a setting.
     """
 
     init: Callable[[Examples], Any]
@@ -187,6 +189,8 @@ class Stage:
     held_out: float = 0.0
     knows_attributes: bool = False
     erasure: Erasure | None = None
+    intact: tuple[str, ...] = ()
+    chooses_on_validation: bool = False
 
     def earlier(self) -> list["Stage"]:
         """The stages before this one, in the order of training."""

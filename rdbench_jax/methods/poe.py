@@ -1,14 +1,16 @@
 """A product of experts with DiD, `poe+did`: the main network learns what the bias doesn't explain.
 
 L = mean CE(auxiliary) + mean CE(main + strength * sg log p_auxiliary). Seeing only T(x), the
-auxiliary network estimates P(y | bias). Prediction uses the main network alone. This is in neither
-paper.
+auxiliary network estimates P(y | bias). Prediction uses the main network alone. An earlier stage
+can choose the strength on validation data, without attribute labels. This is in neither paper.
 """
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Callable, Mapping
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax._core import ranges
@@ -18,7 +20,9 @@ from rdbench_jax.methods.stage import (
     AUXILIARY,
     MAIN,
     Evaluation,
+    Evidence,
     Examples,
+    Guide,
     Method,
     Stage,
     Task,
@@ -28,8 +32,11 @@ from rdbench_jax.methods.stage import (
 )
 from rdbench_jax.models.classifier import Outputs
 
+# The networks that one expert serves, each with its strength for a batch.
+_Strengths = Mapping[str, Callable[[Examples], jax.Array | float]]
 
-def build(config: ConfigDict, task: Task) -> Stage:
+
+def _products(config: ConfigDict, task: Task, strengths: _Strengths) -> Stage:
     def init(train: Examples) -> jax.Array:
         """How often each class has been drawn, plus one."""
         return jnp.ones(task.num_classes)
@@ -40,14 +47,86 @@ def build(config: ConfigDict, task: Task) -> Stage:
         if config.poe.keep_class_prior:
             expert -= jnp.log(drawn / drawn.sum())
         biased = cross_entropy(outputs[AUXILIARY].logits, batch.labels)
-        product = cross_entropy(outputs[MAIN].logits + config.poe.strength * expert, batch.labels)
-        return Evaluation(global_mean(biased + product, task), drawn, {"expert_loss": biased})
+        # A sum, so that each network gets the gradient that it would get alone.
+        products = sum(
+            cross_entropy(outputs[name].logits + strength(batch) * expert, batch.labels)
+            for name, strength in strengths.items()
+        )
+        return Evaluation(global_mean(biased + products, task), drawn, {"expert_loss": biased})
 
-    return Stage(init, loss, views={MAIN: as_is, AUXILIARY: as_is})
+    return Stage(init, loss, views=dict.fromkeys([*strengths, AUXILIARY], as_is))
+
+
+def _fixed(strength: float) -> Callable[[Examples], float]:
+    return lambda batch: strength
+
+
+def _last_within_one_error(hits: np.ndarray, strata: np.ndarray) -> tuple[int, np.ndarray]:
+    """Of candidates' hits [S, N]: the last that is as good as the best, and all their scores.
+
+    A score is the mean of the strata's accuracies. As good means within one standard error of the
+    paired difference. Taking the best itself would nearly always give ERM, because the shortcut
+    pays on a validation split that shares the bias.
+    """
+    parts = [hits[:, strata == stratum].astype(float) for stratum in np.unique(strata)]
+    scores = np.mean([part.mean(axis=1) for part in parts], axis=0)
+    best = scores.argmax()
+    variance = sum((part - part[best]).var(axis=1) / part.shape[1] for part in parts)
+    is_as_good = scores >= scores[best] - np.sqrt(variance) / len(parts)
+    return int(np.flatnonzero(is_as_good)[-1]), scores
+
+
+def _choosing(config: ConfigDict, task: Task) -> Stage:
+    """Trains a network for each candidate side by side, and then the main one at the choice."""
+    strengths, by_class = sorted(set(config.poe.candidates)), not config.poe.keep_class_prior
+    networks = {f"candidate{index + 1}": _fixed(value) for index, value in enumerate(strengths)}
+
+    def guide(train: Evidence, validation: Evidence, rng: np.random.Generator) -> Guide:
+        labels = validation.labels
+        hits = np.stack([validation.logits(name).argmax(axis=1) == labels for name in networks])
+        index, scores = _last_within_one_error(hits, labels * by_class)
+        tried = ", ".join(f"{x:.1%} at {s:g}" for s, x in zip(strengths, scores, strict=True))
+        note = (
+            f"poe chose the strength {strengths[index]:g}{', which is ERM' * (not strengths[index])}"
+            f". The {'class-balanced ' * by_class}validation accuracy was {tried}."
+        )
+        return Guide(np.full(len(train.labels), strengths[index], np.float32), warning=note)
+
+    search = dataclasses.replace(
+        _products(config, task, networks),
+        name="strengths",
+        steps=config.train.steps,
+        intact=tuple(networks),
+    )
+    last = _products(config, task, {MAIN: lambda batch: batch.marks[:, None]})
+    return dataclasses.replace(last, previous=search, guide=guide, chooses_on_validation=True)
+
+
+def build(config: ConfigDict, task: Task) -> Stage:
+    if config.poe.choose_strength:
+        return _choosing(config, task)
+    return _products(config, task, {MAIN: _fixed(config.poe.strength)})
 
 
 _SETTINGS = {
-    "strength": Field(1.0, "The weight of the expert. With 0 it is ERM.", ranges.NOT_NEGATIVE),
+    "strength": Field(
+        1.0,
+        "The weight of the expert, unless poe.choose_strength is on. With 0 it is ERM.",
+        ranges.NOT_NEGATIVE,
+        read_if=lambda config: not config.poe.choose_strength,
+    ),
+    "choose_strength": Field(False, "Chooses the strength on validation data, in a first stage."),
+    "candidates": Field(
+        (0.0, 0.5, 1.0, 2.0, 3.0),
+        "The strengths to choose from. Each trains a network of its own.",
+        ranges.Range(
+            "2 to 16 different numbers, each 0 or more",
+            lambda values: (
+                2 <= len(set(values)) <= 16 and all(map(ranges.NOT_NEGATIVE.allows, values))
+            ),
+        ),
+        read_if=lambda config: config.poe.choose_strength,
+    ),
     "keep_class_prior": Field(False, "Leaves the classes' shares for the main network to learn."),
 }
 METHODS = {"poe": Method(build, has_auxiliary=True, needs_did=True, settings=_SETTINGS)}

@@ -206,6 +206,43 @@ def test_poe_can_leave_the_class_prior_to_the_main_network():
     assert result.loss == pytest.approx(expert[0] + 1.5, rel=1e-5)
 
 
+def chosen_strength(labels, misses, **overrides):
+    """`misses` has the validation rows that each of the strengths 0, 1 and 2 gets wrong."""
+    settings = {"poe__choose_strength": True, "poe__candidates": "2,0,1"} | overrides
+    stage = build_method(tiny_config("method=poe+did", **settings), TASK)
+    rows = np.arange(len(labels))
+    p_y = {f"candidate{i + 1}": 0.9 - 0.8 * np.isin(rows, each) for i, each in enumerate(misses)}
+    (strength,) = set(guide(stage, labels, **p_y).marks)
+    return strength
+
+
+def test_poe_takes_the_highest_strength_within_one_standard_error_of_the_best():
+    labels, best = [0] * 100, range(10)
+    # Losing 5 rows and winning 3 is 2 +- 2.8 points worse. Losing 2 and winning none is 2 +- 1.4.
+    assert chosen_strength(labels, [best, range(3, 15), range(12)]) == 1
+    assert chosen_strength(labels, [best, range(12), range(3, 15)]) == 2
+    assert chosen_strength(labels, [best, range(12), range(30)]) == 0
+
+
+def test_poe_weighs_the_classes_equally_in_its_choice_unless_it_keeps_their_prior():
+    labels, misses = [0] * 90 + [1] * 10, [range(92, 100), range(20), range(90)]
+    assert chosen_strength(labels, misses) == 1
+    assert chosen_strength(labels, misses, poe__keep_class_prior=True) == 0
+
+
+def test_poes_candidates_see_whole_inputs_and_the_main_network_trains_at_the_choice():
+    stage, state = build("poe+did", poe__choose_strength=True, poe__candidates="0,2")
+    whole = {name for name, view in stage.previous.views.items() if view is as_is}
+    assert whole == {"candidate1", "candidate2"}
+    # The two rows' marks, which are their strengths, are 1 and 0.
+    own, expert = -np.log([0.6, 0.6]), -np.log([0.8, 0.8])
+    squared = -np.log(0.6 * 0.64 / (0.6 * 0.64 + 0.4 * 0.04))
+    both = step(stage.previous, state, [0, 1], candidate1=own, candidate2=own, auxiliary=expert)
+    assert both.loss == pytest.approx(expert[0] + own[0] + squared, rel=1e-5)
+    last = step(stage, state, [0, 1], main=own, auxiliary=expert)
+    assert last.loss == pytest.approx(expert[0] + (own[0] - np.log(0.48 / 0.56)) / 2, rel=1e-5)
+
+
 def test_subg_keeps_as_many_of_each_group_as_the_smallest_has():
     groups = np.repeat([0, 1, 3], [9, 2, 5])
     found = guide(build("subg")[0], groups // 2, groups % 2)

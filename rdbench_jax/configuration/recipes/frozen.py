@@ -37,4 +37,5 @@ def frozen_recipe(config: ConfigDict, *, steps: int = 400, pairs: bool = False) 
     decay = 0.3 if config.train.sampler == "group_balanced" else 0.003
     config.optimizer.update(name="adam", learning_rate=3e-3, weight_decay=decay, schedule="cosine")
     config.bfr.update(weight=1000.0, normalize=True, corrected=True)
+    config.poe.choose_strength = True
     config.stress.inverse_l2 = 0.01

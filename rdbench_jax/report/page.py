@@ -58,6 +58,11 @@ p, figcaption { max-width: 50rem; }
 nav { display: flex; flex-wrap: wrap; gap: .1rem 1.2rem; }
 a { color: #0072b2; }
 .note { border-left: 4px solid #e69f00; background: #fff8e8; padding: .5rem .8rem; }
+.verdict { border-left: 6px solid #0072b2; background: #eef6fb; padding: .3rem 1.1rem;
+  margin: 1rem 0; max-width: 50rem; font-size: 1.1rem; }
+.verdict p { margin: .7rem 0; }
+.verdict pre { background: #fff; border: 1px solid #c9dde9; padding: .6rem .8rem; margin: .7rem 0;
+  font-size: .85rem; white-space: pre-wrap; overflow-wrap: anywhere; user-select: all; }
 figure { margin: 1.2rem 0 2.2rem; }
 figure div { overflow-x: auto; }
 figcaption { color: #444; font-size: .9rem; margin-bottom: .5rem; }
@@ -91,6 +96,13 @@ tbody tr:hover { background: #f3f7fa; }
 {% for block in section.blocks %}
 {% if block is string %}
 <p>{{ block }}</p>
+{% elif block.command is defined %}
+<div class="verdict">
+<p>{{ block.text }}</p>
+{% if block.command %}
+<pre><code>{{ block.command }}</code></pre>
+{% endif %}
+</div>
 {% elif block.text is defined %}
 <p class="note">{{ block.text }}</p>
 {% else %}
@@ -127,7 +139,14 @@ class Note(NamedTuple):
     text: str
 
 
-Block = str | Note | Table | Plot
+class Verdict(NamedTuple):
+    """A prominent box that opens a page: the finding in plain words, and what to run next."""
+
+    text: str
+    command: str = ""  # one line, whose words the caller has quoted for the shell
+
+
+Block = str | Note | Verdict | Table | Plot
 
 
 class Section(NamedTuple):

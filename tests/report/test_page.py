@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from rdbench_jax.report.page import Note, Section, plot, render_page
+from rdbench_jax.report.page import Note, Section, Verdict, plot, render_page
 from rdbench_jax.report.table import Table
 
 HOSTILE = ["<script>alert(1)</script>", '"><img src=x>', r"$\frac{$ and $x^2$", "_a & b_", "猫"]
@@ -49,6 +49,15 @@ def test_a_page_shows_hostile_names_as_they_are_and_loads_nothing():
     assert all(page.text.count(name) >= 3 for name in HOSTILE)
     (texts,) = page.pictures()
     assert {*HOSTILE, "100"} <= {*texts}
+
+
+def test_a_verdict_and_its_command_stay_text():
+    blocks = [Verdict(HOSTILE[0], HOSTILE[1]), Verdict(HOSTILE[3])]
+    page = Page(render_page("Title", [Section("Verdict", blocks)]))
+    tags = [tag for tag, _ in page.tags]
+    assert page.tags.count(("div", {"class": "verdict"})) == 2
+    assert (tags.count("code"), tags.count("script"), tags.count("img")) == (1, 0, 0)
+    assert {HOSTILE[0], HOSTILE[1], HOSTILE[3]} <= {*page.text}
 
 
 def test_a_page_needs_no_jax():

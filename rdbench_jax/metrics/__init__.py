@@ -36,11 +36,19 @@ from rdbench_jax.metrics.bias import (
     group_kinds,
 )
 from rdbench_jax.metrics.centroids import GroupCentroids, group_centroids, merge_centroids
+from rdbench_jax.metrics.differences import holm_correction, paired_difference
 from rdbench_jax.metrics.distributions import RDBENCH_BIASES, biased_joint, rdbench_joint
 from rdbench_jax.metrics.erasure import erase, erasure_basis
 from rdbench_jax.metrics.geometry import ibmi, ibmi_from_centroids, w_ibmi, w_ibmi_from_centroids
 from rdbench_jax.metrics.intervals import Estimate, wilson_interval
 from rdbench_jax.metrics.noise import corrected_w_ibmi_from_centroids
+from rdbench_jax.metrics.paired import Difference
+from rdbench_jax.metrics.probabilities import (
+    auroc,
+    auroc_by_attribute,
+    calibration_error,
+    group_calibration_error,
+)
 from rdbench_jax.metrics.projection import (
     ProjectionEffect,
     attribute_directions,
@@ -54,26 +62,33 @@ __all__ = [
     "CONFLICTING",
     "NEUTRAL",
     "RDBENCH_BIASES",
+    "Difference",
     "Estimate",
     "GroupAccuracy",
     "GroupCentroids",
     "ProjectionEffect",
     "accuracy_by_membership",
     "attribute_directions",
+    "auroc",
+    "auroc_by_attribute",
     "bias_magnitude",
     "bias_prevalence",
     "bias_targets",
     "biased_joint",
+    "calibration_error",
     "corrected_w_ibmi_from_centroids",
     "erase",
     "erasure_basis",
     "group_accuracy",
+    "group_calibration_error",
     "group_centroids",
     "group_counts",
     "group_kinds",
+    "holm_correction",
     "ibmi",
     "ibmi_from_centroids",
     "merge_centroids",
+    "paired_difference",
     "projection_effect",
     "projection_sensitivity",
     "rdbench_joint",

@@ -181,6 +181,12 @@ def _hits(
     return predicted.values == actual.values, valid
 
 
+def hits_of(predictions: ArrayLike, labels: ArrayLike, where: ArrayLike | None) -> np.ndarray:
+    """Which concrete predictions are right, after the checks that `group_accuracy` makes."""
+    predictions, labels, _ = _number_classes(predictions, labels, where, None)
+    return np.asarray(_hits(predictions, labels, where, None, None)[0])
+
+
 def group_accuracy(
     predictions: ArrayLike,
     labels: ArrayLike,

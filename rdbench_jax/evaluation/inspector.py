@@ -43,6 +43,8 @@ class Assessment(NamedTuple):
     scores: dict[str, Scores]  # of each head, on the test and the validation split
     geometry: dict[str, Figures]  # by layer
     auxiliary: Figures | None
+    test_logits: np.ndarray
+    fresh_predictions: dict[str, np.ndarray]  # of each fresh head and probe, on the test split
 
 
 class Inspector:
@@ -69,7 +71,8 @@ class Inspector:
     def validate(self, variables: Variables, guide: Guide | None = None) -> Figures:
         """The figures that are logged during training."""
         split = self._dataset.validation
-        predictions, layers = self._predict(variables, split, self._layers)
+        logits, layers = self._predict(variables, split, self._layers)
+        predictions = logits.argmax(axis=1)
         sections = {"validation": score(predictions, split, self._dataset).figures}
         if guide and self._networks.last.infers_groups:
             inferred = np.asarray(guide.validation_marks, np.int32)
@@ -84,17 +87,19 @@ class Inspector:
         }
 
     def assess(self, variables: Variables, with_stress_test: bool) -> Assessment:
-        dataset, scores, layers = self._dataset, {}, {}
+        dataset, scores, layers, logits = self._dataset, {}, {}, {}
         for name, kept in (("test", [FEATURE_LAYER]), ("validation", list(self._layers))):
             split = dataset.splits()[name]
-            predictions, layers[name] = self._predict(variables, split, kept)
-            scores[name] = score(predictions, split, dataset)
+            logits[name], layers[name] = self._predict(variables, split, kept)
+            scores[name] = score(logits[name].argmax(axis=1), split, dataset)
+        fresh: dict[str, np.ndarray] = {}
         if with_stress_test and self.can_stress_test:
             _, layers["train"] = self._predict(variables, dataset.train, [FEATURE_LAYER])
             features = {name: kept[FEATURE_LAYER] for name, kept in layers.items()}
-            scores |= stress_test(features, dataset, self._config.stress)
+            sections, fresh = stress_test(features, dataset, self._config.stress)
+            scores |= sections
         geometry = self._geometry(variables, layers["validation"])
-        return Assessment(scores, geometry, self._auxiliary(variables))
+        return Assessment(scores, geometry, self._auxiliary(variables), logits["test"], fresh)
 
     def _predict(
         self, variables: Variables, split: Split, kept: Sequence[str], network: str = MAIN
@@ -107,7 +112,7 @@ class Inspector:
         # The argmax of NaN is a class, and would be scored like one.
         if not np.isfinite(logits).all():
             raise FloatingPointError("The model's outputs are not finite.")
-        return logits.argmax(axis=1), layers
+        return logits, layers
 
     def _geometry(self, variables: Variables, layers: Layers) -> dict[str, Figures]:
         dataset, split = self._dataset, self._dataset.validation
@@ -131,7 +136,7 @@ class Inspector:
         if AUXILIARY not in variables:
             return None
         dataset, split = self._dataset, self._dataset.validation
-        predictions, _ = self._predict(variables, split, [], AUXILIARY)
+        predictions = self._predict(variables, split, [], AUXILIARY)[0].argmax(axis=1)
         conflicting = dataset.group_kinds[split.labels, split.attributes] == metrics.CONFLICTING
         predicted_kinds = dataset.group_kinds[predictions, split.attributes]
         follows = {

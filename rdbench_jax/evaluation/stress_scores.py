@@ -142,8 +142,8 @@ def check_stress_settings(settings: ConfigDict, dataset: Dataset) -> None:
 
 def stress_test(
     features: Mapping[str, np.ndarray], dataset: Dataset, settings: ConfigDict
-) -> dict[str, Scores]:
-    """The sections of the results, from the features of each split."""
+) -> tuple[dict[str, Scores], dict[str, np.ndarray]]:
+    """The sections of the results, and each head's test predictions, from each split's features."""
     heads = FreshHeads(
         features["train"],
         dataset,
@@ -157,4 +157,7 @@ def stress_test(
         held_out = features[name], dataset.splits()[name], dataset
         scores[f"{prefix}stress"], scores[f"{prefix}balanced_head"] = score_heads(heads, *held_out)
         scores[f"{prefix}stress_by_c"] = score_by_c(heads, *held_out)
-    return scores
+    predictions = heads.predict(features["test"], dataset.test.labels)
+    for c, by_head in heads.predict_by_inverse_l2(features["test"]).items():
+        predictions |= {f"{show_c(c)}_{name}": by_head[name] for name in WORST_AND_GAP}
+    return scores, predictions

@@ -26,6 +26,7 @@ from rdbench_jax.methods.stage import Guide
 from rdbench_jax.models.checkpoint import local_digest
 from rdbench_jax.runs.identity import completed, identity
 from rdbench_jax.runs.logs import LOG, read_log
+from rdbench_jax.runs.predictions import PREDICTIONS
 from rdbench_jax.runs.provenance import FIRST_RELEASE, Digests, versions
 from rdbench_jax.runs.results import Results
 
@@ -36,7 +37,7 @@ MEMBERS = "members.json"  # a sweep's list of the folders that it is to report
 FAILURE = "failure.json"  # why a sweep's run stopped
 
 _GUIDE = "guide.npz"
-_OUTPUTS = (RESULTS, LOG, "checkpoints", "tensorboard", "stages", _GUIDE)
+_OUTPUTS = (RESULTS, LOG, "checkpoints", "tensorboard", "stages", _GUIDE, PREDICTIONS)
 _NO_FIELDS = ("format_version", "versions", *Digests._fields)  # though they are in config.json
 _IN_EVERY_CONFIG = {*STRUCTURE, "seed", "data.name", "sweep.seed"}
 _IN_ALL_RESULTS = {"run", "selection", "group_labels_used", "test", "intervals", "groups", "data"}
@@ -51,10 +52,6 @@ class Stored:
     config: ConfigDict
     digests: Digests
     results: Results
-
-    @property
-    def has_later_stress_test(self) -> bool:
-        return not self.results.get("stress") and (self.path / STRESS).exists()
 
     @functools.cached_property
     def log(self) -> list[dict[str, Any]]:
@@ -82,6 +79,10 @@ class Folder:
 
     def write(self, name: str, content: Mapping[str, Any]) -> dict[str, Any]:
         return hosts.on_primary(self._write)(name, content)
+
+    @hosts.on_primary
+    def write_bytes(self, name: str, content: bytes) -> None:
+        write_atomically(self.path / name, content)
 
     @hosts.on_primary
     def remove(self, name: str) -> None:

@@ -26,6 +26,7 @@ from rdbench_jax.models.classifier import Outputs
 from rdbench_jax.runs.folder import MEMBERS, RESULTS, Folder, Stored
 from rdbench_jax.runs.frozen_data import FrozenData, freeze
 from rdbench_jax.runs.journal import read_selected
+from rdbench_jax.runs.predictions import PREDICTIONS, encode_predictions
 from rdbench_jax.runs.provenance import Digests, find_data
 from rdbench_jax.runs.results import Results, make_results
 
@@ -84,14 +85,18 @@ class Run:
             )
         return Outputs(logits, layers[FEATURE_LAYER])  # type: ignore[arg-type]
 
-    def assess(self, trained: Trained, with_stress_test: bool) -> Results:
+    def assess(self, trained: Trained, with_stress_test: bool) -> tuple[Results, bytes]:
+        """The results, and what `predictions.npz` holds."""
         (step, _, variables), guide = trained
         assessment = self.inspector.assess(variables, with_stress_test)
-        return make_results(self.config, self.dataset, self.networks.last, step, guide, assessment)
+        config, dataset = self.config, self.dataset
+        results = make_results(config, dataset, self.networks.last, step, guide, assessment)
+        return results, encode_predictions(config, dataset, assessment)
 
     def finish(self, trained: Trained) -> Results:
         """Writes the results, which marks the run as finished."""
-        results = self.assess(trained, self.config.stress.enabled)
+        results, predictions = self.assess(trained, self.config.stress.enabled)
+        self.folder.write_bytes(PREDICTIONS, predictions)
         return cast(Results, self.folder.write(RESULTS, results))
 
 

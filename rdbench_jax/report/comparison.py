@@ -10,6 +10,7 @@ from rdbench_jax.evaluation.scores import SUMMARIES
 from rdbench_jax.evaluation.stress_scores import show_c
 from rdbench_jax.report.cells import ABOUT_THE_GAP, CROSS_TARGET, UNDEFINED
 from rdbench_jax.report.finding import Findings
+from rdbench_jax.report.later_stress import StressedLater
 from rdbench_jax.report.pooling import Row, describe_settings, pool
 from rdbench_jax.report.run import describe_group_labels, describe_model, note_empty_groups
 from rdbench_jax.report.table import Table
@@ -101,8 +102,8 @@ def _run_notes(row: Row) -> list[str]:
     notes = [note for run in row.runs for note in run.results.get("notes") or ()]
     if any("versions" not in run.results for run in row.runs):
         notes.append("Written by version 0.1.0, which didn't look for copies across the splits.")
-    if any(run.has_later_stress_test for run in row.runs):
-        notes.append("Its later stress test is in stress.json, which reports don't read.")
+    if any(isinstance(run, StressedLater) for run in row.runs):
+        notes.append("Its fresh heads' figures come from a later stress test, in stress.json.")
     return notes
 
 

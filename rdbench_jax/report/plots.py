@@ -164,7 +164,7 @@ def heads(rows: Labelled) -> Plot | None:
         "A fresh biased head far below the own head points to a shortcut in the features, or to "
         "a rare class."
     )
-    values = [show_c(row.config.stress.inverse_l2) for _, row in tested]
+    values = [show_c(row.inverse_l2) for _, row in tested if row.inverse_l2]
     if len(set(values)) > 1:
         tested = [(f"{name}, C = {c}", row) for (name, row), c in zip(tested, values, strict=True)]
         caption += " Fresh heads are comparable only at the same C."

@@ -16,6 +16,7 @@ from rdbench_jax.errors import UserError
 from rdbench_jax.evaluation.selection import settings_chosen_with_groups
 from rdbench_jax.methods import MODIFIERS
 from rdbench_jax.models import FEATURE_LAYER
+from rdbench_jax.report.later_stress import inverse_l2, with_later_stress_tests
 from rdbench_jax.report.run import empty_groups
 from rdbench_jax.runs.folder import Stored
 from rdbench_jax.runs.identity import identity
@@ -39,9 +40,16 @@ def summarize(values: Sequence[float | None]) -> dict[str, Any]:
 def _sections(results: Results) -> dict[str, Mapping[str, float | None]]:
     return {
         **scored_sections(results),
+        "probabilities": results.get("probabilities") or {},
         "gaps": results.get("gaps") or {},
         "geometry": (results.get("geometry") or {}).get(FEATURE_LAYER, {}),
     }
+
+
+def stored_figures(run: Stored) -> dict[str, float | None]:
+    """By names such as `test.accuracy`."""
+    parts = _sections(run.results).items()
+    return {f"{section}.{name}": value for section, part in parts for name, value in part.items()}
 
 
 def _unused_fields(config: ConfigDict) -> set[str]:
@@ -114,7 +122,7 @@ class Row:
     @property
     def inverse_l2(self) -> float | None:
         """The fresh heads' C, if the runs had a stress test."""
-        return self.config.stress.inverse_l2 if self.runs[0].results.get("stress") else None
+        return inverse_l2(self.runs[0])
 
     @property
     def group_labels_used(self) -> list[str]:
@@ -129,14 +137,7 @@ class Row:
     @functools.cached_property
     def figures(self) -> dict[str, dict[str, Any]]:
         """Each figure's mean, std and values, by names such as `test.accuracy`."""
-        by_run = [
-            {
-                f"{section}.{k}": v
-                for section, part in _sections(r.results).items()
-                for k, v in part.items()
-            }
-            for r in self.runs
-        ]
+        by_run = list(map(stored_figures, self.runs))
         names = dict.fromkeys(name for figures in by_run for name in figures)
         return {name: summarize([figures.get(name) for figures in by_run]) for name in names}
 
@@ -230,7 +231,11 @@ def pool(runs: Sequence[Stored]) -> tuple[list[Row], list[str]]:
                 f"Left out: {run.path} has the config and seed of {first.path}"
                 + ("." if same else ", but other figures.")
             )
-    rows = [Row([run for _, run in sorted(by_seed.items())]) for by_seed in pools.values()]
+    rows = []
+    for by_seed in pools.values():
+        pooled, unused = with_later_stress_tests([run for _, run in sorted(by_seed.items())])
+        rows.append(Row(pooled))
+        notes += unused
     if usual := _name_differences(rows):
         notes.insert(0, f"Unless shown: {describe_settings(usual)}.")
     return rows, notes

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rdbench_jax._core import escape
+from rdbench_jax.evaluation.probability_scores import PROBABILITY_FIGURES
 from rdbench_jax.evaluation.scores import SUMMARIES
 from rdbench_jax.report.cells import (
     ABOUT_C,
@@ -101,6 +102,14 @@ def _accuracy(results: Results) -> str:
     if gaps := results.get("gaps"):
         points = (f"{k} {_number(gap and 100 * gap, '+.1f')}" for k, gap in gaps.items())
         text += f"\nGaps of the own head, in points: {', '.join(points)}."
+    if found := [
+        f"{title} {100 * value:.1f}"
+        for name, title in PROBABILITY_FIGURES.items()
+        if (value := results.get("probabilities", {}).get(name)) is not None
+    ]:
+        text += "\n" + textwrap.fill(
+            f"The own head's probabilities, in %: {'; '.join(found)}.", 100
+        )
     return "\n".join([text, *note_empty_groups(empty_groups(results))])
 
 

@@ -11,6 +11,7 @@ from rdbench_jax.evaluation import caveats
 from rdbench_jax.evaluation.description import DataDescription, describe_data
 from rdbench_jax.evaluation.inspector import Assessment
 from rdbench_jax.evaluation.label_use import USES, group_label_uses, is_less_biased
+from rdbench_jax.evaluation.probability_scores import score_probabilities
 from rdbench_jax.evaluation.scores import Figures, Group, Intervals, gaps
 from rdbench_jax.evaluation.selection import checkpoint_rule
 from rdbench_jax.methods.stage import Guide, Stage
@@ -42,6 +43,7 @@ class Results(TypedDict):
     stress_by_c: NotRequired[Figures]
     validation_stress_by_c: NotRequired[Figures]
     inverse_l2: NotRequired[float]  # the C of every other fresh head
+    probabilities: NotRequired[Figures]  # of the own head, on the test split
     gaps: Figures
     geometry: dict[str, Figures]
     auxiliary: Figures | None
@@ -75,6 +77,9 @@ def make_results(
     notes = caveats.before_training(config, last, dataset)
     notes += [guide.warning] if guide and guide.warning else []
     notes += caveats.auxiliary_follows_class(assessment.auxiliary)
+    probabilities, by_group = score_probabilities(assessment.test_logits, dataset)
+    groups = {name: section.groups for name, section in scores.items()}
+    groups["test"] = [group | more for group, more in zip(groups["test"], by_group, strict=True)]
     structure = {key: config[key] for key in ("method", "bias", "model", "scale", "seed")}
     results = Results(
         run={"data": config.data.name, "task": dataset.task, **structure, **config.backbone},
@@ -88,11 +93,12 @@ def make_results(
         validation=figures["validation"],
         stress=figures.get("stress"),
         balanced_head=figures.get("balanced_head"),
+        probabilities=probabilities,
         gaps=gaps(figures["test"], dataset),
         geometry=assessment.geometry,
         auxiliary=assessment.auxiliary,
         intervals={name: section.intervals for name, section in scores.items()},
-        groups={name: section.groups for name, section in scores.items()},
+        groups=groups,
         data=describe_data(dataset),
         versions=versions(),
     )

@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import logging
 from collections.abc import Iterable, Sequence
+from typing import cast
 
 from ml_collections import ConfigDict
 
@@ -14,9 +15,11 @@ from rdbench_jax.configuration.loading import ConfigRequest, shipped_configs
 from rdbench_jax.configuration.schema import STRUCTURE, describe_fields, unused_fields
 from rdbench_jax.configuration.sweeps import fields_in
 from rdbench_jax.errors import UserError
+from rdbench_jax.evaluation.selection import BY_INFERRED_GROUPS
 from rdbench_jax.experiment import run_experiment
+from rdbench_jax.report.against_erm import against_erm
 from rdbench_jax.report.run import format_run
-from rdbench_jax.runs.folder import Folder
+from rdbench_jax.runs.folder import RESULTS, Folder, Stored
 from rdbench_jax.runs.identity import default_folder, identity
 from rdbench_jax.sweep.driver import Shard, run_sweep
 from rdbench_jax.sweep.plan import plan_cells
@@ -59,6 +62,51 @@ def _note_idle_flags(flags: Iterable[str], config: ConfigDict, runs: Sequence[Co
         _log.warning(f"Note: --config.{name} applies only where the sweep doesn't set that field.")
 
 
+def _erm_config(request: ConfigRequest) -> ConfigDict:
+    """What the same command gives with method=erm, without the flags that would debias it."""
+    flags = {name: value for name, value in request.leaves.items() if name != "train.sampler"}
+    if flags.get("train.selection") == BY_INFERRED_GROUPS:
+        del flags["train.selection"]
+    structure = {**request.structure, "method": "erm"}
+    config = dataclasses.replace(request, structure=structure, leaves=flags).build()
+    config.sweep.method = ()  # The option has narrowed any such list to one.
+    return config
+
+
+def _compare_with_erm(request: ConfigRequest, folder: Folder) -> str:
+    """Trains ERM beside a finished run. If the run ends below it, its results get a note."""
+    _log.info("\nFor comparison, ERM follows. --noconfig.train.compare_with_erm leaves it out.")
+    beside = Folder(folder.path / "erm")
+    run_experiment(_erm_config(request), beside.path)
+    run, erm = (cast(Stored, each.stored()) for each in (folder, beside))
+    table, shortfall = against_erm(run, erm)
+    if shortfall and shortfall not in run.results["notes"]:
+        folder.write(RESULTS, {**run.results, "notes": [*run.results["notes"], shortfall]})
+    return f"\n{table}" + f"\n\nNote: {shortfall}" * bool(shortfall)
+
+
+def _show(text: str) -> None:
+    if text and hosts.is_primary():
+        command.show(text)
+
+
+def _run_alone(request: ConfigRequest, config: ConfigDict, workdir: str) -> None:
+    results = run_experiment(config, workdir)
+    _show(format_run(results))
+    if config.method == "erm" or "versions" not in results:  # Version 0.1.0 kept no predictions.
+        return
+    if not config.train.compare_with_erm:
+        _log.info(
+            "\nA method can end below plain training. To check this one, repeat the command with "
+            "--config.train.compare_with_erm."
+        )
+        return
+    try:
+        _show(_compare_with_erm(request, Folder(workdir)))
+    except UserError as error:  # The run itself has succeeded.
+        _log.warning(f"Note: this run couldn't be compared with ERM. {error}")
+
+
 def _run(argv: list[str]) -> None:
     parser = _parser()
     arguments, field_flags = parser.parse_known_args(argv)
@@ -91,12 +139,11 @@ def _run(argv: list[str]) -> None:
     devices.split_cpu(runs)
     hosts.require_same("their config", (identity(config), config.train.checkpoint_every, shard))
     _note_idle_flags(overrides, config, runs)
-    if cells:
-        text, failed = run_sweep(config, cells, workdir, shard)
-    else:
-        text, failed = format_run(run_experiment(config, workdir)), ()
-    if text and hosts.is_primary():
-        command.show(text)
+    if not cells:
+        _run_alone(request, config, workdir)
+        return
+    text, failed = run_sweep(config, cells, workdir, shard)
+    _show(text)
     if failed:
         raise UserError(
             f"These runs in {workdir} failed: {', '.join(failed)}. Each has the cause in its "

@@ -51,6 +51,11 @@ FIELDS = {
     "train.parallel_seeds": Field(
         1, "How many of a sweep's seeds train at once; for small models.", ranges.between(1, 1000)
     ),
+    "train.compare_with_erm": Field(
+        False,
+        "After a single run, the command trains ERM in the subfolder erm, and compares the two.",
+        free=True,
+    ),
 }
 
 

@@ -86,11 +86,12 @@ def _choosing(config: ConfigDict, task: Task) -> Stage:
         hits = np.stack([validation.logits(name).argmax(axis=1) == labels for name in networks])
         index, scores = _last_within_one_error(hits, labels * by_class)
         tried = ", ".join(f"{x:.1%} at {s:g}" for s, x in zip(strengths, scores, strict=True))
+        chosen = strengths[index]
         note = (
-            f"poe chose the strength {strengths[index]:g}{', which is ERM' * (not strengths[index])}"
-            f". The {'class-balanced ' * by_class}validation accuracy was {tried}."
+            f"poe chose the strength {chosen:g}{', which is ERM' * (chosen == 0)}. The "
+            f"{'class-balanced ' * by_class}validation accuracy was {tried}."
         )
-        return Guide(np.full(len(train.labels), strengths[index], np.float32), warning=note)
+        return Guide(np.full(len(train.labels), chosen, np.float32), warning=note)
 
     search = dataclasses.replace(
         _products(config, task, networks),

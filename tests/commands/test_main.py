@@ -13,6 +13,8 @@ from rdbench_jax import stress
 from rdbench_jax.errors import UserError
 from rdbench_jax.experiment import run_experiment
 from rdbench_jax.main import main
+from rdbench_jax.report.against_erm import against_erm
+from rdbench_jax.runs.folder import Folder
 from rdbench_jax.trained import load_model
 from rdbench_jax.training.trainer import Trainer
 from tests.fake_data import edit, write_celeba
@@ -246,3 +248,25 @@ def test_a_sweep_of_seeds_under_vmap_resumes_when_one_lags(tmp_path, capsys):
     output = capsys.readouterr()
     assert "Resuming from step 30" in output.err
     assert (output.out, read_results(tmp_path)) == (table, summary)
+
+
+@pytest.mark.slow
+def test_a_run_that_ends_below_erm_says_so_and_keeps_the_note(tmp_path, capsys):
+    # So strong a pull drowns the class's gradient.
+    flags = tiny_flags("method=erm+bfr", bfr__weight=1e4, train__sampler="group_balanced")
+    command = [*flags, f"--workdir={tmp_path}"]
+    assert main(command) == 0
+    assert "--config.train.compare_with_erm" in capsys.readouterr().err
+    assert not (tmp_path / "erm").exists()
+
+    for _ in range(2):
+        assert main([*command, "--config.train.compare_with_erm"]) == 0
+    own, erm = read_results(tmp_path), read_results(tmp_path / "erm")
+    assert (erm["run"]["method"], erm["group_labels_used"]) == ("erm", [])
+    behind = 100 * (erm["test"]["accuracy"] - own["test"]["accuracy"])
+    (note,) = (note for note in own["notes"] if "below ERM" in note)
+    assert note.startswith(f"erm+bfr ends below ERM by {behind:.1f} points over all test examples")
+    assert note in capsys.readouterr().out
+    ahead = against_erm(Folder(tmp_path / "erm").stored(), Folder(tmp_path).stored())
+    assert f"{behind:+.1f} [" in ahead.table
+    assert not ahead.shortfall

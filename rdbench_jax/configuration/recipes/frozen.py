@@ -32,6 +32,7 @@ def frozen_recipe(config: ConfigDict, *, steps: int = 400, pairs: bool = False) 
         log_every=50,
         eval_every=steps,
         checkpoint_every=steps,
+        compare_with_erm=True,
     )
     # Balanced batches repeat the rare groups, which only strong decay keeps from being memorised.
     decay = 0.3 if config.train.sampler == "group_balanced" else 0.003

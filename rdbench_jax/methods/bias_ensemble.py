@@ -1,8 +1,8 @@
 """BiasEnsemble (Lee et al.): the biased network learns only from examples that look aligned.
 
-Several networks train briefly on GCE. An example is kept if enough of them give its class a
-probability above a threshold. Then LfF (`bel`) or DisEnt (`bed`) runs from fresh networks, with
-the biased one's GCE replaced by its mean cross-entropy over the kept examples of the batch.
+Several networks train briefly on GCE, each on its own batches. An example is kept if enough of them
+give its class a probability above a threshold. Then LfF (`bel`) or DisEnt (`bed`) runs from fresh
+networks, with the biased one's GCE replaced by its mean cross-entropy over the kept examples.
 """
 
 import dataclasses
@@ -38,6 +38,7 @@ from rdbench_jax.methods.stage import (
 )
 from rdbench_jax.models.classifier import Outputs
 
+# The authors' members train for 1,000 steps, but vote with the weights that they had after 500.
 _USUAL_STEPS = 500
 
 
@@ -56,10 +57,11 @@ def _build(
     members = [f"member{index + 1}" for index in range(settings.members)]
 
     def members_loss(outputs: Mapping[str, Outputs], state: None, batch: Examples) -> Evaluation:
+        values = []
+        for turn, member in enumerate(members):
+            labels = batch.labels[turn :: len(members)] if settings.own_batches else batch.labels
+            values.append(losses.generalized_cross_entropy(outputs[member].logits, labels, q))
         # A sum, so that each member gets the gradient that it would get alone.
-        values = [
-            losses.generalized_cross_entropy(outputs[m].logits, batch.labels, q) for m in members
-        ]
         return Evaluation(global_mean(jnp.stack(values).sum(axis=0), task), state, {})
 
     def guide(train: Evidence, validation: Evidence, rng: np.random.Generator) -> Guide:
@@ -85,6 +87,7 @@ def _build(
         views=dict.fromkeys(members, as_is),
         name="ensemble",
         steps=settings.steps or min(_USUAL_STEPS, math.ceil(config.train.steps / 2)),
+        own_batches=settings.own_batches,
     )
     last = last_stage(config, task, kept_cross_entropy)
     return dataclasses.replace(last, previous=ensemble, guide=guide)
@@ -101,6 +104,7 @@ _SETTINGS = {
     "confidence": Field(
         0.99, "A member votes for an example if it gives its class more.", ranges.BELOW_ONE
     ),
+    "own_batches": Field(True, "Each member draws its own batches.", before=False),
 }
 METHODS = {
     name: Method(

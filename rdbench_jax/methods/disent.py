@@ -6,6 +6,7 @@ The main head C_i and the bias head C_b each read both encoders' features, z_i a
 
 Later the same is added with z_b and the bias head's labels taken from other examples of the batch.
 A linear head on two vectors is a sum of two linear maps, so swapping features swaps those terms.
+From then on the learning rate also falls in steps.
 """
 
 from collections.abc import Mapping
@@ -88,7 +89,11 @@ def disent_stage(config: ConfigDict, task: Task, bias_loss: BiasLoss | None = No
         value = global_mean(plain + swap_weight * swapped, task)
         return Evaluation(value, State(tables, state.step + 1), {"weight": weights})
 
-    return Stage(init, loss, views={MAIN: as_is, AUXILIARY: as_is}, linked=True)
+    def rate_factor(step: jax.Array) -> jax.Array:
+        return config.disent.decay ** (jnp.maximum(step - first_swap, 0) // period)
+
+    period, views = config.disent.decay_every, {MAIN: as_is, AUXILIARY: as_is}
+    return Stage(init, loss, views, linked=True, rate_factor=rate_factor if period else None)
 
 
 _SETTINGS = {
@@ -96,6 +101,18 @@ _SETTINGS = {
         0.2, "The share of the steps after which swapping starts.", ranges.between(0, 1)
     ),
     "swap_weight": Field(1.0, "The weight of the two swapped losses.", ranges.NOT_NEGATIVE),
+    "decay_every": Field(
+        10_000,
+        "Once swapping has started, the learning rate falls after every so many steps; 0 is never.",
+        ranges.between(0, 2**31 - 1),
+        before=0,
+    ),
+    "decay": Field(
+        0.5,
+        "What each fall multiplies the rate by.",
+        ranges.UP_TO_ONE,
+        read_if=lambda config: config.disent.decay_every != 0,
+    ),
 }
 METHODS = {
     "disent": Method(disent_stage, has_auxiliary=True, settings=_SETTINGS, builds_on=("lff",))

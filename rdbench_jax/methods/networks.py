@@ -30,11 +30,13 @@ from rdbench_jax.methods.stage import (
 from rdbench_jax.models import BACKBONES, FEATURE_LAYER, build_model, load_backbone, trainable
 from rdbench_jax.models.adapter import PENALTIES
 from rdbench_jax.models.classifier import Backbone, Classifier, Outputs
+from rdbench_jax.models.dropout import DROPOUT_STREAM
 
 Variables = dict[str, dict[str, Any]]  # network -> Flax collection -> tree
 
 # Beside the networks. Its basis is zero, and so erases nothing, until training has ended.
 _ERASURE = "erasure"
+_DROPOUT_TAG = 2**16  # keeps those draws apart from the views' and the loss's
 
 
 @functools.partial(jax.jit, static_argnames=("model", "example"))
@@ -103,6 +105,8 @@ class Networks:
             task = self._adapt(config, task)
         else:
             self.last = methods.build_method(config, task)
+        if self.last.own_batches:  # Modifiers take its batch to be the one that MAIN saw.
+            raise UserError(f"Only an earlier stage of {config.method} can have own_batches.")
         self.num_features = task.num_features * (2 if self.last.linked else 1)  # of the predictor
 
     def _adapt(self, config: ConfigDict, task: Task) -> Task:
@@ -133,6 +137,8 @@ class Networks:
     def frozen(self, stage: Stage) -> dict[str, Any]:
         """A bool for each parameter, or for a whole part of them."""
         mask = jax.tree.map(operator.not_, trainable(self.model, self._shapes["params"]))
+        if stage.heads_only:
+            mask = {part: part != "head" for part in mask}
         return dict.fromkeys(stage.views, mask) | dict.fromkeys(self._others(stage), False)
 
     def first_variables(self, stage: Stage, key: jax.Array, previous: Variables) -> Variables:
@@ -142,6 +148,9 @@ class Networks:
                 variables[name] = jax.tree.map(np.array, previous[stage.starts_from[name]])
                 continue
             fresh = _random_variables(self.model, self.example, jax.random.fold_in(key, index))
+            if stage.zero_heads:
+                head = jax.tree.map(jnp.zeros_like, fresh["params"]["head"])
+                fresh = {**fresh, "params": {**fresh["params"], "head": head}}
             variables[name] = (
                 load_backbone(self.model, self._weights, fresh) if self._weights else fresh
             )
@@ -154,11 +163,13 @@ class Networks:
         outputs, penalties = {}, []
         statistics: Variables = {name: {} for name in self._others(stage)}
         for index, (name, view) in enumerate(stage.views.items()):
-            seen = view(jax.random.fold_in(key, index), inputs)
+            own = inputs[index :: len(stage.views)] if stage.own_batches else inputs
+            seen = view(jax.random.fold_in(key, index), own)
             outputs[name], changed = self.model.apply(
                 variables[name],
                 seen if view is as_is else materialize(seen),
-                train=True,
+                train=not stage.heads_only,
+                rngs={DROPOUT_STREAM: jax.random.fold_in(key, _DROPOUT_TAG + index)},
                 mutable=["batch_stats", PENALTIES],
             )
             statistics[name] = dict(changed)

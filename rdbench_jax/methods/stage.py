@@ -170,6 +170,12 @@ class Stage:
         erasure: what to take out of the last stage's features. It needs a `refit`.
         intact: the networks that `+did` leaves alone, as it does `MAIN`.
         chooses_on_validation: its guide reads the validation labels to choose a setting.
+        zero_heads: its new networks' heads start at zero, so that at first they favour no class.
+        heads_only: only the heads train. The backbones stay as they start, and run as in testing.
+        own_batches: in an earlier stage, each of the M networks draws its own batch. `loss` gets
+            all of them dealt into one, of which the i-th network has seen the rows `i::M`.
+        optimizer: fields of the config's `optimizer` section that this stage sets otherwise.
+        rate_factor: the step, from 0 -> what multiplies the learning rate, beside its schedule.
     """
 
     init: Callable[[Examples], Any]
@@ -191,6 +197,11 @@ class Stage:
     erasure: Erasure | None = None
     intact: tuple[str, ...] = ()
     chooses_on_validation: bool = False
+    zero_heads: bool = False
+    heads_only: bool = False
+    own_batches: bool = False
+    optimizer: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    rate_factor: Callable[[jax.Array], jax.Array] | None = None
 
     def earlier(self) -> list["Stage"]:
         """The stages before this one, in the order of training."""
@@ -211,6 +222,11 @@ class Stage:
     def fits_on_validation(self) -> bool:
         """Whether the validation figures are no longer held out."""
         return self.head_fit is not None and self.head_fit.split == "validation"
+
+    @property
+    def batches_per_step(self) -> int:
+        """How many batches of `train.batch_size` a step reads."""
+        return len(self.views) if self.own_batches else 1
 
     def train_settings(self, config: ConfigDict) -> ConfigDict:
         """The config's `train` section, as it holds for this stage."""

@@ -4,12 +4,15 @@ Twins train on random halves of the data with a class-balanced loss. At each vis
 label flips to the prediction of the twin that doesn't train on it, with probability
 (p - 1/K) K / (K - 1) for that prediction's confidence p. In the end, the examples whose true label
 either twin misses are their class's minority group.
+
+A flip is for good, so the twins' heads start at zero: with p = 1/K, nothing flips until they have
+learnt something. On a pretrained network for images, those heads are all that they train.
 """
 
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -52,8 +55,8 @@ def _class_balanced_mean(values: jax.Array, labels: jax.Array, task: Task) -> ja
     return divide_or_zero(sums, counts).sum() / jnp.sum(counts > 0)
 
 
-def _twins(task: Task, steps: int) -> Stage:
-    k = task.num_classes
+def _twins(config: ConfigDict, task: Task) -> Stage:
+    k, settings = task.num_classes, config.xrm
 
     def init(train: Examples) -> State:
         return State(jax.random.bernoulli(train.key, shape=train.labels.shape), train.labels)
@@ -72,8 +75,26 @@ def _twins(task: Task, steps: int) -> Stage:
         state = state._replace(labels=state.labels.at[rows].set(0).at[rows].max(flipped))
         return Evaluation(value, state, {"flipped": 1.0 * (labels != batch.labels)})
 
-    views = {_TWIN_A: as_is, _TWIN_B: as_is}
-    return Stage(init, loss, views, name="twins", steps=steps, sampler="uniform")
+    # Fixed features must be pretrained ones, and a bottleneck starts at random.
+    has_features = config.backbone.weights != "" and not config.backbone.bottleneck
+    linear = settings.linear and has_features and task.modality == "image"
+    # GroupDRO's strong decay would keep the twins too unsure to flip a label.
+    decay = min(config.optimizer.weight_decay, settings.max_weight_decay)
+    optimizer: dict[str, Any] = {"weight_decay": decay}
+    if linear:
+        rate = settings.learning_rate
+        optimizer.update(name="sgd", learning_rate=rate, momentum=0.9, schedule="constant")
+    return Stage(
+        init,
+        loss,
+        views={_TWIN_A: as_is, _TWIN_B: as_is},
+        name="twins",
+        steps=settings.steps or math.ceil(config.train.steps / 2),
+        sampler="uniform",
+        zero_heads=settings.zero_heads,
+        heads_only=linear,
+        optimizer=optimizer,
+    )
 
 
 def _minority(split: Evidence) -> np.ndarray:
@@ -99,14 +120,30 @@ def build(config: ConfigDict, task: Task) -> Stage:
         init=lambda train: dro.init(inferred(train)),
         loss=lambda outputs, state, batch: dro.loss(outputs, state, inferred(batch)),
         reads_attributes=False,
-        previous=_twins(task, config.xrm.steps or math.ceil(config.train.steps / 2)),
+        previous=_twins(config, task),
         guide=_guide,
         infers_groups=True,
     )
 
 
 _SETTINGS = {
-    "steps": Field(0, "The twins' steps; 0 is half of train.steps.", ranges.between(0, 2**31 - 1))
+    "steps": Field(0, "The twins' steps; 0 is half of train.steps.", ranges.between(0, 2**31 - 1)),
+    "zero_heads": Field(True, "The twins' heads start at zero.", before=False),
+    "linear": Field(
+        True, "On a pretrained network for images, the twins train only their heads.", before=False
+    ),
+    "learning_rate": Field(
+        1e-3,
+        "The constant rate of such twins, which train by SGD with a momentum of 0.9.",
+        ranges.POSITIVE,
+        read_if=lambda config: config.xrm.linear and config.backbone.weights != "",
+    ),
+    "max_weight_decay": Field(
+        1e-3,
+        "The twins take optimizer.weight_decay up to this value.",
+        ranges.NOT_NEGATIVE,
+        before=1e9,
+    ),
 }
 METHODS = {
     "xrm": Method(

@@ -1,15 +1,19 @@
-"""BERT and DistilBERT, without dropout. Their features are the last state of [CLS]."""
+"""BERT and DistilBERT. Their features are the last state of [CLS]."""
 
 import re
+from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from rdbench_jax._core import ranges
+from rdbench_jax._core.fields import Field
 from rdbench_jax.errors import UserError
 from rdbench_jax.models.bert_sizes import Sizes, read_sizes
 from rdbench_jax.models.classifier import Backbone
+from rdbench_jax.models.dropout import dropout
 from rdbench_jax.models.tokenizer import PADDING
 
 # These models are always loaded. One that wasn't must not pass for a pretrained one.
@@ -41,6 +45,11 @@ class _Part(nn.Module):
     """Has no submodules, as a monitor would average their outputs over padding too."""
 
     sizes: Sizes
+    dropout_rate: float
+    axis_name: Any
+
+    def _drop(self, x: jax.Array, train: bool) -> jax.Array:
+        return dropout(self, x, self.dropout_rate, self.axis_name) if train else x
 
     def _weight(self, name: str, *shape: int) -> jax.Array:
         return self.param(name, _UNLOADED, shape, jnp.float32)
@@ -63,7 +72,7 @@ class _Embeddings(_Part):
             table = self._weight("segment_table", sizes.segments, sizes.width)
             x += jnp.take(table, segments, axis=0)
         x += self._weight("position_table", sizes.positions, sizes.width)[: x.shape[1]]
-        return _Tokens(self._norm("norm", x), words != PADDING)
+        return _Tokens(self._drop(self._norm("norm", x), train), words != PADDING)
 
 
 class _Layer(_Part):
@@ -86,11 +95,13 @@ class _Layer(_Part):
         scores = jnp.where(
             tokens.real[:, None, None], scores * key.shape[-1] ** -0.5, jnp.finfo(jnp.float32).min
         )
-        attended = jnp.einsum("nhqk,nkhd->nqhd", nn.softmax(scores).astype(self.dtype), value)
-        x += self._dense("mix", attended.reshape(x.shape), sizes.width)
+        shares = self._drop(nn.softmax(scores), train).astype(self.dtype)
+        attended = jnp.einsum("nhqk,nkhd->nqhd", shares, value)
+        mixed = self._dense("mix", attended.reshape(x.shape), sizes.width)
+        x += self._drop(mixed, train and sizes.family == "bert")  # DistilBERT drops nothing here.
         x = self._norm("attention_norm", x)
         inner = nn.gelu(self._dense("expand", x, sizes.inner_width), approximate=False)
-        x += self._dense("contract", inner, sizes.width)
+        x += self._drop(self._dense("contract", inner, sizes.width), train)
         return _Tokens(self._norm("output_norm", x), tokens.real[:, kept])
 
     def _dense(self, name: str, x: jax.Array, width: int) -> jax.Array:
@@ -119,6 +130,14 @@ class Bert(Backbone, kw_only=True):
         *("embeddings.position_ids", "embeddings.token_type_ids"),
     )
     FAMILY: ClassVar[str] = "bert"
+    FIELDS: ClassVar[Mapping[str, Field]] = {
+        "dropout": Field(
+            0.0,
+            "The share of activations and attention weights that the trained layers drop.",
+            ranges.BELOW_ONE,
+            read_if=lambda config: config.scale != "frozen",
+        )
+    }
 
     sizes: Sizes
 
@@ -142,13 +161,14 @@ class Bert(Backbone, kw_only=True):
             )
         sizes = self.sizes
         sizes.check_length(x.shape[1])
-        tokens = self.run(_Embeddings(sizes, name="embeddings"), x, train)
+        shared = sizes, self.settings.get("dropout", 0.0), self.axis_name
+        tokens = self.run(_Embeddings(*shared, name="embeddings"), x, train)
         for depth, name in enumerate(self.layer_names[1:]):
             _Mean(name=f"mean{depth}")(tokens)
             for quarters, tap in enumerate(self.MONITORED, start=1):
                 if depth == sizes.depth * quarters // 4:
                     _Mean(name=tap)(tokens)
-            layer = _Layer(sizes, self.dtype, is_last=depth + 1 == sizes.depth, name=name)
+            layer = _Layer(*shared, self.dtype, is_last=depth + 1 == sizes.depth, name=name)
             tokens = self.run(layer, tokens, train)
         return tokens.states[:, 0]
 

@@ -13,7 +13,7 @@ from rdbench_jax._core.ranges import POSITIVE, between, one_of
 from rdbench_jax._platform import devices, hosts
 from rdbench_jax._platform.prefetch import prefetch
 from rdbench_jax._platform.signals import sigterm
-from rdbench_jax.data.sampling import SAMPLERS, with_repeats
+from rdbench_jax.data.sampling import SAMPLERS, Sampler, with_repeats
 from rdbench_jax.errors import Preempted
 from rdbench_jax.training.progress import Progress
 from rdbench_jax.training.step import Batch, TrainState
@@ -70,21 +70,36 @@ def _plan(start: int, settings: ConfigDict) -> list[range]:
     return plan
 
 
+def step_sampler(trainer: Trainer, lesson: Lesson) -> Sampler:
+    """The rows that each step reads.
+
+    Networks with their own batches take one stretch each of the same stream, as if they had trained
+    one after another. Their rows are dealt out in turn, so every device gets its share of each.
+    """
+    settings, (dataset, seed, guide) = trainer.settings, lesson
+    split, repeats = trainer.stage.population(dataset.train, guide, seed)
+    # One for each stretch, because a sampler remembers its current epoch.
+    samplers = [
+        with_repeats(settings.sampler, split, repeats, settings.batch_size, seed)
+        for _ in range(trainer.stage.batches_per_step)
+    ]
+    return lambda step: np.stack(
+        [sample(turn * settings.steps + step) for turn, sample in enumerate(samplers)], axis=1
+    ).ravel()
+
+
 def _batches(
     trainer: Trainer, lessons: Sequence[Lesson], plan: Sequence[range]
 ) -> contextlib.AbstractContextManager[Iterator[list[Batch]]]:
     """Each call's batches, one for each lesson, already on the devices."""
-    settings, samplers = trainer.settings, []
-    for dataset, seed, guide in lessons:
-        split, repeats = trainer.stage.population(dataset.train, guide, seed)
-        samplers.append(with_repeats(settings.sampler, split, repeats, settings.batch_size, seed))
+    settings, samplers = trainer.settings, [step_sampler(trainer, lesson) for lesson in lessons]
 
     def read(position: int) -> list[Batch]:
         batches = []
         for lesson, sample in zip(lessons, samplers, strict=True):
             indices = np.stack([sample(step) for step in plan[position]])
             # A short call is padded to the compiled shape; the padding isn't run.
-            indices = np.resize(indices, (settings.steps_per_dispatch, settings.batch_size))
+            indices = np.resize(indices, (settings.steps_per_dispatch, indices.shape[1]))
             batches.append(trainer.read_batch(lesson, devices.local_share(indices)))
         return devices.scatter(batches)
 

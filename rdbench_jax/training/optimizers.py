@@ -1,12 +1,14 @@
 """The optax optimiser that a config asks for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import optax
 from ml_collections import ConfigDict
 
 from rdbench_jax._core import ranges
 from rdbench_jax._core.fields import Field
+from rdbench_jax.errors import UserError, unknown
 
 SCHEDULES: dict[str, Callable[[float, int], optax.ScalarOrSchedule]] = {
     "constant": lambda rate, steps: rate,
@@ -28,6 +30,16 @@ FIELDS = {
         0.9, "That of sgd.", ranges.BELOW_ONE, read_if=lambda config: config.optimizer.name == "sgd"
     ),
 }
+
+
+def changed_settings(settings: ConfigDict, changes: Mapping[str, Any]) -> ConfigDict:
+    """The `optimizer` section with a stage's own values."""
+    for key, value in changes.items():
+        if key not in settings:
+            raise unknown("field of a stage's optimizer:", key, settings.keys())
+        if (allowed := FIELDS[f"optimizer.{key}"].allowed) and not allowed.allows(value):
+            raise UserError(f"A stage's optimizer.{key} must be {allowed.description}.")
+    return ConfigDict({**settings.to_dict(), **changes})
 
 
 def build_optimizer(settings: ConfigDict, steps: int) -> optax.GradientTransformation:

@@ -13,7 +13,7 @@ from rdbench_jax._platform import devices
 from rdbench_jax.data.dataset import Dataset
 from rdbench_jax.methods.networks import Networks, Variables
 from rdbench_jax.methods.stage import Examples, Guide, Stage
-from rdbench_jax.training.optimizers import build_optimizer
+from rdbench_jax.training.optimizers import build_optimizer, changed_settings
 from rdbench_jax.training.step import Batch, TrainState, build_step
 
 
@@ -30,8 +30,11 @@ class Trainer:
 
     def __init__(self, config: ConfigDict, networks: Networks, stage: Stage) -> None:
         self.networks, self.stage, self.settings = networks, stage, stage.train_settings(config)
-        optimizer = build_optimizer(config.optimizer, self.settings.steps)
-        if config.backbone.frozen:
+        settings = changed_settings(config.optimizer, stage.optimizer)
+        optimizer = build_optimizer(settings, self.settings.steps)
+        if stage.rate_factor:
+            optimizer = optax.chain(optimizer, optax.scale_by_schedule(stage.rate_factor))
+        if config.backbone.frozen or stage.heads_only:
             optimizer = optax.selective_transform(optimizer, freeze_mask=networks.frozen(stage))
         self._step = build_step(config, networks, stage, optimizer)
         self._init = jax.jit(self._step.init)
@@ -52,7 +55,7 @@ class Trainer:
         variables = self.networks.first_variables(self.stage, model_key, previous or {})
         everyone = self._examples(lesson, np.arange(len(lesson.dataset.train)))
         everyone = everyone._replace(key=jax.random.fold_in(model_key, len(self.stage.views)))
-        sample = self.read_batch(lesson, np.zeros(1, int))
+        sample = self.read_batch(lesson, np.zeros(self.stage.batches_per_step, int))
         return self._init(step_key, variables, everyone, sample)._replace(variables=variables)
 
     def advance(

@@ -138,7 +138,12 @@ def test_bias_ensemble_keeps_what_three_of_five_are_sure_of():
 
 def test_the_ensembles_members_each_train_on_gce():
     ensemble = compiled(build("bel", bel__members=2, bel__votes=1)[0].previous)
-    loss = step(ensemble, None, [0], member1=[1], member2=[3]).loss
+    # Both rows have the same class, and each member's outputs are for one of them.
+    outputs = {
+        member: Outputs(np.log([[np.exp(-loss), 1 - np.exp(-loss)]]), None)
+        for member, loss in (("member1", 1), ("member2", 3))
+    }
+    loss = ensemble.loss(outputs, None, jax.tree.map(lambda array: array[:2], TRAIN)).loss
     assert loss == pytest.approx(gce(np.exp([-1, -3])).sum())
 
 

@@ -146,6 +146,30 @@ def test_civilcomments_has_sixteen_overlapping_groups_and_four_for_training(civi
     np.testing.assert_equal(test.identities.sum(axis=1), 2 * test.attributes)
 
 
+def test_training_may_see_one_identity_or_any_of_jigsaws_and_is_scored_alike(civil, tmp_path):
+    frame = civilcomments.comments().assign(identity_any=lambda rows: rows.index % 4 > 0)
+    frame.astype({"identity_any": int}).to_csv(tmp_path / civilcomments.ESSENTIAL)
+    usual, black, every = (load(CIVIL, civil, identity=i) for i in ("any", "black", "any_of_24"))
+    assert black.attribute_names == ("not black", "black")
+    np.testing.assert_equal(black.train.attributes, 1 * (frame["black"][:192].to_numpy() == 0.5))
+    np.testing.assert_equal(every.train.attributes, np.tile([0, 1, 1, 1], 48))
+    for dataset in (black, every):
+        np.testing.assert_equal(dataset.test.identities, usual.test.identities)
+
+
+def test_the_gender_subset_keeps_its_split_and_refuses_an_identity_that_it_lacks(civil, tmp_path):
+    (tmp_path / civilcomments.ESSENTIAL).unlink()
+    frame = civilcomments.comments().rename(
+        columns={"comment_text": "comment", "toxicity": "target"}
+    )
+    frame.to_csv(tmp_path / "civilcomments/jigsaw_gender_subset.csv")
+    female = load(CIVIL, civil, identity="female")
+    np.testing.assert_equal(female.test.inputs, load(CIVIL, civil).test.inputs)
+    for identity in ("black", "any_of_24"):
+        with pytest.raises(UserError, match="scores only male and female"):
+            load(CIVIL, civil, identity=identity)
+
+
 def test_a_comment_keeps_its_commas_quotes_and_line_breaks(civil, tmp_path):
     frame = civilcomments.comments()
     frame.loc[[300, 301, 302], "comment_text"] = ["NA", "null", ""]
@@ -156,6 +180,7 @@ def test_a_comment_keeps_its_commas_quotes_and_line_breaks(civil, tmp_path):
 
 def test_both_routes_to_civilcomments_give_the_same_examples(civil, tmp_path):
     frame = civilcomments.comments().replace({"split": {"val": "validation"}})
+    frame["latino"] = 1.0 * (frame.index % 4 == 1)
     jigsaws = {"comment_text": "text", "LGBTQ": "transgender", "other_religions": "hindu"}
     splits = {
         name: [(row["id"], row) for row in rows.drop(columns="split").to_dict("records")]
@@ -165,6 +190,8 @@ def test_both_routes_to_civilcomments_give_the_same_examples(civil, tmp_path):
     from_tfds = load(CIVIL, civil, source="tfds")
     assert_same_examples(from_tfds, load(CIVIL, civil))
     assert "Jigsaw's split" in from_tfds.task
+    every = load(CIVIL, civil, source="tfds", identity="any_of_24")
+    np.testing.assert_equal(every.train.attributes, np.tile([0, 1, 1, 1], 48))
 
 
 def test_a_comment_without_toxicity_is_refused(civil, tmp_path):

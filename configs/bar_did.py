@@ -29,6 +29,7 @@ def get_config(options: str = "") -> ConfigDict:
             learning_rate=1e-4,
             weight_decay=1e-5,
             selection="last",
+            torchvision=True,
         )
         config.augment.update(flip=True, shift=16)
     return config

@@ -13,9 +13,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import base_config, parse_options, use_pretrained
-from rdbench_jax.recipes import frozen_recipe, small_photo_recipe
-
-_STEPS_PER_EPOCH = 1272  # 162,770 images in batches of 128
+from rdbench_jax.recipes import frozen_recipe, full_photo_recipe, small_photo_recipe
 
 
 def get_config(options: str = "", flags: Mapping[str, Any] | None = None) -> ConfigDict:
@@ -46,17 +44,21 @@ def get_config(options: str = "", flags: Mapping[str, Any] | None = None) -> Con
             name="adamw", learning_rate=3e-3, weight_decay=1e-4, schedule="cosine"
         )
     else:
-        config.data.image_size = 224
-        config.did.patch_size = 32
-        config.train.update(
-            steps=50 * _STEPS_PER_EPOCH,
-            eval_every=_STEPS_PER_EPOCH,
-            eval_batch_size=128,
-            checkpoint_every=_STEPS_PER_EPOCH // 4,
-            selection="val_worst_group",
+        # Without strong decay, these methods' training losses go to zero in every group.
+        base = config.method.split("+")[0]
+        rate, decay = (1e-5, 0.1) if base in ("group_dro", "jtt", "xrm") else (1e-4, 1e-4)
+        full_photo_recipe(
+            config,
+            train_size=162_770,
+            epochs=50,
+            learning_rate=rate,
+            weight_decay=decay,
+            torchvision=True,
         )
-        # GroupDRO needs strong decay, or every group's training loss goes to zero.
-        is_dro = config.method.startswith(("group_dro", "xrm"))
-        rate, decay = (1e-5, 0.1) if is_dro else (1e-4, 1e-4)
-        config.optimizer.update(name="sgd", learning_rate=rate, weight_decay=decay)
+        epoch = config.train.eval_every
+        config.train.checkpoint_every = epoch // 4
+        if base == "jtt":
+            config.jtt.update(steps=epoch, upweight=50)
+        elif base == "xrm":
+            config.xrm.steps = 10_000
     return config

@@ -3,7 +3,7 @@
     python -m rdbench_jax.main --config=configs/civilcomments_did.py:scale=small
 
 The small recipe tunes MiniLM on a sample that is given a bias; docs/results.md has its figures.
-The full one keeps the data's own bias, and has never been run.
+The full one keeps the data's own bias, and has not been run to its end.
 """
 
 from ml_collections import ConfigDict
@@ -35,5 +35,8 @@ def get_config(options: str = "") -> ConfigDict:
             batch_size=16,
             learning_rate=1e-5,
             weight_decay=0.01,
+            dropout=0.1,
         )
+        if config.method.split("+")[0] == "jtt":
+            config.jtt.update(steps=2 * config.train.eval_every, upweight=6)  # two epochs
     return config

@@ -34,6 +34,7 @@ def get_config(options: str = "") -> ConfigDict:
             optimizer="adam",
             learning_rate=1e-4,
             weight_decay=1e-5,
+            torchvision=True,
         )
         config.augment.flip = True
         config.bfr.update(weight=50.0, normalize=True, corrected=True)

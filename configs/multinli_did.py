@@ -3,7 +3,7 @@
     python -m rdbench_jax.main --config=configs/multinli_did.py:scale=small
 
 The small recipe tunes MiniLM on a sample. There `lff+did` ends far below `erm`, near the
-majority-class guess; docs/results.md has the figures. The full recipe has never been run.
+majority-class guess; docs/results.md has the figures. The full recipe was only begun.
 """
 
 from ml_collections import ConfigDict
@@ -21,6 +21,14 @@ def get_config(options: str = "") -> ConfigDict:
         config.data.update(max_train=1920, max_validation=300, max_test=1500)
     else:
         full_text_recipe(
-            config, train_size=206_175, epochs=3, batch_size=32, learning_rate=2e-5, weight_decay=0
+            config,
+            train_size=206_175,
+            epochs=3,
+            batch_size=32,
+            learning_rate=2e-5,
+            weight_decay=0,
+            dropout=0.1,
         )
+        if config.method.split("+")[0] == "jtt":
+            config.jtt.update(steps=2 * config.train.eval_every, upweight=4)  # two epochs
     return config

@@ -27,6 +27,7 @@ def get_config(options: str = "") -> ConfigDict:
             learning_rate=1e-4,
             weight_decay=1e-5,
             selection="val_accuracy",
+            torchvision=True,
         )
         config.augment.update(flip=True, shift=16, black_border=True)
     return config

@@ -29,6 +29,9 @@ def get_config(options: str = "") -> ConfigDict:
             image_size=256,
             learning_rate=1e-3,
             weight_decay=1e-4,
+            torchvision=True,
         )
         config.augment.flip = True
+        if config.method.split("+")[0] == "jtt":
+            config.jtt.update(steps=config.train.eval_every, upweight=100)  # one epoch
     return config

@@ -22,9 +22,18 @@ def get_config(options: str = "") -> ConfigDict:
         small_photo_recipe(config, steps=200)
     else:
         # Without strong decay, these methods' training losses go to zero in every group.
-        strong = config.method.split("+")[0] in ("group_dro", "jtt", "xrm")
-        rate, decay = (1e-5, 1.0) if strong else (1e-3, 1e-4)
+        base = config.method.split("+")[0]
+        rate, decay = (1e-5, 1.0) if base in ("group_dro", "jtt", "xrm") else (1e-3, 1e-4)
         full_photo_recipe(
-            config, train_size=4795, epochs=300, learning_rate=rate, weight_decay=decay
+            config,
+            train_size=4795,
+            epochs=300,
+            learning_rate=rate,
+            weight_decay=decay,
+            torchvision=True,
         )
+        if base == "jtt":
+            config.jtt.update(steps=60 * config.train.eval_every, upweight=100)  # 60 epochs
+        elif base == "xrm":
+            config.xrm.steps = 5000
     return config

@@ -9,6 +9,8 @@ from rdbench_jax.configuration import parse_options, use_pretrained
 _UP_TO_THE_LAST_STAGE = 4  # of a ResNet's stem and four stages
 _UP_TO_THE_LAST_TWO_BLOCKS = 11  # of a ViT's embeddings and twelve blocks
 VIT_SIZE = 112  # the smallest that patches of 14 and of 16 pixels both divide
+# The published rates were tuned on these. The ResNets' usual weights are larger, and so move less.
+_TORCHVISION = {"resnet18": "timm/resnet18.tv_in1k", "resnet50": "timm/resnet50.tv_in1k"}
 
 
 def photo_model(options: str, full: str = "resnet50") -> str:
@@ -64,6 +66,7 @@ def full_photo_recipe(
     image_size: int = 224,
     optimizer: str = "sgd",
     selection: str = "val_worst_group",
+    torchvision: bool = False,
 ) -> None:
     """Tunes all of a pretrained network at a constant rate, and validates after every epoch.
 
@@ -73,8 +76,11 @@ def full_photo_recipe(
         learning_rate, weight_decay, optimizer: the `optimizer` section.
         image_size: the side in pixels.
         selection: the rule that picks the checkpoint.
+        torchvision: a ResNet starts from torchvision's weights, as most published rates assume.
     """
     use_pretrained(config)
+    if torchvision:
+        config.backbone.weights = _TORCHVISION.get(config.model, config.backbone.weights)
     config.data.image_size = image_size
     config.did.update(transform="patch_shuffle", patch_size=32)
     epoch = math.ceil(train_size / batch_size)

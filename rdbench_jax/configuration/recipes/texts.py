@@ -64,6 +64,7 @@ def full_text_recipe(
     batch_size: int,
     learning_rate: float,
     weight_decay: float,
+    dropout: float = 0.0,
 ) -> None:
     """Tunes every layer with AdamW at a falling rate, and picks an epoch by its worst group.
 
@@ -71,7 +72,10 @@ def full_text_recipe(
         config: from `base_config`. It is changed in place.
         train_size, epochs, batch_size: together they give the number of steps.
         learning_rate, weight_decay: those of AdamW.
+        dropout: its rate, if the model has that field. The published recipes have 0.1.
     """
+    if "dropout" in config.backbone:
+        config.backbone.dropout = dropout
     config.did.transform = "word_shuffle"
     epoch = math.ceil(train_size / batch_size)
     config.train.update(

@@ -1,0 +1,40 @@
+"""The full recipes hold the values of their sources, which docs/configs.md names."""
+
+import pytest
+
+from rdbench_jax.configuration import load_config
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["celeba_bfr", "bar_did", "nico_did", "dogs_cats_bfr", "waterbirds_did", "urbancars_bfr"],
+)
+def test_only_a_full_recipes_resnet_starts_from_torchvisions_weights(name):
+    for model in ("resnet18", "resnet50"):
+        for scale, kind in (("full", "tv"), ("small", "a1"), ("frozen", "a1")):
+            weights = load_config(f"{name}:model={model},scale={scale}").backbone.weights
+            assert weights == f"timm/{model}.{kind}_in1k"
+    assert load_config(f"{name}:model=vit").backbone.weights == "facebook/dinov2-small"
+
+
+@pytest.mark.parametrize(
+    ("name", "examples", "epochs", "upweight", "rate", "decay"),
+    [
+        ("waterbirds_did", 4795, 60, 100, 1e-5, 1.0),
+        ("celeba_did", 162_770, 1, 50, 1e-5, 0.1),
+        ("multinli_did", 206_175, 2, 4, 2e-5, 0),
+        ("civilcomments_did", 269_038, 2, 6, 1e-5, 0.01),
+        ("urbancars_bfr", 8000, 1, 100, 1e-3, 1e-4),
+    ],
+)
+def test_jtt_has_its_published_settings(name, examples, epochs, upweight, rate, decay):
+    config = load_config(f"{name}:method=jtt+did")
+    assert config.jtt.steps * config.train.batch_size / examples == pytest.approx(epochs, rel=0.02)
+    assert config.jtt.upweight == upweight
+    assert (config.optimizer.learning_rate, config.optimizer.weight_decay) == (rate, decay)
+
+
+@pytest.mark.parametrize("name", ["multinli_did", "civilcomments_did"])
+def test_only_the_full_text_recipes_have_dropout(name):
+    rates = [load_config(f"{name}:scale={s}").backbone.dropout for s in ("full", "small", "frozen")]
+    assert rates == [0.1, 0, 0]

@@ -19,6 +19,7 @@ from ml_collections import ConfigDict
 from rdbench_jax._platform import hosts
 from rdbench_jax._platform.files import is_remote, open_bucket, write_atomically
 from rdbench_jax._platform.locks import LOCK_NAME, lock
+from rdbench_jax.configuration.loading import ConfigRequest
 from rdbench_jax.configuration.schema import STRUCTURE, declared
 from rdbench_jax.configuration.values import flatten, unflatten
 from rdbench_jax.errors import UserError
@@ -29,6 +30,7 @@ from rdbench_jax.runs.logs import LOG, read_log
 from rdbench_jax.runs.predictions import PREDICTIONS
 from rdbench_jax.runs.provenance import FIRST_RELEASE, Digests, versions
 from rdbench_jax.runs.results import Results
+from rdbench_jax.runs.resuming import advice, whole_command
 
 FORMAT_VERSION = 1
 
@@ -148,6 +150,18 @@ class Folder:
             with lock(self.path):
                 pass
 
+    @hosts.on_primary
+    def check_owner(self, config: ConfigDict, request: ConfigRequest) -> None:
+        """Refuses another run's folder. Knowing the `request`, it can give a whole command."""
+        self._check_owner(config, _UNKNOWN, request)
+
+    @hosts.on_primary
+    def resuming_command(self, request: ConfigRequest) -> str | None:
+        """The command that goes on with this folder's run, if the request's config file can."""
+        record = self._read(CONFIG) or {}
+        stored = _config_in(record, self.path)
+        return whole_command(request, stored, self._inherited(record, stored), self.path)
+
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
@@ -206,7 +220,9 @@ class Folder:
         write_atomically(self.path / name, json.dumps(record, indent=1, allow_nan=False) + "\n")
         return record
 
-    def _check_owner(self, config: ConfigDict, digests: Digests) -> None:
+    def _check_owner(
+        self, config: ConfigDict, digests: Digests, request: ConfigRequest | None = None
+    ) -> None:
         if os.path.isfile(self.path):
             raise UserError(f"{self.path} is a file. --workdir takes a folder.")
         record = self._read(CONFIG)
@@ -218,12 +234,12 @@ class Folder:
                 )
             return
         theirs, known = _config_in(record, self.path), Digests.stored(record)
-        stored, wanted = identity(theirs), identity(completed(config.to_dict()))
         # Weights that have moved are the same run's. Where they are absent, only the path is known.
         if known.weights_contents and known.weights_contents == local_digest(
             config.backbone.weights
         ):
-            stored["backbone.weights"] = wanted["backbone.weights"]
+            theirs.backbone.weights = config.backbone.weights
+        stored, wanted = identity(theirs), identity(completed(config.to_dict()))
         differences = [
             f"  {name}: {stored.get(name, 'absent')} there, {wanted.get(name, 'absent')} here"
             for name in sorted({*stored, *wanted})
@@ -231,7 +247,10 @@ class Folder:
         ]
         if differences:
             heading = f"{self.path} holds the run of another config. These fields differ:"
-            remedy = "Choose another --workdir, or repeat that run's settings."
+            inherited = self._inherited(record, theirs)
+            command = request and whole_command(request, theirs, inherited, self.path)
+            way = f"To resume that run, use:\n  {command}" if command else advice(theirs, config)
+            remedy = f"Choose another --workdir to start a new run. {way}"
             raise UserError("\n".join([heading, *differences, remedy]))
         if "weights_contents" in (conflicts := known.conflicts(digests)):
             raise UserError(

@@ -30,10 +30,9 @@ def get_config(options: str = "", flags: Mapping[str, Any] | None = None) -> Con
         studied = " ".join(str((flags or {}).get(f"data.{key}")) for key in ("target", "attribute"))
         config.stress.cross_targets = ("Black_Hair" if "smiling" in studied.lower() else "Smiling",)
     elif small and config.backbone.weights:
-        small_photo_recipe(config, steps=200)
+        # A high rate, because these weights are large; see docs/models.md.
+        small_photo_recipe(config, steps=200, learning_rate=1e-2)
         config.train.eval_every = 200
-        if config.model != "vit":
-            config.optimizer.learning_rate = 1e-2  # These weights are large; see docs/models.md.
     elif small:
         config.data.image_size = 64
         config.did.patch_size = 8

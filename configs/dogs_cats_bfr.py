@@ -22,9 +22,7 @@ def get_config(options: str = "") -> ConfigDict:
         frozen_recipe(config)
         config.did.transform = "thumbnail"  # The coat's colour survives it better than a shuffle.
     elif config.scale == "small":
-        small_photo_recipe(config, steps=150)
-        if config.model != "vit":
-            config.optimizer.learning_rate = 5e-3
+        small_photo_recipe(config, steps=150, learning_rate=5e-3)
         config.bfr.update(weight=50.0, normalize=True, corrected=True)
     else:
         full_photo_recipe(

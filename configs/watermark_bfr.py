@@ -25,12 +25,10 @@ def get_config(options: str = "") -> ConfigDict:
         frozen_recipe(config)
         config.data.update(crop=1.0, opacity=0.8, max_classes=10, max_per_class=500)
     elif config.scale == "small":
-        small_photo_recipe(config, steps=160)
+        small_photo_recipe(config, steps=160, learning_rate=1e-2)
         config.data.update(crop=1.0, opacity=0.8)  # At 0.5 the frozen layers barely see 64 px text.
         config.data.update(max_classes=10, max_per_class=500)
         config.augment.flip = False
-        if config.model != "vit":
-            config.optimizer.learning_rate = 1e-2
         config.train.update(eval_every=160, checkpoint_every=160)
         config.bfr.running_decay = 0.5
     else:

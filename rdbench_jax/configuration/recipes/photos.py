@@ -26,14 +26,15 @@ def photo_model(options: str, full: str = "resnet50") -> str:
     return full if parse_options(options).get("scale", "full") == "full" else "resnet18"
 
 
-def small_photo_recipe(config: ConfigDict, *, steps: int) -> None:
+def small_photo_recipe(config: ConfigDict, *, steps: int, learning_rate: float = 1e-3) -> None:
     """Tunes a pretrained ResNet's last stage at 64 px. A model without weights trains whole.
 
-    Of a ViT it tunes the last two blocks, at 112 px and a tenth of the rate.
+    Of a ViT it tunes the last two blocks, at 112 px and its own rate of 1e-4.
 
     Args:
         config: from `base_config`. It is changed in place.
         steps: the length of training.
+        learning_rate: that of every model but a ViT.
     """
     use_pretrained(config)
     config.backbone.frozen = _UP_TO_THE_LAST_STAGE if config.backbone.weights else 0
@@ -49,7 +50,7 @@ def small_photo_recipe(config: ConfigDict, *, steps: int) -> None:
         eval_every=half,
         checkpoint_every=half,
     )
-    config.optimizer.update(name="adam", learning_rate=1e-3, schedule="cosine")
+    config.optimizer.update(name="adam", learning_rate=learning_rate, schedule="cosine")
     if config.model == "vit":
         config.backbone.frozen, config.data.image_size = _UP_TO_THE_LAST_TWO_BLOCKS, VIT_SIZE
         config.optimizer.learning_rate = 1e-4

@@ -20,7 +20,7 @@ from rdbench_jax._platform import hosts
 from rdbench_jax._platform.files import is_remote, open_bucket, write_atomically
 from rdbench_jax._platform.locks import LOCK_NAME, lock
 from rdbench_jax.configuration.loading import ConfigRequest
-from rdbench_jax.configuration.schema import STRUCTURE, declared
+from rdbench_jax.configuration.schema import STRUCTURE, declared, unused_fields
 from rdbench_jax.configuration.values import flatten, unflatten
 from rdbench_jax.errors import UserError
 from rdbench_jax.methods.stage import Guide
@@ -239,6 +239,11 @@ class Folder:
             config.backbone.weights
         ):
             theirs.backbone.weights = config.backbone.weights
+        # A field that the run predates and doesn't read may have any value.
+        inherited, own = self._inherited(record, config), flatten(config)
+        if predated := {name for name in inherited if own.get(name) != inherited[name]}:
+            idle = predated & unused_fields(config)
+            theirs.update_from_flattened_dict({name: own[name] for name in idle})
         stored, wanted = identity(theirs), identity(completed(config.to_dict()))
         differences = [
             f"  {name}: {stored.get(name, 'absent')} there, {wanted.get(name, 'absent')} here"
@@ -247,8 +252,8 @@ class Folder:
         ]
         if differences:
             heading = f"{self.path} holds the run of another config. These fields differ:"
-            inherited = self._inherited(record, theirs)
-            command = request and whole_command(request, theirs, inherited, self.path)
+            absent = {name: flatten(theirs)[name] for name in self._inherited(record, theirs)}
+            command = request and whole_command(request, theirs, absent, self.path)
             way = f"To resume that run, use:\n  {command}" if command else advice(theirs, config)
             remedy = f"Choose another --workdir to start a new run. {way}"
             raise UserError("\n".join([heading, *differences, remedy]))

@@ -127,7 +127,7 @@ def _attribute(choice: str, named: np.ndarray, names: tuple[str, ...]) -> tuple[
     """Which comments have the attribute, and what it is called. `named` has a column a score."""
     columns = (*names, _ANY_OF_24)[: named.shape[1]]
     if choice == _ANY_SCORED:
-        return named.any(axis=1), "identity"
+        return np.asarray(named.any(axis=1)), "identity"
     if choice not in columns:
         raise UserError(
             f"This copy of CivilComments scores only {' and '.join(names)}, so it can't give "

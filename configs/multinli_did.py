@@ -3,7 +3,7 @@
     python -m rdbench_jax.main --config=configs/multinli_did.py:scale=small
 
 The small recipe tunes MiniLM on a sample. There `lff+did` ends far below `erm`, near the
-majority-class guess; docs/results.md has the figures. The full recipe was only begun.
+majority-class guess; docs/results.md has the figures. The full recipe has never been run.
 """
 
 from ml_collections import ConfigDict

@@ -4,7 +4,7 @@
     python -m rdbench_jax.main --config=configs/watermark_bfr.py:scale=small,method=erm
 
 Compare `matched_accuracy` with `shifted_accuracy`; docs/results.md has the figures. Training is the
-same with and without BFR. The paper gives no recipe: the full one is ours, and was only begun.
+same with and without BFR. The paper gives no recipe: the full one is ours, and has not been run.
 """
 
 from ml_collections import ConfigDict

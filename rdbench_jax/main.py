@@ -21,6 +21,7 @@ from rdbench_jax.report.against_erm import against_erm
 from rdbench_jax.report.run import format_run
 from rdbench_jax.runs.folder import RESULTS, Folder, Stored
 from rdbench_jax.runs.identity import default_folder, identity
+from rdbench_jax.runs.workdir import check_workdir
 from rdbench_jax.sweep.driver import Shard, run_sweep
 from rdbench_jax.sweep.plan import plan_cells
 
@@ -138,6 +139,7 @@ def _run(argv: list[str]) -> None:
     hosts.connect(arguments.distributed)
     devices.split_cpu(runs)
     hosts.require_same("their config", (identity(config), config.train.checkpoint_every, shard))
+    check_workdir(request, workdir, is_default=not arguments.workdir)
     _note_idle_flags(overrides, config, runs)
     if not cells:
         _run_alone(request, config, workdir)

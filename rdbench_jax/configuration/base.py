@@ -65,7 +65,7 @@ def base_config(options: str, *, data: str, method: str, bias: str, model: str) 
     # A frozen backbone's own layers never change, so only the adapter's output is watched.
     config.monitor.layers = monitored_layers(config.model)[-1 if config.scale == "frozen" else 0 :]
     # A text model takes its vocabulary from its checkpoint, and a ViT its kind and sizes.
-    if "text" in BACKBONES[config.model].MODALITIES or config.model == "vit":
+    if "text" in BACKBONES[config.model].MODALITIES or BACKBONES[config.model].SIZED_BY_WEIGHTS:
         use_pretrained(config)
     return config.lock()
 

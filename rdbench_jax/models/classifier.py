@@ -28,6 +28,7 @@ class Backbone(nn.Module):
     MODALITIES: ClassVar[tuple[str, ...]] = ("image",)
     MONITORED: ClassVar[tuple[str, ...]] = ()
     PRETRAINED: ClassVar[str] = ""  # its usual weights, or "" if it can't load any
+    SIZED_BY_WEIGHTS: ClassVar[bool] = False  # its sizes and preprocessing come from a checkpoint
     UNUSED: ClassVar[tuple[str, ...]] = ()  # patterns of the heads and buffers in checkpoints
     FIELDS: ClassVar[Mapping[str, Field]] = {}  # its own in `config.backbone`; see `settings`
 

@@ -116,6 +116,7 @@ class ViT(Backbone):
     # By share of the depth, so that they can be named before the checkpoint is read.
     MONITORED: ClassVar[tuple[str, ...]] = ("early", "middle", "late")
     PRETRAINED: ClassVar[str] = "facebook/dinov2-small"
+    SIZED_BY_WEIGHTS: ClassVar[bool] = True
     UNUSED: ClassVar[tuple[str, ...]] = (
         *("classifier.*", "pooler.*", "embeddings.mask_token", "embeddings.position_ids"),
         *("text_model.*", "logit_scale", "logit_bias"),

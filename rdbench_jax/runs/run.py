@@ -157,7 +157,7 @@ def open_run(
     # A checkpoint lacks a frozen backbone, and a transformer's sizes and preprocessing.
     if (
         config.scale == "frozen"
-        or config.model == "vit"
+        or BACKBONES[config.model].SIZED_BY_WEIGHTS
         or datasets.load(config).modality == "text"
     ):
         folder.check(config, Digests.of(config, None))

@@ -15,4 +15,5 @@ from rdbench_jax.recipes import table_recipe
 def get_config(options: str = "") -> ConfigDict:
     config = base_config(options, data="adult", method="lff+did", bias="natural", model="mlp")
     table_recipe(config, steps=1000)
+    config.train.compare_with_erm = True
     return config

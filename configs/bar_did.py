@@ -4,7 +4,7 @@
 
 BAR has no attribute labels, so methods that need them are refused. Its validation split is as
 biased as its training split, and can't tell which checkpoint is least biased: the last is scored.
-The full recipe's settings are our choice. docs/results.md has the small recipe's figures.
+The full recipe's settings are our choice. docs/results.md has the other recipes' figures.
 """
 
 from ml_collections import ConfigDict
@@ -17,6 +17,10 @@ def get_config(options: str = "") -> ConfigDict:
     config = base_config(options, data="bar", method="lff+did", bias="natural", model="resnet18")
     if config.scale == "frozen":
         frozen_recipe(config)
+        # On so few photographs, the auxiliary network would otherwise memorise its one draw.
+        config.adapter.draws = 4
+        config.optimizer.weight_decay = max(config.optimizer.weight_decay, 0.03)
+        config.poe.choose_strength = False  # The shortcut pays on every validation example.
     elif config.scale == "small":
         small_photo_recipe(config, steps=60)
     else:
@@ -32,4 +36,5 @@ def get_config(options: str = "") -> ConfigDict:
             torchvision=True,
         )
         config.augment.update(flip=True, shift=16)
+    config.train.compare_with_erm = config.scale != "full"
     return config

@@ -13,7 +13,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import base_config, parse_options, use_pretrained
-from rdbench_jax.recipes import frozen_recipe, full_photo_recipe, small_photo_recipe
+from rdbench_jax.recipes import frozen_recipe, full_photo_recipe, pretrained_bfr, small_photo_recipe
 
 
 def get_config(options: str = "", flags: Mapping[str, Any] | None = None) -> ConfigDict:
@@ -31,7 +31,8 @@ def get_config(options: str = "", flags: Mapping[str, Any] | None = None) -> Con
         config.stress.cross_targets = ("Black_Hair" if "smiling" in studied.lower() else "Smiling",)
     elif small and config.backbone.weights:
         # A high rate, because these weights are large; see docs/models.md.
-        small_photo_recipe(config, steps=200, learning_rate=1e-2)
+        small_photo_recipe(config, steps=200, learning_rate=5e-3)
+        pretrained_bfr(config)
         config.train.eval_every = 200
     elif small:
         config.data.image_size = 64
@@ -54,6 +55,7 @@ def get_config(options: str = "", flags: Mapping[str, Any] | None = None) -> Con
             weight_decay=decay,
             torchvision=True,
         )
+        pretrained_bfr(config)
         epoch = config.train.eval_every
         config.train.checkpoint_every = epoch // 4
         if base == "jtt":

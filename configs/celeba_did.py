@@ -17,4 +17,5 @@ def get_config(options: str = "") -> ConfigDict:
     if config.scale == "small":
         # At 0.7 the common class weighs so little that the model falls below the majority guess.
         config.lff.q = 0.05
+    config.train.compare_with_erm = config.scale != "full"
     return config

@@ -24,4 +24,5 @@ def get_config(options: str = "") -> ConfigDict:
     else:
         config.augment.update(flip=True, shift=4, black_border=True)
         config.train.steps = 39_200
+    config.train.compare_with_erm = config.scale != "full"
     return config

@@ -9,7 +9,7 @@ The full recipe's settings are our choice, and it has not been run to its end.
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import base_config
-from rdbench_jax.recipes import frozen_recipe, full_photo_recipe, small_photo_recipe
+from rdbench_jax.recipes import frozen_recipe, full_photo_recipe, pretrained_bfr, small_photo_recipe
 
 
 def get_config(options: str = "") -> ConfigDict:
@@ -23,7 +23,7 @@ def get_config(options: str = "") -> ConfigDict:
         config.did.transform = "thumbnail"  # The coat's colour survives it better than a shuffle.
     elif config.scale == "small":
         small_photo_recipe(config, steps=150, learning_rate=5e-3)
-        config.bfr.update(weight=50.0, normalize=True, corrected=True)
+        pretrained_bfr(config)
     else:
         full_photo_recipe(
             config,
@@ -35,5 +35,5 @@ def get_config(options: str = "") -> ConfigDict:
             torchvision=True,
         )
         config.augment.flip = True
-        config.bfr.update(weight=50.0, normalize=True, corrected=True)
+        pretrained_bfr(config)
     return config

@@ -31,4 +31,5 @@ def get_config(options: str = "") -> ConfigDict:
         )
         if config.method.split("+")[0] == "jtt":
             config.jtt.update(steps=2 * config.train.eval_every, upweight=4)  # two epochs
+    config.train.compare_with_erm = config.scale != "full"
     return config

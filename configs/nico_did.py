@@ -30,4 +30,5 @@ def get_config(options: str = "") -> ConfigDict:
             torchvision=True,
         )
         config.augment.update(flip=True, shift=16, black_border=True)
+    config.train.compare_with_erm = config.scale != "full"
     return config

@@ -9,7 +9,13 @@ images.
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import base_config
-from rdbench_jax.recipes import frozen_recipe, full_photo_recipe, photo_model, small_photo_recipe
+from rdbench_jax.recipes import (
+    frozen_recipe,
+    full_photo_recipe,
+    photo_model,
+    pretrained_bfr,
+    small_photo_recipe,
+)
 
 
 def get_config(options: str = "") -> ConfigDict:
@@ -21,6 +27,7 @@ def get_config(options: str = "") -> ConfigDict:
         frozen_recipe(config)
     elif config.scale == "small":
         small_photo_recipe(config, steps=200)
+        pretrained_bfr(config)
     else:
         full_photo_recipe(
             config,
@@ -31,7 +38,9 @@ def get_config(options: str = "") -> ConfigDict:
             weight_decay=1e-4,
             torchvision=True,
         )
+        pretrained_bfr(config)
         config.augment.flip = True
         if config.method.split("+")[0] == "jtt":
             config.jtt.update(steps=config.train.eval_every, upweight=100)  # one epoch
+    config.train.compare_with_erm = config.scale != "full"
     return config

@@ -36,4 +36,5 @@ def get_config(options: str = "") -> ConfigDict:
             config.jtt.update(steps=60 * config.train.eval_every, upweight=100)  # 60 epochs
         elif base == "xrm":
             config.xrm.steps = 5000
+    config.train.compare_with_erm = config.scale != "full"
     return config

@@ -4,6 +4,7 @@ from rdbench_jax.configuration.recipes.frozen import frozen_recipe
 from rdbench_jax.configuration.recipes.photos import (
     full_photo_recipe,
     photo_model,
+    pretrained_bfr,
     small_photo_recipe,
 )
 from rdbench_jax.configuration.recipes.tables import table_recipe
@@ -14,6 +15,7 @@ __all__ = [
     "full_photo_recipe",
     "full_text_recipe",
     "photo_model",
+    "pretrained_bfr",
     "small_photo_recipe",
     "small_text_recipe",
     "table_recipe",

@@ -36,10 +36,36 @@ def _balanced_head(data: HeadData, task: Task, inverse_l2: float) -> Head:
     return head
 
 
+def _covariance_directions(data: HeadData, task: Task, count: int) -> np.ndarray:
+    """The rows [count, D] along which the attribute changes a class's covariance most."""
+    assert data.attributes is not None
+    gaps = np.zeros((task.num_attributes, *data.features.shape[1:] * 2))
+    for label in np.unique(data.labels):
+        features, values = (
+            data.features[data.labels == label],
+            data.attributes[data.labels == label],
+        )
+        covariances = {
+            value: np.cov(features[values == value], rowvar=False)
+            for value in np.flatnonzero(np.bincount(values) > 1)
+        }
+        for value, covariance in covariances.items():
+            gaps[value] += covariance - sum(covariances.values()) / len(covariances)
+    sizes, vectors = np.linalg.eigh(np.sum(gaps @ gaps, axis=0))
+    return (vectors * (sizes > 0)).T[::-1][:count]
+
+
+def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Orthonormal or zero rows that span both."""
+    _, sizes, rows = np.linalg.svd(np.concatenate([first, second]), full_matrices=False)
+    return rows * (sizes > 1e-4)[:, None]
+
+
 def modify(stage: Stage, config: ConfigDict, task: Task) -> Stage:
     """A method that refits its own head, such as DFR, does so on the erased features."""
     width = task.num_features * (2 if stage.linked else 1)
-    rank = task.num_classes * (task.num_attributes - 1)
+    extra = config.erase.covariance_directions
+    rank = task.num_classes * (task.num_attributes - 1) + extra
     if rank >= width and not config.erase.noise_floor:
         raise UserError(
             f"+erase would remove up to {rank} directions, and the features have only {width}. "
@@ -55,7 +81,8 @@ def modify(stage: Stage, config: ConfigDict, task: Task) -> Stage:
             num_classes=task.num_classes,
             num_attributes=task.num_attributes,
         )
-        return np.asarray(metrics.erasure_basis(centroids, noise_floor=config.erase.noise_floor))
+        basis = np.asarray(metrics.erasure_basis(centroids, noise_floor=config.erase.noise_floor))
+        return _joined(basis, _covariance_directions(data, task, extra)) if extra else basis
 
     def fit(data: HeadData, rng: np.random.Generator) -> Head:
         return _balanced_head(data, task, config.erase.inverse_l2)
@@ -69,6 +96,11 @@ def modify(stage: Stage, config: ConfigDict, task: Task) -> Stage:
 
 _SETTINGS = {
     "noise_floor": Field(False, "Erases only directions that stand above the sampling noise."),
+    "covariance_directions": Field(
+        0,
+        "Also erases this many directions in which a class's groups differ most in spread.",
+        ranges.between(0, 256),
+    ),
     "inverse_l2": Field(0.001, "C, the inverse of the new head's L2 penalty.", ranges.POSITIVE),
 }
 MODIFIERS = {"erase": Modifier(modify, _SETTINGS, order=100)}

@@ -21,15 +21,20 @@ _log = logging.getLogger(__name__)
 
 
 def _first_releases_values(config: ConfigDict) -> dict[str, Any]:
-    """What the full recipes of version 0.1.0 had, in the fields where today's may differ."""
+    """What the recipes of version 0.1.0 had, in the fields where today's may differ."""
     values = {
         "backbone.weights": BACKBONES[config.model].PRETRAINED,
         "backbone.dropout": 0.0,
+        "bfr.weight": 1.0,
+        "bfr.normalize": False,
+        "bfr.corrected": False,
         "jtt.steps": 0,
         "jtt.upweight": 20,
         "xrm.steps": 0,
     }
-    if config.data.name == "celeba" and config.method.split("+")[0] == "jtt":
+    if config.data.name == "celeba" and config.scale == "small":
+        values["optimizer.learning_rate"] = 1e-2
+    elif config.data.name == "celeba" and config.method.split("+")[0] == "jtt":
         values |= {"optimizer.learning_rate": 1e-4, "optimizer.weight_decay": 1e-4}
     return values
 
@@ -69,11 +74,11 @@ def check_workdir(request: ConfigRequest, workdir: str, is_default: bool) -> Non
     """
     config = request.build()
     Folder(workdir).check_owner(config, request)
-    if not is_default or config.scale != "full" or Folder(workdir).read(CONFIG):
+    if not is_default or Folder(workdir).read(CONFIG):
         return
     for folder in _earlier_runs(request, workdir):
         command = folder.resuming_command(request)
-        cause = "This config's full recipe has been corrected since version 0.1.0, which"
+        cause = "This config's recipe has been corrected since version 0.1.0, which"
         if not folder.read(RESULTS):
             raise UserError(
                 f"{cause} left this command's run unfinished in {folder.path}. To resume it with "

@@ -94,3 +94,15 @@ def full_photo_recipe(
         selection=selection,
     )
     config.optimizer.update(name=optimizer, learning_rate=learning_rate, weight_decay=weight_decay)
+
+
+def pretrained_bfr(config: ConfigDict) -> None:
+    """Gives `+bfr` the term that suits tuning a pretrained network, in place of the paper's.
+
+    It is normalised and corrected for noise, so one weight serves features of any size and scale.
+
+    Args:
+        config: with its weights set. It is changed in place, if it has weights and `+bfr`.
+    """
+    if config.backbone.weights and "bfr" in config.method.split("+"):
+        config.bfr.update(weight=50.0, normalize=True, corrected=True)

@@ -7,17 +7,7 @@ import jax
 import numpy as np
 
 from rdbench_jax import metrics
-from rdbench_jax.auditing.features.file import (
-    TEST,
-    TRAIN,
-    VALIDATION,
-    Column,
-    FeatureFile,
-    read_features,
-    seeded_split,
-)
 from rdbench_jax.auditing.features.geometry import measure_geometry, shuffled_within
-from rdbench_jax.auditing.features.repeats import counted_once, first_rows
 from rdbench_jax.auditing.features.sections import (
     stress_sections,
     suspect_sections,
@@ -28,6 +18,16 @@ from rdbench_jax.auditing.report import Report
 from rdbench_jax.auditing.significance import LEVEL, clearest_gap
 from rdbench_jax.auditing.text import as_text
 from rdbench_jax.data.dataset import Dataset, Split
+from rdbench_jax.data.features.file import (
+    TEST,
+    TRAIN,
+    VALIDATION,
+    Column,
+    FeatureFile,
+    read_features,
+    seeded_split,
+)
+from rdbench_jax.data.features.repeats import counted_once, first_rows
 from rdbench_jax.diagnostics.fresh_heads import OTHER_INVERSE_L2, FreshHeads, fits_the_solver
 from rdbench_jax.diagnostics.linear import LinearHead
 from rdbench_jax.diagnostics.monitor import head_reliance

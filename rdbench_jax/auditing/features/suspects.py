@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from rdbench_jax.auditing.features.file import FeatureFile, as_word
-from rdbench_jax.auditing.features.repeats import first_rows
+from rdbench_jax.data.features.file import FeatureFile, as_word
+from rdbench_jax.data.features.repeats import first_rows
 from rdbench_jax.data.splitting import shuffled_ranks
 from rdbench_jax.diagnostics.fresh_heads import standardizer
 from rdbench_jax.diagnostics.linear import Target, fit_linear_heads

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from rdbench_jax.auditing.features import audit
-from rdbench_jax.auditing.features.file import read_features
 from rdbench_jax.auditing.features.sections import _probes
+from rdbench_jax.data.features.file import read_features
 
 RNG = np.random.default_rng(0)
 Y, S = RNG.integers(2, size=(2, 200))

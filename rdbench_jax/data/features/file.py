@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rdbench_jax.auditing.features.repeats import find_sources
+from rdbench_jax.data.features.repeats import find_sources
 from rdbench_jax.data.splitting import random_share
 from rdbench_jax.errors import UserError
 

@@ -1,0 +1,1 @@
+"""Features that a user's own model made, in a `.npz` file."""

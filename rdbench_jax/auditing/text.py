@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Sequence
 
 from rdbench_jax._core import escape
-from rdbench_jax.report.page import Note, Section
+from rdbench_jax.report.page import Note, Section, Verdict
 from rdbench_jax.report.table import Table
 
 _WIDTH = 100
@@ -23,6 +23,10 @@ def as_text(sections: Sequence[Section]) -> str:
         for block in section.blocks:
             if isinstance(block, Table):
                 parts.append(block.terminal())
+            elif isinstance(block, Verdict):
+                parts.append(_paragraph(block.text))
+                # On one line, so that it can be pasted.
+                parts += [f"    {escape.terminal(block.command)}"] * bool(block.command)
             elif isinstance(block, Note):
                 parts.append(_paragraph(f"Note: {block.text}"))
             elif isinstance(block, str):

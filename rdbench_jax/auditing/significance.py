@@ -12,6 +12,7 @@ LEVEL = 0.05
 SHUFFLES = 399
 _MOST_ROWS = 50_000
 _MARGIN = 1e-3
+_NEGLIGIBLE = 1e-30
 
 
 def _at_most_rows(groups: np.ndarray) -> np.ndarray:
@@ -69,4 +70,39 @@ def clearest_gap(correct: np.ndarray, counts: np.ndarray) -> dict[str, Any] | No
         "class": int(labels[clearest]),
         "attribute": int(values[clearest]),
         "p_value": min(1.0, float(chances[clearest] * len(labels))),
+    }
+
+
+def _chance_of_at_most(own: int, sizes: np.ndarray, hits: np.ndarray, drawn: np.ndarray) -> float:
+    """That a sum of hypergeometric counts is `own` or less, by convolving their distributions."""
+    chances, least = np.ones(1), 0
+    for size, right, draws in zip(sizes, hits, drawn, strict=True):
+        each = np.exp(scipy.stats.hypergeom.logpmf(np.arange(draws + 1), size, right, draws))
+        (kept,) = np.nonzero(each > _NEGLIGIBLE)
+        chances = np.convolve(chances, each[kept[0] : kept[-1] + 1])
+        (likely,) = np.nonzero(chances > _NEGLIGIBLE)
+        chances, least = chances[likely[0] : likely[-1] + 1], least + kept[0] + likely[0]
+    return min(1.0, float(chances[: max(own - least + 1, 0)].sum()))
+
+
+def pooled_gap(
+    correct: np.ndarray, counts: np.ndarray, train_counts: np.ndarray
+) -> dict[str, Any] | None:
+    """Whether values that are unusual for their class trail the usual ones, over all classes.
+
+    A value is unusual if the class has less than its overall share of it in training. With many
+    classes each group is too small to show a gap, but this exact Mantel-Haenszel test adds them up.
+    Both accuracies weight the classes alike. None if no class has rows of both kinds.
+    """
+    expected = np.outer(train_counts.sum(axis=1), train_counts.sum(axis=0)) / train_counts.sum()
+    is_unusual = train_counts < expected
+    tallies = np.stack([counts, correct, counts * is_unusual, correct * is_unusual]).sum(axis=2)
+    sizes, hits, drawn, own = tallies[:, (tallies[2] > 0) & (tallies[2] < tallies[0])]
+    if not len(sizes):
+        return None
+    weights = drawn * (sizes - drawn) / sizes
+    return {
+        "accuracy": float(np.average(own / drawn, weights=weights)),
+        "usual_accuracy": float(np.average((hits - own) / (sizes - drawn), weights=weights)),
+        "p_value": _chance_of_at_most(own.sum(), sizes, hits, drawn),
     }

@@ -10,7 +10,7 @@ import numpy as np
 
 from rdbench_jax import metrics
 from rdbench_jax.data.dataset import Dataset
-from rdbench_jax.diagnostics.linear import LinearHead, Target, fit_linear_heads
+from rdbench_jax.diagnostics.linear import LinearHead, LinearSolver, Target
 from rdbench_jax.diagnostics.mlp_probe import fit_mlp_probe
 
 STRENGTHS = (0, 50, 200)  # in percent of the training bias
@@ -20,22 +20,29 @@ _PROBES = ("probe", "mlp_probe", "class_guess")
 READ_THE_ATTRIBUTE = (*_PROBES, *(f"{name}_balanced" for name in _PROBES), "projected_probe")
 
 _FITTING_ROUNDS = 500
-_MOST_CURVATURE_ENTRIES = 2**27
+_CHUNK_ROWS = 8192
 
 
-def fits_the_solver(num_outputs: int, num_features: int) -> bool:
-    """The linear solver keeps a [D, D] matrix for each class or attribute value."""
-    return num_outputs * num_features**2 <= _MOST_CURVATURE_ENTRIES
+def _chunks(features: np.ndarray) -> list[np.ndarray]:
+    """Views, so that no temporary array is as large as the features."""
+    return np.split(features, range(_CHUNK_ROWS, len(features), _CHUNK_ROWS))
 
 
 def standardizer(features: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     mean = features.mean(axis=0, dtype=np.float64).astype(np.float32)
-    centred = features - mean
-    spread = np.sqrt(np.einsum("nd,nd->d", centred, centred, dtype=np.float64) / len(features))
+    centred = (chunk - mean for chunk in _chunks(features))
+    squares = sum(np.einsum("nd,nd->d", chunk, chunk, dtype=np.float64) for chunk in centred)
+    spread = np.sqrt(squares / len(features))
     # A unit that is constant in training, up to rounding, is switched off.
     varies = spread > 8 * np.finfo(np.float32).eps * np.abs(mean)
     scale = (varies / np.where(varies, spread, 1)).astype(np.float32)
-    return lambda rows: (rows - mean) * scale
+
+    def standardize(rows: np.ndarray) -> np.ndarray:
+        rows = rows - mean
+        rows *= scale
+        return rows
+
+    return standardize
 
 
 def tempered_joint(counts: np.ndarray, strength: float) -> np.ndarray:
@@ -66,9 +73,10 @@ class FreshHeads:
         groups, evenly = (train.labels, train.attributes), np.ones(len(train))
         self._likeliest_value = counts.argmax(axis=1)
 
+        solver = LinearSolver(features)
+
         def fit(targets: dict[str, Target], at: float = inverse_l2) -> dict[str, LinearHead]:
-            heads = fit_linear_heads(features, list(targets.values()), at)
-            return dict(zip(targets, heads, strict=True))
+            return dict(zip(targets, solver.fit(list(targets.values()), at), strict=True))
 
         of_class = Target(train.labels, evenly, dataset.num_classes)
         of_value = Target(train.attributes, evenly, dataset.num_attributes)
@@ -82,12 +90,6 @@ class FreshHeads:
         class_balanced = of_class._replace(weights=1 / counts.sum(axis=1)[train.labels])
         compared = {"biased": of_class, "class_balanced": class_balanced}
         self.linear = fit({**compared, "balanced": balanced, **probes})
-        self._by_inverse_l2 = {
-            c: {name: self.linear[name] for name in compared}
-            if c == inverse_l2
-            else fit(compared, c)
-            for c in sorted({inverse_l2, *other_inverse_l2}, reverse=True)
-        }
         self._mlps = {f"mlp_{name}": fit_mlp_probe(features, *t) for name, t in probes.items()}
 
         further = {}
@@ -98,6 +100,10 @@ class FreshHeads:
             labels = train.other_labels[name]
             further[f"cross_{name}"] = Target(labels, evenly, int(labels.max()) + 1)
         self.linear |= fit(further)
+        self.inverse_l2 = inverse_l2
+        self._at_other_inverse_l2 = {
+            c: fit(compared, c) for c in {*other_inverse_l2} - {inverse_l2}
+        }
         if not with_projection:
             return
 
@@ -105,7 +111,9 @@ class FreshHeads:
         directions = np.asarray(metrics.attribute_directions(centroids))
         # Where no class has two values, there is no direction to remove.
         if np.isfinite(directions).all():
-            features -= (features @ directions.T) @ directions
+            for chunk in _chunks(features):
+                chunk -= (chunk @ directions.T) @ directions
+            solver = LinearSolver(features)
             for name, head in fit({"projected": of_class, "projected_probe": of_value}).items():
                 kernel = head.kernel - directions.T @ (directions @ head.kernel)
                 self.linear[name] = head._replace(kernel=kernel)
@@ -119,10 +127,10 @@ class FreshHeads:
             **dict.fromkeys(("class_guess", "class_guess_balanced"), guess),
         }
 
-    def predict_by_inverse_l2(self, features: np.ndarray) -> dict[float, dict[str, np.ndarray]]:
-        """The biased and the class-balanced head's answers at each C, from the highest down."""
+    def predict_at_other_c(self, features: np.ndarray) -> dict[float, dict[str, np.ndarray]]:
+        """The biased and the class-balanced head's answers at each C but the main one."""
         features = self.standardize(features)
         return {
             c: {name: head.predict(features) for name, head in heads.items()}
-            for c, heads in self._by_inverse_l2.items()
+            for c, heads in self._at_other_inverse_l2.items()
         }

@@ -2,21 +2,31 @@
 
 Neural features are nearly collinear and often nearly separable, and plain L-BFGS then needs
 thousands of passes. Here it runs in short rounds, each in the coordinates that whiten the current
-curvature of every class's logit.
+curvature of every class's logit. Where those matrices would be too large, `many_classes` solves the
+same problem.
 """
 
 import dataclasses
+import functools
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+import jax
 import numpy as np
 import scipy.linalg
 import scipy.optimize
 from threadpoolctl import threadpool_limits
 
+from rdbench_jax.diagnostics import many_classes
+
+_MOST_FEATURES = 8192
+_MOST_WEIGHTS = 2**23  # of one head
+SIZE_LIMITS = f"at most {_MOST_FEATURES:,} features, and {_MOST_WEIGHTS:,} classes x features"
+
+_MOST_CURVATURE_ENTRIES = 2**27
 # Few enough to stay in the processor's cache from the forward to the backward pass.
 _CHUNK_ROWS = 2048
 _ROUNDS = (4, 6, 8, 10, *[20] * 40)  # iterations of L-BFGS
@@ -39,7 +49,16 @@ class LinearHead(NamedTuple):
     bias: np.ndarray  # [K]; minus infinity for a class without examples
 
     def predict(self, features: np.ndarray) -> np.ndarray:
-        return np.argmax(features @ self.kernel + self.bias, axis=1)
+        return np.concatenate([logits.argmax(axis=1) for logits in self.logits(features)])
+
+    def logits(self, features: np.ndarray) -> Iterator[np.ndarray]:
+        """In chunks of rows, since those of a thousand classes can outweigh the features."""
+        for start in range(0, max(len(features), 1), _CHUNK_ROWS):
+            yield features[start : start + _CHUNK_ROWS] @ self.kernel + self.bias
+
+
+def fits_the_solver(num_outputs: int, num_features: int) -> bool:
+    return num_features <= _MOST_FEATURES and num_outputs * num_features <= _MOST_WEIGHTS
 
 
 @dataclasses.dataclass
@@ -121,6 +140,17 @@ def _descend(
     return head(solution.x)
 
 
+def _solved(head: np.ndarray, gap: float, classes: np.ndarray, num_classes: int) -> LinearHead:
+    """From the free logits, which are those of the last of the `classes` that have examples."""
+    if not gap < _LOOSEST_TOLERANCE:
+        _log.warning("Note: a linear head didn't converge. In a run, lower stress.inverse_l2.")
+    kernel = np.zeros((head.shape[1] - 1, num_classes), np.float32)
+    bias = np.full(num_classes, -np.inf, np.float32)
+    bias[classes], free = 0, classes[-len(head) :]
+    kernel[:, free], bias[free] = head[:, :-1].T, head[:, -1]
+    return LinearHead(kernel, bias)
+
+
 def _fit(features: np.ndarray, target: Target, inverse_l2: float) -> LinearHead:
     labels, weights, num_classes = target
     classes, labels = np.unique(labels, return_inverse=True)
@@ -135,23 +165,54 @@ def _fit(features: np.ndarray, target: Target, inverse_l2: float) -> LinearHead:
         if gap < _TOLERANCE or previous_loss - loss < _TOLERANCE:
             break
         head, previous_loss = _descend(problem, head, whitening, iterations), loss
-    if not gap < _LOOSEST_TOLERANCE:
-        _log.warning("Note: a linear head didn't converge. In a run, lower stress.inverse_l2.")
+    return _solved(head, gap, classes, num_classes)
 
-    kernel = np.zeros((features.shape[1], num_classes), np.float32)
-    bias = np.full(num_classes, -np.inf, np.float32)
-    bias[classes] = 0
-    kernel[:, classes[problem.free]], bias[classes[problem.free]] = head[:, :-1].T, head[:, -1]
-    return LinearHead(kernel, bias)
+
+class LinearSolver:
+    """Fits heads on one set of standardised float32 features [N, D]."""
+
+    def __init__(self, features: np.ndarray) -> None:
+        self._features = features
+        self._last: tuple[tuple[float, bytes], np.ndarray] | None = None
+
+    def fit(self, targets: Sequence[Target], inverse_l2: float) -> list[LinearHead]:
+        """For each target, scikit-learn's `LogisticRegression(C=inverse_l2)` at its optimum.
+
+        Weights are scaled to a mean of 1.
+        """
+        # A chunk is too small to share among cores, so the heads get a core each instead.
+        with threadpool_limits(1, "blas"), ThreadPoolExecutor(os.cpu_count()) as pool:
+            few = [target for target in targets if not self._has_many_classes(target)]
+            heads = list(pool.map(lambda target: _fit(self._features, target, inverse_l2), few))
+        return [
+            self._fit_many(target, inverse_l2) if self._has_many_classes(target) else heads.pop(0)
+            for target in targets
+        ]
+
+    def _has_many_classes(self, target: Target) -> bool:
+        return target.num_classes * self._features.shape[1] ** 2 > _MOST_CURVATURE_ENTRIES
+
+    @functools.cached_property
+    def _axes(self) -> jax.Array:
+        return many_classes.principal_axes(self._features)
+
+    def _fit_many(self, target: Target, inverse_l2: float) -> LinearHead:
+        size, width = self._features.shape
+        classes, labels = np.unique(target.labels, return_inverse=True)
+        _log.info(f"Fitting a head for {len(classes):,} classes on {size:,} x {width:,} features.")
+        shares, l2 = target.weights / target.weights.sum(), 1 / (inverse_l2 * size)
+        # A head that differs from the last one only in its weights lies near it.
+        kind, start = (inverse_l2, labels.tobytes()), np.zeros((len(classes), width + 1))
+        if self._last and self._last[0] == kind:
+            start = self._last[1]
+        problem = many_classes.Problem(self._features, self._axes, labels, shares, l2)
+        head, gap = many_classes.minimize(problem, start)
+        self._last = kind, head
+        return _solved(head, gap, classes, target.num_classes)
 
 
 def fit_linear_heads(
     features: np.ndarray, targets: Sequence[Target], inverse_l2: float
 ) -> list[LinearHead]:
-    """For each target, scikit-learn's `LogisticRegression(C=inverse_l2)` at its optimum.
-
-    `features` are float32 and standardised. Weights are scaled to a mean of 1.
-    """
-    # A chunk is too small to share among cores, so the heads get a core each instead.
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(os.cpu_count()) as pool:
-        return list(pool.map(lambda target: _fit(features, target, inverse_l2), targets))
+    """`LinearSolver.fit`, for features that are used once."""
+    return LinearSolver(features).fit(targets, inverse_l2)

@@ -13,7 +13,7 @@ from rdbench_jax import metrics
 from rdbench_jax._core.fields import Field
 from rdbench_jax._core.ranges import between
 from rdbench_jax.data.dataset import Dataset, Split
-from rdbench_jax.diagnostics.fresh_heads import fits_the_solver
+from rdbench_jax.diagnostics.linear import SIZE_LIMITS, fits_the_solver
 from rdbench_jax.diagnostics.monitor import capture_layers, head_reliance, layer_geometry
 from rdbench_jax.diagnostics.shared_noise import shared_noise
 from rdbench_jax.evaluation.forward import forward, watched_layers
@@ -60,7 +60,7 @@ class Inspector:
         fits = fits_the_solver(max(dataset.sizes.values()), networks.num_features)
         self.can_stress_test = dataset.has_attributes and fits
         if config.stress.enabled and dataset.has_attributes and not fits:
-            _log.warning("Note: the stress test is left out: classes x features^2 exceeds 2^27.")
+            _log.warning(f"Note: the stress test is left out, since it takes {SIZE_LIMITS}.")
 
     def on(self, dataset: Dataset) -> "Inspector":
         """The same, for the same examples in another form."""

@@ -1,17 +1,11 @@
 """The largest difference in accuracy between two groups of one class, with its interval."""
 
 import numpy as np
-import scipy.special
 
 from rdbench_jax import metrics
+from rdbench_jax.evaluation.binomial import exact_high, exact_low
 
 _MISSES = 0.05
-
-
-def _exact_low(correct: np.ndarray, counts: np.ndarray, tail: float) -> np.ndarray:
-    """Clopper and Pearson's lower end. Counts needn't be whole."""
-    low = scipy.special.betaincinv(np.where(correct > 0, correct, 1), counts - correct + 1, tail)
-    return np.where(correct > 0, low, 0)
 
 
 def gap_estimate(
@@ -32,7 +26,6 @@ def gap_estimate(
 
     shares, sizes = correct / np.maximum(counts, 1), counts / np.where(present, inflation, 1)
     tail = _MISSES / (2 * pairs.any(axis=2).sum())
-    low = _exact_low(shares * sizes, sizes, tail)
-    high = 1 - _exact_low((1 - shares) * sizes, sizes, tail)
+    low, high = (end(shares * sizes, sizes, tail) for end in (exact_low, exact_high))
     ends = largest(shares, shares), largest(low, high), largest(high, low)
     return metrics.Estimate(*np.array(ends))

@@ -81,8 +81,6 @@ def _estimates(
     name: str, predictions: np.ndarray, split: Split, dataset: Dataset
 ) -> dict[str, metrics.Estimate]:
     """The figures of one of `FreshHeads`' probes and further heads."""
-    if name in WORST_AND_GAP:
-        return _worst_and_gap(name, predictions, split, dataset)
     if name in READ_THE_ATTRIBUTE:
         outcomes = Outcomes(predictions == split.attributes, split, dataset)
         return {
@@ -100,18 +98,12 @@ def _estimates(
     }
 
 
-def score_heads(
-    heads: FreshHeads, features: np.ndarray, split: Split, dataset: Dataset
-) -> StressScores:
-    """`split` must hold none of the examples that the heads were fitted on."""
-    predictions = heads.predict(features, split.labels)
-    biased, balanced = (
-        score(predictions.pop(name), split, dataset) for name in ("biased", "balanced")
+def _as_scores(estimates: Mapping[str, metrics.Estimate]) -> Scores:
+    return Scores(
+        {key: figure(estimate.value) for key, estimate in estimates.items()},
+        {key: interval(estimate) for key, estimate in estimates.items()},
+        [],
     )
-    for name, predicted in predictions.items():
-        for key, estimate in _estimates(name, predicted, split, dataset).items():
-            biased.figures[key], biased.intervals[key] = figure(estimate.value), interval(estimate)
-    return StressScores(biased, balanced)
 
 
 def show_c(inverse_l2: float) -> str:
@@ -119,19 +111,54 @@ def show_c(inverse_l2: float) -> str:
     return np.format_float_positional(float(inverse_l2), trim="-")
 
 
-def score_by_c(heads: FreshHeads, features: np.ndarray, split: Split, dataset: Dataset) -> Scores:
-    """The figures of `WORST_AND_GAP` at each C, by names such as `0.01_shortcut_gap`."""
-    estimates = {
-        f"{show_c(c)}_{key}": estimate
-        for c, predictions in heads.predict_by_inverse_l2(features).items()
-        for name, predicted in predictions.items()
-        for key, estimate in _worst_and_gap(name, predicted, split, dataset).items()
+def _predict_by_c(
+    heads: FreshHeads, features: np.ndarray, split: Split
+) -> dict[float, dict[str, np.ndarray]]:
+    """From the highest C down. The main C has every head, and the others `WORST_AND_GAP`'s."""
+    by_c = heads.predict_at_other_c(features)
+    by_c[heads.inverse_l2] = heads.predict(features, split.labels)
+    return {c: by_c[c] for c in sorted(by_c, reverse=True)}
+
+
+def score_sections(
+    heads: FreshHeads, features: np.ndarray, split: Split, dataset: Dataset
+) -> dict[str, Scores]:
+    """The sections `stress`, `balanced_head` and `stress_by_c`.
+
+    The last has the figures of `WORST_AND_GAP` at each C, from the highest down, by names such as
+    `0.01_shortcut_gap`. `split` must hold none of the examples that the heads were fitted on.
+    """
+    answers = _predict_by_c(heads, features, split)
+    predictions = answers[heads.inverse_l2]
+    by_c = {
+        c: {name: _worst_and_gap(name, own[name], split, dataset) for name in WORST_AND_GAP}
+        for c, own in answers.items()
     }
-    return Scores(
-        {key: figure(estimate.value) for key, estimate in estimates.items()},
-        {key: interval(estimate) for key, estimate in estimates.items()},
-        [],
+    biased, balanced = (
+        score(predictions.pop(name), split, dataset) for name in ("biased", "balanced")
     )
+    del predictions["class_balanced"]
+    estimates = dict(by_c[heads.inverse_l2]["class_balanced"])
+    for name, predicted in predictions.items():
+        estimates |= _estimates(name, predicted, split, dataset)
+    further = _as_scores(estimates)
+    biased.figures.update(further.figures)
+    biased.intervals.update(further.intervals)
+    at_each_c = {
+        f"{show_c(c)}_{key}": estimate
+        for c in by_c
+        for of_head in by_c[c].values()
+        for key, estimate in of_head.items()
+    }
+    return {"stress": biased, "balanced_head": balanced, "stress_by_c": _as_scores(at_each_c)}
+
+
+def score_heads(
+    heads: FreshHeads, features: np.ndarray, split: Split, dataset: Dataset
+) -> StressScores:
+    """The two sections of `score_sections` that are about the main C."""
+    sections = score_sections(heads, features, split, dataset)
+    return StressScores(sections["stress"], sections["balanced_head"])
 
 
 def check_stress_settings(settings: ConfigDict, dataset: Dataset) -> None:
@@ -154,10 +181,9 @@ def stress_test(
     )
     scores = {}
     for name, prefix in (("test", ""), ("validation", "validation_")):
-        held_out = features[name], dataset.splits()[name], dataset
-        scores[f"{prefix}stress"], scores[f"{prefix}balanced_head"] = score_heads(heads, *held_out)
-        scores[f"{prefix}stress_by_c"] = score_by_c(heads, *held_out)
-    predictions = heads.predict(features["test"], dataset.test.labels)
-    for c, by_head in heads.predict_by_inverse_l2(features["test"]).items():
-        predictions |= {f"{show_c(c)}_{name}": by_head[name] for name in WORST_AND_GAP}
-    return scores, predictions
+        sections = score_sections(heads, features[name], dataset.splits()[name], dataset)
+        scores |= {prefix + key: section for key, section in sections.items()}
+    by_c = _predict_by_c(heads, features["test"], dataset.test)
+    return scores, by_c[heads.inverse_l2] | {
+        f"{show_c(c)}_{name}": by_c[c][name] for c in by_c for name in WORST_AND_GAP
+    }

@@ -13,7 +13,7 @@ from rdbench_jax.diagnostics.fresh_heads import FreshHeads
 from rdbench_jax.errors import UserError
 from rdbench_jax.evaluation.scores import Outcomes
 from rdbench_jax.evaluation.shortcut_gap import gap_estimate
-from rdbench_jax.evaluation.stress_scores import score_by_c, score_heads
+from rdbench_jax.evaluation.stress_scores import score_heads, score_sections
 from tests.evaluation.test_stress_scores import DATASET, TEST, split
 from tests.tiny_runs import tiny_config
 
@@ -113,7 +113,7 @@ def test_both_heads_agree_with_scikit_learn_at_every_c():
         expected |= {f"{c}_worst_group_accuracy": worst, f"{c}_biased_gap": gap}
         worst, gap = by_scikit_learn(4, C=float(c), class_weight="balanced")
         expected |= {f"{c}_class_balanced_worst_group_accuracy": worst, f"{c}_shortcut_gap": gap}
-    figures = score_by_c(heads, features(TEST, 4), TEST, RARE_CLASS).figures
+    figures = score_sections(heads, features(TEST, 4), TEST, RARE_CLASS)["stress_by_c"].figures
     assert figures == pytest.approx(expected, abs=0.005)
     assert list(figures) == list(expected)
 

@@ -1,5 +1,7 @@
 """Audits features from any framework: their geometry, and the whole stress test."""
 
+import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -7,20 +9,24 @@ import jax
 import numpy as np
 
 from rdbench_jax import metrics
+from rdbench_jax._core import escape
 from rdbench_jax.auditing.features.geometry import measure_geometry, shuffled_within
-from rdbench_jax.auditing.features.sections import (
-    stress_sections,
-    suspect_sections,
-    with_plots,
-)
+from rdbench_jax.auditing.features.sections import audit_sections
 from rdbench_jax.auditing.features.suspects import find_suspects
+from rdbench_jax.auditing.features.verdict import (
+    clearest_sign,
+    is_shortcut,
+    stress_verdict,
+    suspect_verdict,
+)
 from rdbench_jax.auditing.report import Report
-from rdbench_jax.auditing.significance import LEVEL, clearest_gap
+from rdbench_jax.auditing.significance import LEVEL, clearest_gap, pooled_gap
 from rdbench_jax.auditing.text import as_text
 from rdbench_jax.data.dataset import Dataset, Split
 from rdbench_jax.data.features.file import (
     TEST,
     TRAIN,
+    UNNAMED,
     VALIDATION,
     Column,
     FeatureFile,
@@ -28,17 +34,18 @@ from rdbench_jax.data.features.file import (
     seeded_split,
 )
 from rdbench_jax.data.features.repeats import counted_once, first_rows
-from rdbench_jax.diagnostics.fresh_heads import OTHER_INVERSE_L2, FreshHeads, fits_the_solver
-from rdbench_jax.diagnostics.linear import LinearHead
+from rdbench_jax.diagnostics.fresh_heads import OTHER_INVERSE_L2, FreshHeads
+from rdbench_jax.diagnostics.linear import SIZE_LIMITS, LinearHead, fits_the_solver
 from rdbench_jax.diagnostics.monitor import head_reliance
 from rdbench_jax.errors import UserError
 from rdbench_jax.evaluation.description import describe_data
 from rdbench_jax.evaluation.scores import Figures, figure, score
-from rdbench_jax.evaluation.stress_scores import score_by_c, score_heads
-from rdbench_jax.report.page import Note, Section
+from rdbench_jax.evaluation.stress_scores import score_sections
 
 _INVERSE_L2 = 1.0
 _HEADS = ("test", "stress", "balanced_head")
+
+_log = logging.getLogger(__name__)
 
 
 def _train_and_test_rows(data: FeatureFile, attributes: Column) -> tuple[np.ndarray, np.ndarray]:
@@ -74,14 +81,18 @@ def _count_shared_rows(data: FeatureFile, train: np.ndarray, test: np.ndarray) -
     return shared
 
 
-def _group_gap(predictions: np.ndarray, test: Split, dataset: Dataset) -> dict[str, Any] | None:
-    """The group that most clearly trails the rest of its class, and whether chance explains it."""
-    hits = predictions == test.labels
+def _tally(hits: np.ndarray, test: Split, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """The right and all predictions [K, A], with copies counted once."""
     once = np.arange(len(test)) if test.sources is None else counted_once(test.sources, test.labels)
     correct, counts = np.zeros((2, *dataset.train_counts.shape), int)
     for table, rows in ((correct, once[hits[once]]), (counts, once)):
         np.add.at(table, (test.labels[rows], test.attributes[rows]), 1)
-    if not (gap := clearest_gap(correct, counts)):
+    return correct, counts
+
+
+def _group_gap(hits: np.ndarray, test: Split, dataset: Dataset) -> dict[str, Any] | None:
+    """The group that most clearly trails the rest of its class, and whether chance explains it."""
+    if not (gap := clearest_gap(*_tally(hits, test, dataset))):
         return None
     in_class, has_value = test.labels == gap["class"], test.attributes == gap["attribute"]
     return {
@@ -116,14 +127,14 @@ def _measure(data: FeatureFile, attributes: Column) -> dict[str, Any]:
     heads = FreshHeads(
         data.features[train_rows], dataset, _INVERSE_L2, other_inverse_l2=OTHER_INVERSE_L2
     )
-    both = score_heads(heads, data.features[test_rows], test, dataset)
-    scores, biased_head = dict(zip(_HEADS[1:], both, strict=True)), heads.linear["biased"]
-    scores["stress_by_c"] = score_by_c(heads, data.features[test_rows], test, dataset)
+    scores = score_sections(heads, data.features[test_rows], test, dataset)
+    biased_head = heads.linear["biased"]
     held_out = heads.standardize(data.features[test_rows])
     predictions = {"stress": biased_head.predict(held_out)}
     if data.predictions is not None:
         predictions["test"] = data.predictions[test_rows]
         scores["test"] = score(predictions["test"], test, dataset)
+    hits = {head: predicted == test.labels for head, predicted in predictions.items()}
 
     reliance, blind_reliance = (
         _reliance(held_out, test, values, biased_head, dataset)
@@ -135,14 +146,17 @@ def _measure(data: FeatureFile, attributes: Column) -> dict[str, Any]:
     )
     description = describe_data(dataset)
     del description["counts"]["validation"]
-    data.notes.extend(description["notes"])
     return {
         "split": "seeded" if data.split is None else "given",
         "shared_test_rows": shared_rows,
         "geometry": geometry["values"] | reliance,
         "geometry_control": geometry["control"] | blind_reliance,
         "geometry_test": geometry["test"],
-        "group_gaps": {head: _group_gap(p, test, dataset) for head, p in predictions.items()},
+        "group_gaps": {head: _group_gap(own, test, dataset) for head, own in hits.items()},
+        "pooled_gaps": {
+            head: pooled_gap(*_tally(own, test, dataset), dataset.train_counts)
+            for head, own in hits.items()
+        },
         **{head: scores[head].figures if head in scores else None for head in _HEADS},
         "stress_by_c": scores["stress_by_c"].figures,
         "inverse_l2": _INVERSE_L2,
@@ -153,14 +167,41 @@ def _measure(data: FeatureFile, attributes: Column) -> dict[str, Any]:
     }
 
 
-def audit_features(path: Path) -> Report:
-    data = read_features(path)
+def _measure_each(data: FeatureFile) -> dict[str, dict[str, Any]]:
+    """Each attribute as if it were the only one. The clearest sign of a shortcut comes first."""
+    measured, total = {}, len(data.each_attribute)
+    for name, column in data.each_attribute.items():
+        if total > 1:
+            _log.info(f"Auditing {escape.terminal(name)} ({len(measured) + 1} of {total}).")
+        figures = measured[name] = _measure(data, column)
+        figures["shortcut_test"] = clearest_sign(figures, total)
+        data.notes.extend(f"{name}: " * (total > 1) + note for note in figures["data"]["notes"])
+    data.notes[:] = dict.fromkeys(data.notes)
+
+    def order(name: str) -> tuple[bool, float, float]:
+        figures = measured[name]
+        sign = figures["shortcut_test"] or {"head": None, "p_value": np.inf}
+        is_own = is_shortcut(figures) and sign["head"] == "test"
+        gap = figures["stress"]["shortcut_gap"] or 0
+        return not is_own, sign["p_value"], -gap
+
+    return {name: measured[name] for name in sorted(measured, key=order)}
+
+
+def audit_features(path: Path, attributes: str | Sequence[str] = ()) -> Report:
+    """Audits a `.npz` file of features, for each of its attributes on its own.
+
+    Args:
+        path: a file in the form that docs/features.md gives.
+        attributes: the names of the attributes to audit. By default, all in the array `attributes`.
+    """
+    data = read_features(path, [attributes] if isinstance(attributes, str) else attributes or ())
     size, width = data.features.shape
-    outputs = max(len(column.names) for column in (data.labels, data.attributes) if column)
+    outputs = max(len(column.names) for column in (data.labels, *data.each_attribute.values()))
     if not fits_the_solver(outputs, width):
         raise UserError(
-            f"{outputs} classes or values x {width:,} features squared exceeds the limit of 2^27. "
-            "Reduce the features first, with PCA for instance."
+            f"The file has {width:,} features and {outputs:,} classes or values, but the audit "
+            f"takes {SIZE_LIMITS}. Reduce the features first, with PCA for instance."
         )
     audit: dict[str, Any] = {
         "format_version": 1,
@@ -169,23 +210,19 @@ def audit_features(path: Path) -> Report:
         "features": width,
         "notes": data.notes,
     }
-    summary = f"{size:,} examples with {width:,} features, in {len(data.labels.names)} classes."
-    if data.attributes:
-        audit |= _measure(data, data.attributes)
-        train, test = (np.sum(audit["data"]["counts"][split]) for split in ("train", "test"))
-        summary += (
-            f" The attribute has {len(data.attributes.names)} values. Heads are fitted on "
-            f"{train:,} rows, of which {audit['data']['prevalence']:.1%} have an attribute value "
-            f"that is biased towards a class (the prevalence, at {audit['data']['threshold']} "
-            f"nats), and scored on {test:,}."
-        )
-        sections = stress_sections(audit)
+    if data.each_attribute:
+        measured = _measure_each(data)
+        first = next(iter(measured))
+        audit |= {"attribute": first, **measured[first]}
+        if len(measured) > 1:
+            audit["attributes"] = measured
+        verdict = stress_verdict(audit, path, is_named=first != UNNAMED)
     else:
         if data.split is not None or data.predictions is not None:
             data.notes.append("Without attributes, split and predictions are not used.")
         audit |= {"geometry": None, "stress": None, "suspects": find_suspects(data)}
-        sections = suspect_sections(audit)
-    sections = [Section("The file", [summary, *map(Note, data.notes)]), *sections]
+        verdict = suspect_verdict(audit, path)
+    text = as_text(audit_sections(audit, verdict, has_plots=False))
     return Report(
-        f"Audit of {path.name}", audit, as_text(sections), lambda: with_plots(sections, audit)
+        f"Audit of {path.name}", audit, text, lambda: audit_sections(audit, verdict, has_plots=True)
     )

@@ -24,7 +24,7 @@ def _directions(noise: GroupNoise, members: np.ndarray, weights: np.ndarray) -> 
     own, rest = members * weights, ~members * weights
     contrasts = own / own.sum(axis=1, keepdims=True) - rest / rest.sum(axis=1, keepdims=True)
     vectors = contrasts @ noise.means
-    along = np.stack([noise.variance_along(g, vectors) for g in range(len(weights))], axis=1)
+    along = noise.variances_along(vectors)
     linear, null = np.sum(contrasts**2 * along, axis=1), (contrasts**2 @ noise.norms) ** 2
     squares = np.vecdot(vectors, vectors) - contrasts**2 @ noise.traces
     # The measured vector's own noise adds `null` to `linear`.

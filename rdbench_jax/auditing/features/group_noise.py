@@ -8,6 +8,7 @@ _ALPHA = 0.04
 _MOST_ROWS = 2000  # of a group, for the shape of its covariance
 _POOLED_ROWS = 500
 _SMALL_GROUP = 20
+_BLOCK_ROWS = 2048
 # What the pooled covariance is worth to a small group, in degrees of freedom.
 _BORROWED_FREEDOM = 4
 
@@ -91,3 +92,16 @@ class GroupNoise:
         samples = [self._residuals[group], *[self._pool] * bool(self._is_small[group])]
         variances = [np.mean((vectors @ rows.T) ** 2, axis=-1) for rows in samples]
         return np.max(variances, axis=0) / self.counts[group]
+
+    def variances_along(self, vectors: np.ndarray) -> np.ndarray:
+        """`variance_along` [V, D] for every group: [V, G]. Small groups share one product."""
+        sizes = np.array([len(rows) for rows in self._residuals])
+        blocks = np.cumsum(sizes) // _BLOCK_ROWS
+        variances = np.empty((len(vectors), len(sizes)))
+        for block in np.unique(blocks):
+            (groups,) = np.nonzero(blocks == block)
+            squares = (vectors @ np.concatenate([self._residuals[g] for g in groups]).T) ** 2
+            starts = np.cumsum(sizes[groups]) - sizes[groups]
+            variances[:, groups] = np.add.reduceat(squares, starts, axis=1) / sizes[groups]
+        pooled = np.mean((vectors @ self._pool.T) ** 2, axis=1, keepdims=True)
+        return np.maximum(variances, self._is_small * pooled) / self.counts

@@ -1,12 +1,14 @@
 """A features audit as people read it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rdbench_jax.auditing.features.suspects import FOLDS
+from rdbench_jax.auditing.features.verdict import is_shortcut
 from rdbench_jax.auditing.significance import LEVEL
+from rdbench_jax.data.features.file import UNNAMED
 from rdbench_jax.report.cells import (
     ABOUT_C,
     ABOUT_THE_GAP,
@@ -18,7 +20,7 @@ from rdbench_jax.report.cells import (
     table_by_c,
     variant_rows,
 )
-from rdbench_jax.report.page import Block, Note, Plot, Section, plot
+from rdbench_jax.report.page import Block, Note, Plot, Section, Verdict, plot
 from rdbench_jax.report.table import Table
 
 if TYPE_CHECKING:
@@ -27,6 +29,8 @@ if TYPE_CHECKING:
 Audit = Mapping[str, Any]
 
 _MOST_GROUPS_SHOWN = 16
+_MOST_CLASSES_SHOWN = 20
+_MOST_ATTRIBUTES_SHOWN = 3
 _SMALL_GROUP = 50
 _ABOUT_EQUAL = 0.9
 _GEOMETRY = {  # a title, and the figure's form without the noise
@@ -156,6 +160,16 @@ def _gap(audit: Audit, head: str, subject: str) -> str:
     )
 
 
+def _pooled_gap(audit: Audit, head: str, subject: str) -> str:
+    if not (gap := audit["pooled_gaps"][head]):
+        return ""
+    return (
+        f"Over all classes together, {subject} gets {gap['accuracy']:.1%} right where the value is "
+        "unusual for the class (rarer in it than overall, in training), and "
+        f"{gap['usual_accuracy']:.1%} elsewhere ({_p_value(gap['p_value'])})."
+    )
+
+
 def _shortcut_gap(audit: Audit) -> str:
     stress = audit["stress"]
     if stress["shortcut_gap"] is None:
@@ -175,7 +189,7 @@ def _own_head(audit: Audit) -> str:
     own = audit["test"]
     text = (
         f"Your own head gets {own['accuracy']:.1%} of all examples right, and {own[_WORST]:.1%} of "
-        f"its worst group. {_gap(audit, 'test', 'it')}"
+        f"its worst group. {_gap(audit, 'test', 'it')} {_pooled_gap(audit, 'test', 'it')}"
     ).strip()
     if _trails_the_balanced_head(audit, "test"):
         text += " The balanced head does clearly better by group, so refitting the head would help."
@@ -255,16 +269,24 @@ def _centroid_test(audit: Audit) -> str:
 
 def _findings(audit: Audit) -> list[Block]:
     stress, balanced = audit["stress"], audit["balanced_head"]
+    data = audit["data"]
+    train, test = (np.sum(data["counts"][split]) for split in ("train", "test"))
     paragraphs = [
-        "A group is a class with one attribute value. A fresh linear head fitted on the data as it "
+        f"Heads are fitted on {train:,} rows and scored on {test:,}. The attribute has "
+        f"{len(data['attribute_values'])} values. In {data['prevalence']:.1%} of the fitted rows, "
+        "its value favours some class (this share is the prevalence of bias, at a threshold of "
+        f"{data['threshold']} nats).",
+        "A fresh linear head fitted on the data as it "
         f"comes (the biased head) gets {stress[_WORST]:.1%} of its worst group right, and "
-        f"{stress[_MEAN]:.1%} in the mean over groups. One fitted on balanced groups gets "
-        f"{balanced[_WORST]:.1%} and {balanced[_MEAN]:.1%}. " + _verdict(audit),
+        f"{stress[_MEAN]:.1%} in the mean over groups. One that weights all groups equally (the "
+        f"balanced head) gets {balanced[_WORST]:.1%} and {balanced[_MEAN]:.1%}. " + _verdict(audit),
         _gap(audit, "stress", "the biased head"),
+        _pooled_gap(audit, "stress", "the biased head"),
         _shortcut_gap(audit),
         _own_head(audit),
         _probes(audit),
-        _centroid_test(audit),
+        "A group's centroid is the mean of its features, and W-IBMI is the mean distance between "
+        "the centroids of one class's groups. " + _centroid_test(audit),
         "None of this shows that a model is fair, or covers attributes that you didn't label. If "
         "your model was trained on the rows that are scored here, the figures are too good.",
     ]
@@ -291,53 +313,95 @@ def _geometry(audit: Audit) -> list[Block]:
         )
     ]
     return [
-        "IBMI is the cosine between the directions of a class and of its attribute value, and is "
-        "high whenever the two are correlated. Balanced IBMI weights the groups equally. W-IBMI is "
-        "the distance between the centroids of a class's groups, which noise lengthens when groups "
-        "are small. The control has the attribute shuffled within each class, which leaves only "
+        "IBMI is the cosine between two directions in the features: the one that sets a class "
+        "apart, and the one that sets its usual attribute value apart. It is high whenever the two "
+        "are correlated. Balanced IBMI weights the groups equally. Noise lengthens W-IBMI when "
+        "groups are small, and its normalised form is divided by the features' overall spread. "
+        "The control has the attribute shuffled within each class, which leaves only "
         "these two effects.",
         Table(["Over all splits", "Measured", "Control", "Without noise", "True value, 95%"], rows),
         "The intervals are for the value that endless examples would give, so they needn't hold "
         "the measured one. A cosine from -1 to 1 means that a direction is lost in the noise.",
         "Removing directions from the test rows shows how much the biased head reads from them. "
-        "Projection sensitivity is the size of the change in its logits, relative to theirs.",
+        "Projection sensitivity is the size of the change in its scores for the classes, relative "
+        "to the scores themselves. A prediction flips if it changes to another class.",
         Table(["Directions removed", "The attribute's", "The control's", "Random"], effects),
     ]
 
 
-def stress_sections(audit: Audit) -> list[Section]:
+def _stress_test(audit: Audit, has_plots: bool) -> list[Block]:
     probes = [
         [title, *(_cell(audit, "stress", f"{name}_{k}") for k in ("accuracy", "balanced_accuracy"))]
         for name, title in PROBES.items()
     ]
     return [
-        Section("What the figures say", _findings(audit)),
-        Section(
-            "Stress test",
-            [
-                _heads(audit),
-                "Groups are named by class, then attribute value.",
-                table_by_c(audit),
-                f"{ABOUT_THE_GAP} All other figures use the main C. {ABOUT_C}",
-                Table(["Reading the attribute, %", "All examples", "Group-balanced"], probes),
-                Table(VARIANT_HEADERS, variant_rows(audit["stress"], audit["intervals"]["stress"])),
-                "These heads are fitted on reweighted rows: at 0% of the bias the attribute says "
-                "nothing about the class, and the classes keep their sizes. The controls first "
-                "remove the directions along which a class's groups differ.",
-            ],
-        ),
-        Section("Geometry", _geometry(audit)),
+        "The stress test asks whether new heads on the same features take the shortcut. Groups are "
+        "named by class, then attribute value, with their number of scored examples. The "
+        "group-balanced mean counts every group equally.",
+        _heads(audit),
+        *([_plot_heads(audit)] if has_plots else []),
+        f"{ABOUT_THE_GAP} C sets how closely a head may fit its training rows. {ABOUT_C} All "
+        "figures outside the next table use the main C.",
+        table_by_c(audit),
+        "The MLP probe is a small neural network, which can find what a linear one can't. The "
+        "guess from the class doesn't see the features, so a probe must beat it to show anything.",
+        Table(["Reading the attribute, %", "All examples", "Group-balanced"], probes),
+        "The next heads are fitted on reweighted rows: at 0% of the bias the attribute says "
+        "nothing about the class, and the classes keep their sizes. The controls first "
+        "remove (project out) the directions along which a class's groups differ.",
+        Table(VARIANT_HEADERS, variant_rows(audit["stress"], audit["intervals"]["stress"])),
     ]
 
 
-def suspect_sections(audit: Audit) -> list[Section]:
+def _comparison(measured: Mapping[str, Audit]) -> Section:
+    head = "test" if next(iter(measured.values()))["test"] else "stress"
+
+    def finding(figures: Audit) -> str:
+        if not (sign := figures["shortcut_test"]):
+            return "can't be tested"
+        if not is_shortcut(figures):
+            return "not shown"
+        return "yes" if sign["head"] == head else "only a fresh head's"
+
+    rows = [
+        [name, finding(figures), _cell(figures, head, _WORST)]
+        + [_cell(figures, "stress", key) for key in ("shortcut_gap", "probe_balanced_accuracy")]
+        for name, figures in measured.items()
+    ]
+    headers = ["Errors depend on it", "Worst group, %", "Shortcut gap", "Probe, %"]
     blocks: list[Block] = [
-        f"There are no attributes, so here are the examples that a linear head gets most wrong "
-        f"when they are held out ({FOLDS} folds). Look at them: what those of a class share, and "
-        "the rest of it lacks, may be the bias. Wrong labels and hard examples end up here too. "
-        "Rows count from 0."
+        "Each attribute is audited on its own, and the clearest sign of a shortcut comes first. "
+        "The errors and the worst group are those of "
+        f"{'your own' if head == 'test' else 'a fresh'} head, and the test allows for having tried "
+        f"{len(measured)} attributes. The shortcut gap is the largest difference in a fresh head's "
+        "accuracy between two groups of one class, in points. The probe is a linear classifier "
+        "that predicts the attribute from the features, scored with all groups weighted equally.",
+        Table(["Attribute", *headers], rows, text_columns=2),
     ]
-    for name, found in audit["suspects"].items():
+    if len(measured) > _MOST_ATTRIBUTES_SHOWN:
+        blocks.append(
+            f"The first {_MOST_ATTRIBUTES_SHOWN} follow. Name any other with --attribute."
+        )
+    return Section("Attributes", blocks)
+
+
+def _suspects(suspects: Mapping[str, Any]) -> Section:
+    blocks: list[Block] = [
+        "These are the examples that a linear classifier gets most wrong when it hasn't seen them: "
+        f"the file is cut into {FOLDS} parts, and each is predicted from the others. What those of "
+        "a class share, and the rest of it lacks, may be the shortcut. Wrong labels and hard "
+        "examples end up here too. Rows count from 0, and P(own class) is the probability that the "
+        "classifier gave to the right class."
+    ]
+    shown = list(suspects)
+    if len(shown) > _MOST_CLASSES_SHOWN:
+        shown.sort(key=lambda name: -suspects[name]["errors"] / suspects[name]["count"])
+        blocks.append(
+            f"Of {len(shown):,} classes, these {_MOST_CLASSES_SHOWN} have the largest shares of "
+            "errors. The JSON has all."
+        )
+    for name in shown[:_MOST_CLASSES_SHOWN]:
+        found = suspects[name]
         blocks.append(f"Class {name}: {found['errors']:,} errors in {found['count']:,} examples.")
         rows = [
             [str(e["row"]), e["name"] or UNDEFINED, e["taken_for"], _number(e["probability"])]
@@ -345,9 +409,38 @@ def suspect_sections(audit: Audit) -> list[Section]:
         ]
         if rows:
             blocks.append(Table(["Row", "Name", "Taken for", "P(own class)"], rows, text_columns=3))
-    return [Section("Likeliest conflicting examples", blocks)]
+    return Section("The worst errors", blocks)
 
 
-def with_plots(sections: Sequence[Section], audit: Audit) -> list[Section]:
-    plots = [Section("Accuracy by group", [_plot_heads(audit)])] if audit["stress"] else []
-    return [*sections[:2], *plots, *sections[2:]]
+def _file(audit: Audit) -> Section:
+    classes = audit["data"]["classes"] if audit["stress"] else audit["suspects"]
+    blocks: list[Block] = [
+        f"{audit['examples']:,} examples in {len(classes):,} classes. Each has "
+        f"{audit['features']:,} features, the numbers that your model hands to its last layer."
+    ]
+    if audit["stress"]:
+        blocks.append(
+            "A head is a last layer that turns features into a class, and a fresh head is one that "
+            "the audit fits. An attribute is something else that is known of each example, and it "
+            "is a shortcut if a head goes by it in place of the class. A group is a class with one "
+            "value of an attribute, and the worst group is the one with the lowest accuracy. "
+            "Brackets hold 95% intervals. A p-value, p, says how often chance alone would give so "
+            "clear a result."
+        )
+    return Section("The file", [*blocks, *map(Note, audit["notes"])])
+
+
+def audit_sections(audit: Audit, verdict: Verdict, has_plots: bool) -> list[Section]:
+    sections = [Section("Verdict", [verdict]), _file(audit)]
+    if not audit["stress"]:
+        return [*sections, _suspects(audit["suspects"])]
+    measured = audit.get("attributes", {audit["attribute"]: audit})
+    sections += [_comparison(measured)] if len(measured) > 1 else []
+    for name, figures in list(measured.items())[:_MOST_ATTRIBUTES_SHOWN]:
+        suffix = f": {name}" * (name != UNNAMED)
+        sections += [
+            Section(f"What the figures say{suffix}", _findings(figures)),
+            Section(f"Stress test{suffix}", _stress_test(figures, has_plots)),
+            Section(f"Geometry{suffix}", _geometry(figures)),
+        ]
+    return sections

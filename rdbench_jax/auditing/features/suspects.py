@@ -16,7 +16,8 @@ FOLDS, LISTED = 3, 10
 _INVERSE_L2 = 0.01  # strong, so that the head takes the easy way
 
 
-def _held_out_probabilities(data: FeatureFile) -> np.ndarray:
+def _held_out_answers(data: FeatureFile) -> tuple[np.ndarray, np.ndarray]:
+    """Each example's predicted class, and the probability of its own."""
     labels, names = data.labels
     originals = labels[first_rows(data.sources)]
     sizes, distinct = np.bincount(labels), np.bincount(originals, minlength=len(names))
@@ -26,23 +27,25 @@ def _held_out_probabilities(data: FeatureFile) -> np.ndarray:
             f"and every class needs {FOLDS}. Add examples, or leave it out."
         )
     folds = shuffled_ranks(originals)[data.sources] % FOLDS
-    probabilities = np.empty((len(labels), len(names)), np.float32)
+    guesses, own = np.empty_like(labels), np.empty(len(labels), np.float32)
     for fold in range(FOLDS):
         seen = folds != fold
         standardize = standardizer(data.features[seen])
         # Classes weigh the same, or a rare class would be all errors.
         target = Target(labels[seen], 1 / sizes[labels[seen]], len(names))
         (head,) = fit_linear_heads(standardize(data.features[seen]), [target], _INVERSE_L2)
-        logits = standardize(data.features[~seen]) @ head.kernel + head.bias
-        probabilities[~seen] = scipy.special.softmax(logits, axis=1)
-    return probabilities
+        waiting = np.flatnonzero(~seen)
+        for logits in head.logits(standardize(data.features[waiting])):
+            rows, waiting = np.split(waiting, [len(logits)])
+            guesses[rows] = logits.argmax(axis=1)
+            own[rows] = scipy.special.softmax(logits, axis=1)[np.arange(len(rows)), labels[rows]]
+    return guesses, own
 
 
 def find_suspects(data: FeatureFile) -> dict[str, Any]:
     """For each class its size, its held-out errors, and the most confident of those."""
     labels, names = data.labels
-    probabilities = _held_out_probabilities(data)
-    guesses, own = probabilities.argmax(axis=1), probabilities[np.arange(len(labels)), labels]
+    guesses, own = _held_out_answers(data)
     suspects = {}
     for label, name in enumerate(names):
         errors = np.flatnonzero((labels == label) & (guesses != label))

@@ -6,6 +6,8 @@ Counts are [K, A], and every class and value has a row.
 import numpy as np
 from scipy import special
 
+from rdbench_jax.evaluation.binomial import exact_low
+
 _ALPHA = 0.05
 # Spread over the classes by their shares. Without them an empty cell would count for too much.
 _PSEUDO_ROWS = 1.5
@@ -85,8 +87,5 @@ def prevalence_interval(counts: np.ndarray, prevalence: float, threshold: float)
     deviations = -special.ndtri(_ALPHA / 2 / len(sizes))
     above = credibly_biased(counts, threshold) & _surely_above(counts, threshold, deviations)
     biased, unbiased = sizes[above].sum(), sizes[_surely_below(counts, threshold, deviations)].sum()
-    low, spared = (
-        float(special.betaincinv(rows, total - rows + 1, _ALPHA / 2)) if rows else 0.0
-        for rows in (biased, unbiased)
-    )
+    low, spared = exact_low([biased, unbiased], total, _ALPHA / 2).tolist()
     return [min(low, prevalence), max(1 - spared, prevalence)]

@@ -4,6 +4,8 @@ import math
 import re
 import zipfile
 import zlib
+from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,16 +13,21 @@ import numpy as np
 
 from rdbench_jax.data.features.repeats import find_sources
 from rdbench_jax.data.splitting import random_share
-from rdbench_jax.errors import UserError
+from rdbench_jax.errors import UserError, unknown
 
 TRAIN, VALIDATION, TEST = 0, 1, 2
 
 MOST_BYTES = 4 * 2**30
-MOST_CLASSES = 100  # and as many attribute values
-MOST_GROUPS = 1000
+MOST_CLASSES = 1000
+MOST_VALUES = 100  # of an attribute
+MOST_GROUPS = 10_000
+MOST_ATTRIBUTES = 50
+UNNAMED = "attributes"  # the one attribute of a file that gives it no name
 _LARGEST_FEATURE = 1e15  # its square must fit in float32
+_MOST_SPELLINGS = 10  # of a value, on average
 _FAR = 1000  # times a column's range
 _KEYS = ("features", "labels", "attributes", "split", "predictions", "names")
+_ATTRIBUTE_NAMES = "attribute_names"
 _SPLITS = {"0": 0, "1": 1, "2": 2, "train": 0, "val": 1, "valid": 1, "validation": 1, "test": 2}
 _ZERO_FRACTION = re.compile(r"^(-?\d+)\.0+$")
 _TEST_SHARE = 0.3
@@ -35,21 +42,45 @@ class Column(NamedTuple):
 class FeatureFile(NamedTuple):
     features: np.ndarray  # float32 [N, D]
     labels: Column
-    attributes: Column | None
+    each_attribute: dict[str, Column]  # by name
     split: np.ndarray | None
     predictions: np.ndarray | None  # of the user's own head, numbered as the labels are
     names: np.ndarray | None  # of the examples
     notes: list[str]
     sources: np.ndarray  # [N]; copies of an example share a number
 
+    @property
+    def attributes(self) -> Column | None:
+        """One attribute, whose values are the combinations of all the attributes' values."""
+        if not self.each_attribute:
+            return None
+        codes, values = zip(*self.each_attribute.values(), strict=True)
+        shape = [len(names) for names in values]
+        _check_groups(", ".join(self.each_attribute), self.labels, math.prod(shape))
+        combined = np.asarray(np.ravel_multi_index(codes, shape), np.int32)
+        return Column(combined, tuple(" & ".join(names) for names in product(*values)))
 
-def _declared_bytes(archive: zipfile.ZipFile, member: str, path: Path) -> int:
-    """From the array's header, so that nothing large or pickled is read."""
+
+def _check_groups(key: str, labels: Column, values: int) -> None:
+    if (groups := len(labels.names) * values) > MOST_GROUPS:
+        raise UserError(
+            f"The classes and {key[:80]} make {groups:,} groups; the limit is {MOST_GROUPS:,}. "
+            "Merge values, or choose fewer attributes."
+        )
+
+
+def _header(archive: zipfile.ZipFile, member: str) -> tuple[tuple[int, ...], np.dtype]:
     with archive.open(member) as file:
         is_first_format = np.lib.format.read_magic(file) == (1, 0)
         formats = np.lib.format
         read = formats.read_array_header_1_0 if is_first_format else formats.read_array_header_2_0
         shape, _, dtype = read(file)
+    return shape, dtype
+
+
+def _declared_bytes(archive: zipfile.ZipFile, member: str, path: Path) -> int:
+    """From the array's header, so that nothing large or pickled is read."""
+    shape, dtype = _header(archive, member)
     if dtype.hasobject:
         raise UserError(
             f"{path}: {member.removesuffix('.npy')} holds pickled Python objects, which are never "
@@ -58,7 +89,19 @@ def _declared_bytes(archive: zipfile.ZipFile, member: str, path: Path) -> int:
     return math.prod(shape) * max(dtype.itemsize, 4)  # narrower numbers become float32
 
 
-def _read_arrays(path: Path, notes: list[str]) -> dict[str, np.ndarray]:
+def _names_the_attributes(archive: zipfile.ZipFile, members: dict[str, str]) -> bool:
+    """Beside a single attribute, an array of that name may just as well list its values."""
+    if not {"attributes", _ATTRIBUTE_NAMES} <= members.keys():
+        return False
+    shape, dtype = _header(archive, members[_ATTRIBUTE_NAMES])
+    is_one_name = math.prod(shape) == 1 and not dtype.hasobject
+    return is_one_name or math.prod(_header(archive, members["attributes"])[0][1:]) > 1
+
+
+def _read_arrays(
+    path: Path, picked: Sequence[str], notes: list[str]
+) -> tuple[dict[str, np.ndarray], list[str]]:
+    """The known and the `picked` arrays, and the names of the others."""
     if not path.is_file():
         raise UserError(f"There is no file {path}.")
     try:
@@ -68,13 +111,18 @@ def _read_arrays(path: Path, notes: list[str]) -> dict[str, np.ndarray]:
                 key = member.removesuffix(".npy").strip().lower()
                 if members.setdefault(key, member) != member:
                     raise UserError(f"{path} holds {key} twice, in different spellings. Keep one.")
-            others = sorted(members.keys() - _KEYS)
+            keys = [*_KEYS, *(name.strip().lower() for name in picked)]
+            keys += [_ATTRIBUTE_NAMES] * _names_the_attributes(archive, members)
+            others = sorted(members.keys() - keys)
             if missing := [key for key in _KEYS[:2] if key not in members]:
                 found = ", ".join(sorted(members)[:8]) or "nothing"
                 raise UserError(f"{path} has no {missing[0]}; it holds {found}. Write {_SAVE}.")
-            if others:
-                notes.append(f"Not read: {', '.join(others)}. The names read: {', '.join(_KEYS)}.")
-            wanted = {key: members[key] for key in _KEYS if key in members}
+            if others and not picked:
+                notes.append(
+                    f"Not read: {', '.join(others)}. The names read: {', '.join(_KEYS)}, and any "
+                    "that is chosen as an attribute."
+                )
+            wanted = {key: members[key] for key in keys if key in members}
             size = sum(_declared_bytes(archive, member, path) for member in wanted.values())
             if size > MOST_BYTES:
                 raise UserError(
@@ -84,7 +132,7 @@ def _read_arrays(path: Path, notes: list[str]) -> dict[str, np.ndarray]:
             return {
                 key: np.lib.format.read_array(archive.open(member), allow_pickle=False)
                 for key, member in wanted.items()
-            }
+            }, others
     except UserError:
         raise
     except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
@@ -139,7 +187,7 @@ def _key(word: str) -> str:
     return _ZERO_FRACTION.sub(r"\1", word.strip().casefold())
 
 
-def _column(key: str, values: np.ndarray, notes: list[str]) -> Column:
+def _column(key: str, values: np.ndarray, most: int, notes: list[str]) -> Column:
     """Whole numbers or words, in sorted order. Spellings of one value are merged."""
     if values.dtype.kind == "f":
         if not np.isfinite(values).all():
@@ -152,8 +200,8 @@ def _column(key: str, values: np.ndarray, notes: list[str]) -> Column:
     if values.dtype.kind in "fb":
         values = values.astype(np.int64)
     distinct, codes = np.unique(values, return_inverse=True)
-    if len(distinct) > MOST_GROUPS:
-        raise UserError(f"{key} has {len(distinct):,} values; the limit is {MOST_CLASSES}.")
+    if len(distinct) > _MOST_SPELLINGS * most:
+        raise UserError(f"{key} has {len(distinct):,} values; the limit is {most:,}.")
     words = list(map(as_word, distinct))
     first: dict[str, str] = {}
     merged = [first.setdefault(_key(word), word.strip()) for word in words]
@@ -164,8 +212,8 @@ def _column(key: str, values: np.ndarray, notes: list[str]) -> Column:
         notes.append(
             f"Values of {key} that differ only in case, padding or number format were merged."
         )
-    if len(first) > MOST_CLASSES:
-        raise UserError(f"{key} has {len(first):,} values; the limit is {MOST_CLASSES}.")
+    if len(first) > most:
+        raise UserError(f"{key} has {len(first):,} values; the limit is {most:,}.")
     names = tuple(first.values())
     return Column(np.array([names.index(word) for word in merged], np.int32)[codes], names)
 
@@ -183,35 +231,94 @@ def _note_stand_ins(key: str, column: Column) -> list[str]:
 def _translate(key: str, column: Column, meanings: dict[str, int]) -> np.ndarray:
     for name in column.names:
         if _key(name) not in meanings:
-            raise UserError(f"{key} has the value {name!r}, not one of {', '.join(meanings)}.")
+            listed = ", ".join(list(meanings)[:10]) + ", ..." * (len(meanings) > 10)
+            raise UserError(f"{key} has the value {name!r}, not one of {listed}.")
     return np.array([meanings[_key(name)] for name in column.names])[column.codes]
 
 
-def read_features(path: Path) -> FeatureFile:
+def _by_name(arrays: dict[str, np.ndarray], size: int) -> dict[str, np.ndarray]:
+    """Takes `attributes` out of the arrays, as one vector for each of its columns."""
+    if (table := arrays.pop("attributes", None)) is None:
+        return {}
+    if table.ndim != 2 or len(table) != size or not table.size:
+        table = _vector("attributes", table, size)[:, None]
+    width = table.shape[1]
+    unnamed = np.arange(width) if width > 1 else np.array(UNNAMED)
+    names = [as_word(name).strip() for name in arrays.pop(_ATTRIBUTE_NAMES, unnamed).ravel()]
+    if not len(names) == len({name.lower() for name in names if name}) == width:
+        raise UserError(
+            f"{_ATTRIBUTE_NAMES} must give each of the {width:,} columns of attributes a name of "
+            f"its own, but has {len(names):,} entries: {', '.join(names[:8])}."
+        )
+    return dict(zip(names, table.T, strict=True))
+
+
+def _pick(
+    offered: dict[str, np.ndarray], picked: Sequence[str], unread: list[str]
+) -> dict[str, np.ndarray]:
+    names = {name.lower(): name for name in offered}
+    if missing := [name for name in picked if name.strip().lower() not in names]:
+        if not offered and not unread:
+            raise UserError(f"The file has no attribute, such as {missing[0]!r}. Write {_SAVE}.")
+        raise unknown("attribute", missing[0], [*offered, *unread])
+    return {name: offered[name] for name in (names[wish.strip().lower()] for wish in picked)}
+
+
+def _attributes(
+    vectors: dict[str, np.ndarray], labels: Column, may_skip: bool, notes: list[str]
+) -> dict[str, Column]:
+    if len(vectors) > MOST_ATTRIBUTES:
+        raise UserError(
+            f"There are {len(vectors):,} attributes; the limit is {MOST_ATTRIBUTES}. Choose some "
+            "by name. If they are one-hot columns, save their argmax."
+        )
+    columns = {}
+    for name, values in vectors.items():
+        key = name if name == UNNAMED else f"the attribute {name!r}"
+        column = _column(key, values, MOST_VALUES, notes)
+        _check_groups(key, labels, len(column.names))
+        if len(column.names) > 1:
+            columns[name] = column
+            notes += _note_stand_ins(key, column)
+        elif may_skip:
+            notes.append(f"Left out {key}, which is always {column.names[0]!r}.")
+        else:
+            raise _only_one_value(key, column)
+    if vectors and not columns:
+        raise _only_one_value(key, column)
+    return columns
+
+
+def _only_one_value(key: str, column: Column) -> UserError:
+    return UserError(f"Every entry of {key} is {column.names[0]!r}. It needs at least two values.")
+
+
+def read_features(path: Path, attributes: Sequence[str] = ()) -> FeatureFile:
+    """`attributes` picks columns of the array `attributes`, or other arrays, by their names."""
     notes: list[str] = []
-    arrays = _read_arrays(path, notes)
+    arrays, unread = _read_arrays(path, attributes, notes)
     features = _features(arrays.pop("features"))
+    offered = _by_name(arrays, len(features))
     vectors = {key: _vector(key, array, len(features)) for key, array in arrays.items()}
-    names = vectors.pop("names", None)
-    columns = {key: _column(key, values, notes) for key, values in vectors.items()}
-    labels, attributes = columns["labels"], columns.get("attributes")
-    for key, column in (("labels", labels), ("attributes", attributes)):
-        if column and len(column.names) < 2:
-            raise UserError(
-                f"All {key} are {column.names[0]!r}. An audit needs at least two values."
-            )
-    if attributes and (groups := len(labels.names) * len(attributes.names)) > MOST_GROUPS:
-        raise UserError(f"There are {groups:,} groups; the limit is {MOST_GROUPS:,}. Merge values.")
-    for key, column in (("labels", labels), ("attributes", attributes)):
-        notes += _note_stand_ins(key, column) if column else []
+    labels = _column("labels", vectors["labels"], MOST_CLASSES, notes)
+    if len(labels.names) < 2:
+        raise _only_one_value("labels", labels)
+    notes += _note_stand_ins("labels", labels)
+    if attributes:
+        others = {key: values for key, values in vectors.items() if key not in _KEYS}
+        offered = _pick(others | offered, attributes, unread)
+    columns = _attributes(offered, labels, not attributes, notes)
     classes = {_key(name): code for code, name in enumerate(labels.names)}
     split, predictions = (
-        _translate(key, columns[key], meanings) if key in columns else None
+        _translate(key, _column(key, vectors[key], MOST_CLASSES, notes), meanings)
+        if key in vectors
+        else None
         for key, meanings in (("split", _SPLITS), ("predictions", classes))
     )
-    groups = labels.codes * MOST_CLASSES + (attributes.codes if attributes else 0)
+    groups = labels.codes * MOST_VALUES + next((column.codes for column in columns.values()), 0)
     sources = find_sources(features, groups, notes)
-    return FeatureFile(features, labels, attributes, split, predictions, names, notes, sources)
+    names = vectors.get("names")
+    return FeatureFile(features, labels, columns, split, predictions, names, notes, sources)
 
 
 def seeded_split(groups: np.ndarray) -> np.ndarray:

@@ -47,6 +47,8 @@ def test_a_planted_shortcut_is_measured_and_names_stay_text(tmp_path, capsys):
     assert (result["stress"]["probe_accuracy"], result["test"]["worst_group_accuracy"]) == (1, 0)
     text, page = capsys.readouterr().out, (tmp_path / "features.html").read_text()
     assert "seeded 30%" in text
+    assert text.startswith("== Verdict ==\n\nYour model seems to use the attribute as a shortcut.")
+    assert result["shortcut_test"]["head"] == "test"
     gap = result["stress"]["shortcut_gap"]
     assert gap == result["stress_by_c"]["1_shortcut_gap"] == pytest.approx(0.52, abs=0.15)
     assert f"up to {100 * gap:.1f} points apart" in page
@@ -130,7 +132,18 @@ def test_arrays_as_people_save_them_read_as_clean_ones(tmp_path, changes):
         ({"labels": Y[1:]}, "one entry for each of the 4,000 rows"),
         ({"labels": None}, "has no labels"),
         ({"labels": Y.astype(object)}, "pickled"),
-        ({"labels": np.arange(4000)}, "the limit is 100"),
+        ({"labels": np.arange(4000)}, "the limit is 1,000"),
+        ({"attributes": np.arange(4000) % 101}, "the limit is 100"),
+        ({"labels": np.arange(4000) % 1000, "attributes": np.arange(4000) % 11}, "11,000 groups"),
+        ({"attributes": np.stack([S, Y])}, "one entry for each of the 4,000 rows"),
+        ({"attributes": np.c_[S, Y], "attribute_names": ["a", " A"]}, "a name of its own"),
+        ({"attributes": np.c_[S, Y], "attribute_names": ["a"]}, "each of the 2 columns"),
+        ({"attributes": np.tile(S[:, None], 51)}, "the limit is 50"),
+        ({"attributes": np.zeros((4000, 2))}, "at least two values"),
+        (
+            {"features": np.zeros((4, 8193)), "labels": [0, 1] * 2, "attributes": None},
+            "8,192 features",
+        ),
         ({"attributes": np.where(np.arange(4000) < 7, np.nan, S)}, "missing in 7 rows"),
         ({"features": np.where(np.arange(4000)[:, None] == 5, np.nan, Z)}, "first in row 5"),
         ({"features": Z[:0]}, "features must be numbers"),

@@ -24,8 +24,10 @@ def repeated(folder, rows, **others):
 
 @pytest.mark.slow
 def test_copies_neither_leak_nor_narrow_intervals_nor_make_a_finding(tmp_path, monkeypatch):
-    splits, score = [], audit.score_heads
-    monkeypatch.setattr(audit, "score_heads", lambda *args: splits.append(args[2]) or score(*args))
+    splits, score = [], audit.score_sections
+    monkeypatch.setattr(
+        audit, "score_sections", lambda *args: splits.append(args[2]) or score(*args)
+    )
     report = audit.audit_features(repeated(tmp_path, FOUR_TIMES, attributes=S[FOUR_TIMES]))
     found = report.json
     assert found["stress"]["accuracy"] < 0.65

@@ -1,0 +1,108 @@
+"""What a features audit comes to, in plain words, and the command to run next."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rdbench_jax.auditing.commands import listed, training_command
+from rdbench_jax.auditing.significance import LEVEL
+from rdbench_jax.report.page import Verdict
+
+Audit = Mapping[str, Any]
+
+_SUBJECTS = {"test": "Your model", "stress": "A linear classifier fitted on these features"}
+
+
+def clearest_sign(figures: Audit, attributes: int) -> dict[str, Any] | None:
+    """The test that best shows errors to depend on an attribute, corrected for all that were made.
+
+    The user's own head comes first if it shows a sign at all. None if nothing could be tested.
+    """
+    gaps = [
+        (head, key, gap)
+        for key in ("group_gaps", "pooled_gaps")
+        for head, gap in figures[key].items()
+        if gap
+    ]
+    signs = [
+        {"head": head, "test": key, "p_value": p_value, "significant": p_value <= LEVEL}
+        for head, key, gap in gaps
+        for p_value in [min(1.0, gap["p_value"] * len(gaps) * attributes)]
+    ]
+
+    def order(sign: dict[str, Any]) -> tuple[bool, float]:
+        return not (sign["significant"] and sign["head"] == "test"), sign["p_value"]
+
+    return min(signs, key=order, default=None)
+
+
+def _finding(audit: Audit, attribute: str) -> str:
+    sign = audit["shortcut_test"]
+    gap = audit[sign["test"]][sign["head"]]
+    if sign["test"] == "group_gaps":
+        figures = (
+            f"In the class {gap['class']}, it gets {gap['accuracy']:.0%} right where {attribute} "
+            f"is {gap['attribute']}, and {gap['rest_of_class_accuracy']:.0%} elsewhere."
+        )
+    else:
+        figures = (
+            f"It gets {gap['accuracy']:.0%} right where {attribute} has a value that is unusual "
+            f"for the class, and {gap['usual_accuracy']:.0%} where it has a usual one."
+        )
+    spared = " Your own predictions don't show it." * bool(audit["test"] and sign["head"] != "test")
+    return (
+        f"{_SUBJECTS[sign['head']]} seems to use {attribute} as a shortcut. {figures} Chance "
+        f"doesn't explain that, though such examples may simply be harder.{spared}"
+    )
+
+
+def stress_verdict(audit: Audit, path: Path, is_named: bool) -> Verdict:
+    """`is_named` says whether the attribute has a name of its own in the file."""
+    name, sign = audit["attribute"], audit["shortcut_test"]
+    attribute, others = name if is_named else "the attribute", audit.get("attributes", {})
+    if not sign:
+        return Verdict(
+            f"These examples can't show a shortcut: no class has two values of {attribute} among "
+            "those that are scored. Add examples that break the link between the two, and audit "
+            "again. Meanwhile, the command trains a classifier that attends to its own errors.",
+            training_command("method=jtt", path=path, attribute=""),
+        )
+    if sign["significant"]:
+        text = _finding(audit, attribute)
+        also = [k for k, f in others.items() if k != name and is_shortcut(f)]
+        text += f" The errors also depend on {', '.join(also[:5])}" * bool(also)
+        text += f", and {len(also) - 5} more" * (len(also) > 5) + "." * bool(also)
+    else:
+        text = (
+            "No shortcut was found: within a class, the errors depend on "
+            f"{f'none of the {len(others)} attributes' if others else attribute} "
+            f"{'more' if others else 'no more'} than chance would explain. A small effect, or one "
+            "of an attribute that isn't labelled here, would be missed."
+        )
+    return Verdict(
+        f"{text} The command trains a new last layer on these features, to do well in every class "
+        f"whatever the value of {attribute}.",
+        training_command(
+            "method=group_dro", path=path, **({"attribute": listed([name])} if is_named else {})
+        ),
+    )
+
+
+def is_shortcut(figures: Audit) -> bool:
+    return bool(figures["shortcut_test"] and figures["shortcut_test"]["significant"])
+
+
+def suspect_verdict(audit: Audit, path: Path) -> Verdict:
+    errors = sum(found["errors"] for found in audit["suspects"].values())
+    found = (
+        f"gets {errors:,} of the {audit['examples']:,} examples wrong. Look at its worst errors "
+        "below for something that they share."
+        if errors
+        else "makes no error, so it has nothing to point at."
+    )
+    return Verdict(
+        "The file labels no attribute, such as a background or a person's sex, so the audit can't "
+        f"name a shortcut. A linear classifier fitted on these features {found} The command trains "
+        "a new last layer that gives more weight to hard examples, and needs no attribute.",
+        training_command("method=jtt", path=path),
+    )

@@ -1,4 +1,4 @@
-"""How biased a table is, which columns give its classes away, and accuracy by group."""
+"""How biased a table is, which columns give its classes away, and where a model fails."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from rdbench_jax import tables
 from rdbench_jax._core.notes import collect_notes
+from rdbench_jax.auditing.commands import listed
 from rdbench_jax.auditing.report import Report
 from rdbench_jax.auditing.table import measures, suspects
 from rdbench_jax.auditing.table.columns import (
@@ -21,8 +22,12 @@ from rdbench_jax.auditing.table.columns import (
     Unusable,
     note_unread_numbers,
 )
+from rdbench_jax.auditing.table.failures import Coded, find_failures
 from rdbench_jax.auditing.table.measures import Figures
+from rdbench_jax.auditing.table.next_step import Request
 from rdbench_jax.auditing.table.sections import table_report
+from rdbench_jax.auditing.table.texts import SAMPLED_CELLS, TextReader, Words
+from rdbench_jax.auditing.table.verdict import table_verdict
 from rdbench_jax.errors import UserError
 
 FORMAT_VERSION = 1
@@ -30,11 +35,19 @@ MOST_CLASSES = 1_000
 MOST_GROUPS = 250_000
 MOST_BINS = 100
 _FEWEST_ROWS_OF_A_CLASS = 5
+_DEFAULTS = {"bins": 5, "threshold": 0.1, "smoothing": 0.0}
 
 
 class _Outcomes(NamedTuple):
     predicted: np.ndarray  # bool [N]
     correct: np.ndarray  # bool [N]
+
+
+class _Contents(NamedTuple):
+    readers: dict[str, ColumnReader]
+    texts: dict[str, TextReader]  # of the columns that may be free text
+    first_rows: dict[str, pa.Array]
+    unlabelled: int  # rows without a class, which are left out
 
 
 def _rows_where(table: tables.Table, name: str, value: str) -> Iterator[list[pa.Array]]:
@@ -52,25 +65,39 @@ def _rows_where(table: tables.Table, name: str, value: str) -> Iterator[list[pa.
 
 
 def _read(
-    table: tables.Table, class_columns: list[str], attributes: list[str], bins: int
-) -> tuple[dict[str, ColumnReader], int]:
-    """Reads the rows that have a class, and counts the others. The target comes first."""
+    table: tables.Table,
+    class_columns: list[str],
+    attributes: list[str],
+    text: str | None,
+    bins: int,
+) -> _Contents:
+    """`class_columns` are the target and, if there are any, the predictions."""
     named = [*class_columns, *attributes]
     readers = {
         name: ColumnReader(name, 0 if name in class_columns else bins)
         for name in (named if attributes else table.names)
+        if name != text
     }
-    unlabelled = 0
+    texts = {} if text is None else {text: TextReader(is_text=True)}
+    if not texts and len(class_columns) > 1:
+        texts = {name: TextReader() for name in readers if name not in named}
+    unlabelled, first_rows = 0, {}
     for batch in table.batches:
         cells = dict(zip(table.names, batch, strict=True))
         labelled = pc.not_equal(pc.utf8_trim_whitespace(cells[class_columns[0]]), "")
-        lacking = labelled.false_count
-        unlabelled += lacking
+        unlabelled += labelled.false_count
+        if labelled.false_count:
+            kept = (name for name in cells if name in readers or name in texts)
+            cells = {name: cells[name].filter(labelled) for name in kept}
+        if not first_rows and labelled.true_count:
+            first_rows = {name: column[:SAMPLED_CELLS] for name, column in cells.items()}
         for name, reader in readers.items():
-            reader.add(cells[name].filter(labelled) if lacking else cells[name])
+            reader.add(cells[name])
             if reader.problem and name in named:
                 raise Unusable(name, reader.problem)
-    return readers, unlabelled
+        for name, text_reader in texts.items():
+            text_reader.add(cells[name])
+    return _Contents(readers, texts, first_rows, unlabelled)
 
 
 def _check_classes(target: str, labels: Column) -> None:
@@ -150,10 +177,14 @@ def _values(column: Column) -> list[str]:
     return column.values + [name] * bool(column.missing)
 
 
+def _codes(column: Column) -> np.ndarray:
+    """Into `_values`."""
+    return np.where(column.codes < 0, len(column.values), column.codes)
+
+
 def _count(labels: Column, column: Column, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
     shape = len(labels.values), len(_values(column))
-    codes = np.where(column.codes < 0, len(column.values), column.codes)
-    groups = labels.codes.astype(np.intp) * shape[1] + codes
+    groups = labels.codes.astype(np.intp) * shape[1] + _codes(column)
     return np.bincount(groups[rows], minlength=shape[0] * shape[1]).reshape(shape)
 
 
@@ -193,6 +224,36 @@ def _describe(
     }
 
 
+def _words(name: str, reader: TextReader, predicted: np.ndarray, notes: list[str]) -> Words:
+    """Of the rows that have a prediction, which are numbered anew."""
+    words, numbers = reader.finish(), np.cumsum(predicted) - 1
+    if not len(words.codes):
+        raise Unusable(name, "it has no word")
+    if len(words.searched) < len(predicted):
+        notes.append(
+            f"The column {name!r} holds much text, so its words were searched in a random "
+            f"{len(words.searched):,} of the rows."
+        )
+    searched, kept = words.searched[predicted[words.searched]], predicted[words.rows]
+    return Words(words.vocabulary, numbers[searched], numbers[words.rows[kept]], words.codes[kept])
+
+
+def _find_failures(
+    labels: Column,
+    outcomes: _Outcomes,
+    columns: Mapping[str, Column],
+    texts: Mapping[str, TextReader],
+    notes: list[str],
+) -> Figures:
+    rows = outcomes.predicted
+    return find_failures(
+        Coded(labels.codes[rows], labels.values),
+        ~outcomes.correct[rows],
+        {name: Coded(_codes(column)[rows], _values(column)) for name, column in columns.items()},
+        {name: _words(name, reader, rows, notes) for name, reader in texts.items()},
+    )
+
+
 def _check_request(named: list[str], threshold: float, smoothing: float, bins: int) -> None:
     measures.check_setting("threshold", threshold)
     measures.check_setting("smoothing", smoothing)
@@ -200,8 +261,8 @@ def _check_request(named: list[str], threshold: float, smoothing: float, bins: i
         raise UserError(f"--bins must be 0, or from 2 to {MOST_BINS}, not {bins}.")
     if twice := [name for name in named if named.count(name) > 1]:
         raise UserError(
-            f"The column {twice[0]!r} is named twice. The target, the predictions and each "
-            "attribute must be different columns."
+            f"The column {twice[0]!r} is named twice. The target, the predictions, the text and "
+            "each attribute must be different columns."
         )
 
 
@@ -211,6 +272,7 @@ def audit_table(
     attributes: str | Sequence[str] = (),
     *,
     predictions: str | None = None,
+    text: str | None = None,
     where: Mapping[str, str] | None = None,
     names: Sequence[str] | None = None,
     bins: int = 5,
@@ -223,7 +285,10 @@ def audit_table(
         path: any file that `tables.read_table` takes.
         target: the column of classes.
         attributes: the suspect columns. With none, every column is measured and ranked.
-        predictions: a column of predicted classes, for accuracy by group.
+        predictions: a column of predicted classes. The audit then gives the accuracy by group, and
+            searches the columns and their pairs for where the model fails.
+        text: a column of free text, whose words are searched too. Without `attributes`, such
+            columns are found by default.
         where: audits only the rows that have these values in these columns.
         names: the columns of a file without a header.
         bins: how many ranges a numeric column is cut into; 0 keeps each value.
@@ -232,7 +297,9 @@ def audit_table(
     """
     chosen = [attributes] if isinstance(attributes, str) else list(dict.fromkeys(attributes))
     class_columns = [target] if predictions is None else [target, predictions]
-    wanted = [*class_columns, *chosen]
+    if text is not None and predictions is None:
+        raise UserError("--text ranks words by where a model fails, so it needs --predictions.")
+    wanted = [*class_columns, *chosen, *([] if text is None else [text])]
     _check_request(wanted, threshold, smoothing, bins)
     where = {name: str(value) for name, value in (where or {}).items()}
     wanted += where
@@ -240,7 +307,7 @@ def audit_table(
         with tables.open_table(path, wanted=wanted, names=names, only_wanted=bool(chosen)) as table:
             for name, value in where.items():
                 table = table._replace(batches=_rows_where(table, name, value))
-            readers, unlabelled = _read(table, class_columns, chosen, bins)
+            readers, texts, first_rows, unlabelled = _read(table, class_columns, chosen, text, bins)
         labels = readers.pop(target).finish()
         _check_classes(target, labels)
         classes = dict(zip(labels.values, np.bincount(labels.codes).tolist(), strict=True))
@@ -251,7 +318,8 @@ def audit_table(
         if predictions is not None:
             outcomes = _score(predictions, readers.pop(predictions).finish(), labels, notes)
 
-        figures, not_ranked = {}, {}
+        figures, columns, can_rank = {}, {}, False
+        not_ranked = {} if text is None or chosen else {text: "it is free text"}
         for name, reader in readers.items():
             try:
                 column, counts = _tally(reader, labels, notes, is_suspect=not chosen)
@@ -262,8 +330,14 @@ def audit_table(
                     not_ranked[name] = error.reason
             else:
                 figures[name] = _describe(labels, column, counts, outcomes, threshold, smoothing)
+                can_rank |= not suspects.reason_not_to_rank(name, column, counts)
+                if outcomes:
+                    columns[name] = column
 
-    if not figures:
+    texts = {
+        name: reader for name, reader in texts.items() if reader.is_text and name not in figures
+    }
+    if not (figures or texts):
         reasons = "; ".join(f"{name[:40]!r}: {why}" for name, why in list(not_ranked.items())[:5])
         raise UserError(
             f"{path} has no column to rank ({reasons or 'there is no other'}). "
@@ -272,21 +346,36 @@ def audit_table(
     ranking = None if chosen else sorted(figures, key=lambda k: (-figures[k]["explained"], k))
     figures = {name: figures[name] for name in ranking or chosen}
     notes += _note_empty_cells(figures, classes)
-    return table_report(
-        {
-            "format_version": FORMAT_VERSION,
-            "table": Path(path).name,
-            "target": target,
-            "where": where,
-            "threshold": threshold,
-            "smoothing": smoothing,
-            "rows": len(labels.codes),
-            "missing_target": unlabelled,
-            "missing_predictions": int(np.sum(~outcomes.predicted)) if outcomes else None,
-            "classes": classes,
-            "notes": notes,
-            "ranking": ranking,
-            "not_ranked": dict(sorted(not_ranked.items())),
-            "attributes": figures,
-        }
-    )
+    failures: Figures = {"failures": None, "shortcuts": None}
+    if outcomes:
+        failures = _find_failures(labels, outcomes, columns, texts, notes)
+    audit = {
+        "format_version": FORMAT_VERSION,
+        "table": Path(path).name,
+        "target": target,
+        "where": where,
+        "threshold": threshold,
+        "smoothing": smoothing,
+        "rows": len(labels.codes),
+        "missing_target": unlabelled,
+        "missing_predictions": int(np.sum(~outcomes.predicted)) if outcomes else None,
+        "classes": classes,
+        "notes": notes,
+        "ranking": ranking,
+        "not_ranked": dict(sorted(not_ranked.items())),
+        "attributes": figures,
+        **failures,
+    }
+    flags: list[tuple[str, object]] = [
+        ("table", Path(path).expanduser()),
+        ("target", target),
+        ("predictions", predictions),
+        ("text", text),
+        *(("where", f"{name}={value}") for name, value in where.items()),
+        ("names", listed(names) if names else None),
+        ("bins", bins),
+        ("threshold", threshold),
+        ("smoothing", smoothing),
+    ]
+    flags = [(flag, value) for flag, value in flags if value != _DEFAULTS.get(flag)]
+    return table_report(audit, table_verdict(audit, Request(flags, first_rows, can_rank)))

@@ -1,13 +1,14 @@
 """A table audit as people read it, in the terminal and on a page."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from rdbench_jax._core import escape
 from rdbench_jax.auditing.report import Report
+from rdbench_jax.auditing.table.failure_sections import failure_sections
 from rdbench_jax.auditing.table.measures import Figures
+from rdbench_jax.auditing.table.wording import percent, short, some, with_interval
 from rdbench_jax.auditing.text import as_text
-from rdbench_jax.report.page import COLORS, Block, Note, Section, plot
+from rdbench_jax.report.page import COLORS, Block, Note, Section, Verdict, plot
 from rdbench_jax.report.table import Table
 
 if TYPE_CHECKING:
@@ -22,11 +23,14 @@ class _Room(NamedTuple):
     values: int
     classes: int
     groups: int
+    slices: int
     has_plots: bool
 
 
-_TERMINAL = _Room(ranked=40, detailed=3, values=25, classes=10, groups=20, has_plots=False)
-_PAGE = _Room(ranked=200, detailed=8, values=100, classes=20, groups=100, has_plots=True)
+_TERMINAL = _Room(
+    ranked=40, detailed=3, values=25, classes=10, groups=20, slices=10, has_plots=False
+)
+_PAGE = _Room(ranked=200, detailed=8, values=100, classes=20, groups=100, slices=20, has_plots=True)
 _MOST_BARS = 12
 _LISTED_THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5)
 _BIASES = {
@@ -51,28 +55,6 @@ _ACCURACIES = {
 }
 
 
-def _short(text: str, length: int = 40) -> str:
-    return text if len(text) <= length else f"{text[: length - 11]}...{text[-8:]}"
-
-
-def _some(items: Sequence[str], most: int) -> str:
-    more = f", and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(items[:most]) + more
-
-
-def percent(share: float) -> str:
-    """Never rounds to 0 or 100 what is neither."""
-    if 0 < share < 0.0005:
-        return "<0.1"
-    return ">99.9" if 0.9995 <= share < 1 else f"{100 * share:.1f}"
-
-
-def with_interval(share: float | None, interval: Sequence[float]) -> str:
-    if share is None:
-        return "-"
-    return f"{percent(share)} [{percent(interval[0])}, {percent(interval[1])}]"
-
-
 def _size(figures: Figures, value: str) -> int:
     return sum(figures["counts"][value].values())
 
@@ -89,26 +71,41 @@ def _chosen_values(figures: Figures, most: int) -> list[str]:
 
 
 def _summary(audit: Figures, room: _Room) -> Section:
-    classes = [f"{_short(name)} ({count:,})" for name, count in audit["classes"].items()]
-    smoothing = f" Each count is smoothed by {audit['smoothing']:g}." if audit["smoothing"] else ""
-    where = " and ".join(f"{_short(name)} is {_short(v)}" for name, v in audit["where"].items())
+    classes = [f"{short(name)} ({count:,})" for name, count in audit["classes"].items()]
+    where = " and ".join(f"{short(name)} is {short(v)}" for name, v in audit["where"].items())
     blocks: list[Block] = [
         f"{audit['rows']:,} rows{where and f' where {where}'}, "
-        f"in {len(classes):,} classes of {_short(audit['target'])}: "
-        f"{_some(classes, room.classes)}.",
-        "A value's magnitude is how far the classes among its rows are from those of all rows, in "
-        f"nats. Above {audit['threshold']:g} it is biased, and points to the class that it favours "
-        f"most. Prevalence is the share of rows with a biased value.{smoothing} Brackets hold 95% "
-        "intervals. A value counts wholly or not at all, so one near the threshold widens them.",
+        f"in {len(classes):,} classes of {short(audit['target'])}: "
+        f"{some(classes, room.classes)}. Brackets hold 95% intervals.",
         *map(Note, audit["notes"]),
     ]
     return Section("The table", blocks)
 
 
+def _terms(audit: Figures) -> Section:
+    smoothing = f" Each count is smoothed by {audit['smoothing']:g}." if audit["smoothing"] else ""
+    return Section(
+        "Bias in the data",
+        [
+            "The sections below measure how far each column gives the class away, whatever a model "
+            "makes of that. A value's magnitude is how far the classes among its rows are from "
+            "those of all rows. It is measured in nats, and 0 means that the value says nothing. "
+            f"Above the threshold of {audit['threshold']:g} the value is biased, and points to the "
+            "class that it favours most. A column's prevalence is the share of rows with a biased "
+            f"value.{smoothing} A value counts wholly or not at all, so one near the threshold "
+            "widens the prevalence's interval.",
+            "The nearest bias says which kind in the RDBench benchmark a column resembles. It goes "
+            "by how many rows have a value that nearly settles the class, not by the prevalence: "
+            "next to none in lmlp (low magnitude, low prevalence), some in hmlp (high, low) and "
+            "most in hmhp (high, high).",
+        ],
+    )
+
+
 def _ranking(audit: Figures, room: _Room) -> Section:
     rows = [
         [
-            _short(name),
+            short(name),
             figures["nearest_bias"],
             percent(figures["explained"]),
             with_interval(figures["prevalence"], figures["prevalence_interval"]),
@@ -120,16 +117,14 @@ def _ranking(audit: Figures, room: _Room) -> Section:
     headers = ["Column", "Nearest bias", "Explains, %", "Prevalence, %", "Values", "Missing"]
     total = len(audit["attributes"])
     blocks: list[Block] = [
-        "Columns rank by the share of the class's entropy that they explain on held-out rows. "
-        "A high rank shows a link. Whether it is a shortcut, a real cause or a copy of the class "
-        "is for you to judge."
+        "Columns rank by how much of the uncertainty about the class (its entropy) they explain, "
+        "when each row is predicted from the others. A high rank shows a link. Whether it is a "
+        "shortcut, a real cause or a copy of the class is for you to judge."
         + (f" The first {len(rows)} of {total:,} are listed." if total > len(rows) else ""),
         Table(headers, rows, text_columns=2),
-        "The nearest of RDBench's biases goes by how many rows have a value that nearly settles "
-        "the class, not by the prevalence: next to none in lmlp, some in hmlp and most in hmhp.",
     ]
-    if reasons := [f"{_short(name)} ({why})" for name, why in audit["not_ranked"].items()]:
-        blocks.append(f"Not ranked: {_some(reasons, room.ranked)}.")
+    if reasons := [f"{short(name)} ({why})" for name, why in audit["not_ranked"].items()]:
+        blocks.append(f"Not ranked: {some(reasons, room.ranked)}.")
     if total > room.detailed:
         blocks.append(f"The first {room.detailed} follow. Name any other with --attribute.")
     return Section("Suspects", blocks)
@@ -140,15 +135,15 @@ def _groups(figures: Figures, classes: list[str], room: _Room) -> list[Block]:
     shown = classes if len(classes) <= room.classes else []
     rows = [
         [
-            _short(value),
-            _short(figures["points_to"].get(value, "")) + " (chance?)" * (value in doubtful),
+            short(value),
+            short(figures["points_to"].get(value, "")) + " (chance?)" * (value in doubtful),
             f"{float(figures['magnitudes'][value]):.4f}",
             f"{_size(figures, value):,}",
             *(f"{figures['counts'][value][name]:,}" for name in shown),
         ]
         for value in values
     ]
-    headers = ["Value", "Points to", "Magnitude", "Rows", *(_short(name, 24) for name in shown)]
+    headers = ["Value", "Points to", "Magnitude", "Rows", *(short(name, 24) for name in shown)]
     remarks = {
         "The last columns count each class.": shown,
         f"These are {len(values)} of {len(figures['counts']):,} values; --json has all.": (
@@ -194,7 +189,7 @@ def _draw(figure: "Figure", figures: Figures, threshold: float) -> None:
         padding=3,
         bbox={"color": "white", "pad": 0},
     )
-    bars.set_yticks(range(len(values)), [escape.terminal(_short(value, 24)) for value in values])
+    bars.set_yticks(range(len(values)), [escape.terminal(short(value, 24)) for value in values])
     bars.set(xlabel="Magnitude, nats", xlim=(0, 1.12 * edge), ylim=(len(values) - 0.4, -0.6))
     bars.axvline(threshold, color="black", linestyle=":", linewidth=1)
 
@@ -215,24 +210,25 @@ def _accuracy(figures: Figures, room: _Room) -> list[Block]:
     worst = sorted(figures["groups"], key=lambda group: group["accuracy"])[: room.groups]
     groups = [
         [
-            _short(group["class"]),
-            _short(group["attribute"]),
+            short(group["class"]),
+            short(group["attribute"]),
             f"{group['count']:,}",
             with_interval(group["accuracy"], group["interval"]),
         ]
         for group in worst
     ]
     blocks: list[Block] = [
+        "A group is a class with one value, and the group-balanced mean counts every group "
+        "equally. A row is aligned if its value points to its class, conflicting if to another, "
+        "and neutral if to none. The worst groups come first.",
         Table(["Predictions", "Accuracy, %"], rows),
-        "A row is aligned if its value points to its class, conflicting if to another, and neutral "
-        "if to none. A group is a class with one value; the worst come first.",
         Table(["Class", "Value", "Rows", "Accuracy, %"], groups, text_columns=2),
     ]
     if len(worst) < len(figures["groups"]):
         blocks.append(f"These are the worst {len(worst)} of {len(figures['groups']):,} groups.")
     if empty := figures["empty_groups"]:
-        names = [f"({_short(group['class'])}, {_short(group['attribute'])})" for group in empty]
-        blocks.append(f"Empty groups, left out of the accuracies: {_some(names, 5)}.")
+        names = [f"({short(group['class'])}, {short(group['attribute'])})" for group in empty]
+        blocks.append(f"Empty groups, left out of the accuracies: {some(names, 5)}.")
     return blocks
 
 
@@ -268,17 +264,20 @@ def _attribute(audit: Figures, name: str, room: _Room) -> Section:
         blocks.append(plot(lambda figure: _draw(figure, figures, threshold), caption, (8.5, 3.0)))
     if figures["predictions"]:
         blocks += _accuracy(figures["predictions"], room)
-    return Section(_short(name), blocks)
+    return Section(short(name), blocks)
 
 
-def _sections(audit: Figures, room: _Room) -> list[Section]:
-    sections, names = [_summary(audit, room)], list(audit["attributes"])
+def _sections(audit: Figures, verdict: Verdict, room: _Room) -> list[Section]:
+    sections = [Section("Verdict", [verdict]), _summary(audit, room)]
+    sections += failure_sections(audit, room.slices)
+    if names := list(audit["attributes"]):
+        sections.append(_terms(audit))
     if audit["ranking"]:
         sections.append(_ranking(audit, room))
         names = names[: room.detailed]
     return sections + [_attribute(audit, name, room) for name in names]
 
 
-def table_report(audit: Figures) -> Report:
-    text = as_text(_sections(audit, _TERMINAL))
-    return Report(f"Bias audit of {audit['table']}", audit, text, lambda: _sections(audit, _PAGE))
+def table_report(audit: Figures, verdict: Verdict) -> Report:
+    title, text = f"Bias audit of {audit['table']}", as_text(_sections(audit, verdict, _TERMINAL))
+    return Report(title, audit, text, lambda: _sections(audit, verdict, _PAGE))

@@ -1,0 +1,37 @@
+"""Names, lists and shares as a table audit writes them."""
+
+from collections.abc import Sequence
+
+from rdbench_jax.auditing.table.measures import Figures
+
+
+def short(text: str, length: int = 40) -> str:
+    return text if len(text) <= length else f"{text[: length - 11]}...{text[-8:]}"
+
+
+def some(items: Sequence[str], most: int) -> str:
+    more = f", and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + more
+
+
+def percent(share: float) -> str:
+    """Never rounds to 0 or 100 what is neither."""
+    if 0 < share < 0.0005:
+        return "<0.1"
+    return ">99.9" if 0.9995 <= share < 1 else f"{100 * share:.1f}"
+
+
+def with_interval(share: float | None, interval: Sequence[float]) -> str:
+    if share is None:
+        return "-"
+    return f"{percent(share)} [{percent(interval[0])}, {percent(interval[1])}]"
+
+
+def slice_name(entry: Figures) -> str:
+    """What sets apart the rows on which the model fails, to follow the word "where"."""
+    if entry["kind"] == "word":
+        verb = "has" if entry["fails_with"] else "lacks"
+        return f'{short(entry["columns"][0])} {verb} the word "{short(entry["word"])}"'
+    verb = "is" if entry["fails_with"] else "is not"
+    parts = zip(entry["columns"], entry["values"], strict=True)
+    return " and ".join(f"{short(name)} {verb} {short(value)}" for name, value in parts)

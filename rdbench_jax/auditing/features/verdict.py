@@ -6,6 +6,7 @@ from typing import Any
 
 from rdbench_jax.auditing.commands import listed, training_command
 from rdbench_jax.auditing.significance import LEVEL
+from rdbench_jax.auditing.wording import some
 from rdbench_jax.report.page import Verdict
 
 Audit = Mapping[str, Any]
@@ -51,8 +52,9 @@ def _finding(audit: Audit, attribute: str) -> str:
         )
     spared = " Your own predictions don't show it." * bool(audit["test"] and sign["head"] != "test")
     return (
-        f"{_SUBJECTS[sign['head']]} seems to use {attribute} as a shortcut. {figures} Chance "
-        f"doesn't explain that, though such examples may simply be harder.{spared}"
+        f"{_SUBJECTS[sign['head']]} seems to use {attribute} as a shortcut, an easy cue that "
+        f"stands in for the task. {figures} Chance doesn't explain that, though such examples may "
+        f"simply be harder.{spared}"
     )
 
 
@@ -69,15 +71,14 @@ def stress_verdict(audit: Audit, path: Path, is_named: bool) -> Verdict:
         )
     if sign["significant"]:
         text = _finding(audit, attribute)
-        also = [k for k, f in others.items() if k != name and is_shortcut(f)]
-        text += f" The errors also depend on {', '.join(also[:5])}" * bool(also)
-        text += f", and {len(also) - 5} more" * (len(also) > 5) + "." * bool(also)
+        if also := [key for key, figures in others.items() if key != name and is_shortcut(figures)]:
+            text += f" The errors also depend on {some(also, 5)}."
     else:
+        subject = f"any of the {len(others)} attributes" if others else attribute
         text = (
-            "No shortcut was found: within a class, the errors depend on "
-            f"{f'none of the {len(others)} attributes' if others else attribute} "
-            f"{'more' if others else 'no more'} than chance would explain. A small effect, or one "
-            "of an attribute that isn't labelled here, would be missed."
+            f"No shortcut was found: within a class, the errors don't depend on {subject} more "
+            "than chance would explain. A small effect, or one of an attribute that isn't labelled "
+            "here, would be missed."
         )
     return Verdict(
         f"{text} The command trains a new last layer on these features, to do well in every class "

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rdbench_jax.auditing.table.failures import all_slices, failing_side
 from rdbench_jax.auditing.table.measures import Figures
 from rdbench_jax.auditing.table.slices import FEWEST_ROWS
-from rdbench_jax.auditing.table.wording import percent, short, slice_name, with_interval
+from rdbench_jax.auditing.wording import percent, short, with_interval
 from rdbench_jax.report.page import Block, Section
 from rdbench_jax.report.table import Table
 
@@ -17,6 +17,16 @@ _ABOUT = {
     "word": "Words: the model may fail on the texts that have a word, or on those that lack it. "
     "Common words can merely stand for a text's length.",
 }
+
+
+def slice_name(entry: Figures) -> str:
+    """What sets apart the rows on which the model fails, to follow the word "where"."""
+    if entry["kind"] == "word":
+        verb = "has" if entry["fails_with"] else "lacks"
+        return f'{short(entry["columns"][0])} {verb} the word "{short(entry["word"])}"'
+    verb = "is" if entry["fails_with"] else "is not"
+    parts = zip(entry["columns"], entry["values"], strict=True)
+    return " and ".join(f"{short(name)} {verb} {short(value)}" for name, value in parts)
 
 
 def _shown(entries: Sequence[Figures], most: int) -> list[Figures]:

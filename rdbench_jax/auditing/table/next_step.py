@@ -10,7 +10,7 @@ from rdbench_jax import tables
 from rdbench_jax.auditing.commands import command_line, listed, training_command
 from rdbench_jax.auditing.table.measures import Figures
 from rdbench_jax.auditing.table.texts import is_free_text
-from rdbench_jax.auditing.table.wording import short
+from rdbench_jax.auditing.wording import short
 
 # What the config `custom` takes. Importing its reader would load the whole training stack.
 _MOST_VALUES, _MOST_GROUPS, _MOST_TEXTS = 100, 10_000, 2

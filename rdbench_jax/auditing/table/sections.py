@@ -6,8 +6,8 @@ from rdbench_jax._core import escape
 from rdbench_jax.auditing.report import Report
 from rdbench_jax.auditing.table.failure_sections import failure_sections
 from rdbench_jax.auditing.table.measures import Figures
-from rdbench_jax.auditing.table.wording import percent, short, some, with_interval
 from rdbench_jax.auditing.text import as_text
+from rdbench_jax.auditing.wording import percent, short, some, with_interval
 from rdbench_jax.report.page import COLORS, Block, Note, Section, Verdict, plot
 from rdbench_jax.report.table import Table
 

@@ -1,11 +1,12 @@
 """What a table audit comes to, in plain words."""
 
 from rdbench_jax.auditing.table import next_step
+from rdbench_jax.auditing.table.failure_sections import slice_name
 from rdbench_jax.auditing.table.failures import FEWEST_ERRORS, all_slices, failing_side
 from rdbench_jax.auditing.table.measures import Figures
 from rdbench_jax.auditing.table.next_step import Request
 from rdbench_jax.auditing.table.slices import FEWEST_ROWS
-from rdbench_jax.auditing.table.wording import percent, short, slice_name, some
+from rdbench_jax.auditing.wording import percent, short, some
 from rdbench_jax.report.page import Verdict
 
 _NOTEWORTHY = 0.01  # of the class's entropy
@@ -70,16 +71,17 @@ def _failures(audit: Figures) -> tuple[str, Figures | None]:
     found = [e for e in all_slices(audit) if e["significant"] and not e.get("names_class")]
     if not found:
         return (
-            f"{text} No shortcut was found: within a class, nothing that was searched gathers more "
-            "of its errors than chance would. A small effect, or one of something else, would be "
-            "missed."
+            f"{text} No sign of a shortcut (an easy cue that stands in for the task) was found: "
+            "within a class, nothing that was searched gathers more of its errors than chance "
+            "would. A small effect, or one of something else, would be missed."
         ), None
     size, inside, outside = failing_side(first := found[0])
     return (
         f"{text} It fails most clearly in the class {short(first['class'])} where "
         f"{slice_name(first)}: it gets {percent(inside)}% of those {size:,} rows right, and "
         f"{percent(outside)}% of the rest of the class. Chance doesn't explain that. If this "
-        "shouldn't decide the class, the model may have learnt a shortcut."
+        "shouldn't decide the class, the model may have learnt it as a shortcut, an easy cue that "
+        "stands in for the task."
     ), first
 
 

@@ -47,7 +47,7 @@ def test_a_planted_shortcut_is_measured_and_names_stay_text(tmp_path, capsys):
     assert (result["stress"]["probe_accuracy"], result["test"]["worst_group_accuracy"]) == (1, 0)
     text, page = capsys.readouterr().out, (tmp_path / "features.html").read_text()
     assert "seeded 30%" in text
-    assert text.startswith("== Verdict ==\n\nYour model seems to use the attribute as a shortcut.")
+    assert text.startswith("== Verdict ==\n\nYour model seems to use the attribute as a shortcut")
     assert result["shortcut_test"]["head"] == "test"
     gap = result["stress"]["shortcut_gap"]
     assert gap == result["stress_by_c"]["1_shortcut_gap"] == pytest.approx(0.52, abs=0.15)

@@ -141,7 +141,7 @@ def test_a_word_that_names_a_class_is_marked_and_makes_no_verdict(audit):
     table = TABLE.assign(note=TABLE["note"].str.replace("koo", "Cat"))
     report = audit(~IS_CAT & TABLE["note"].str.contains("koo"), table=table)
     assert report.json["shortcuts"]["dog"][0]["names_class"]
-    assert "No shortcut was found" in verdict(report)
+    assert "No sign of a shortcut" in verdict(report)
 
 
 def simulate(rng, size, rates):

@@ -1,8 +1,6 @@
-"""Names, lists and shares as a table audit writes them."""
+"""Names, lists and shares as the audits write them."""
 
 from collections.abc import Sequence
-
-from rdbench_jax.auditing.table.measures import Figures
 
 
 def short(text: str, length: int = 40) -> str:
@@ -25,13 +23,3 @@ def with_interval(share: float | None, interval: Sequence[float]) -> str:
     if share is None:
         return "-"
     return f"{percent(share)} [{percent(interval[0])}, {percent(interval[1])}]"
-
-
-def slice_name(entry: Figures) -> str:
-    """What sets apart the rows on which the model fails, to follow the word "where"."""
-    if entry["kind"] == "word":
-        verb = "has" if entry["fails_with"] else "lacks"
-        return f'{short(entry["columns"][0])} {verb} the word "{short(entry["word"])}"'
-    verb = "is" if entry["fails_with"] else "is not"
-    parts = zip(entry["columns"], entry["values"], strict=True)
-    return " and ".join(f"{short(name)} {verb} {short(value)}" for name, value in parts)

@@ -179,7 +179,7 @@ def stress_test(
         settings.cross_targets,
         other_inverse_l2=settings.other_inverse_l2,
     )
-    scores = {}
+    scores: dict[str, Scores] = {}
     for name, prefix in (("test", ""), ("validation", "validation_")):
         sections = score_sections(heads, features[name], dataset.splits()[name], dataset)
         scores |= {prefix + key: section for key, section in sections.items()}

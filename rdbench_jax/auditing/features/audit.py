@@ -169,7 +169,8 @@ def _measure(data: FeatureFile, attributes: Column) -> dict[str, Any]:
 
 def _measure_each(data: FeatureFile) -> dict[str, dict[str, Any]]:
     """Each attribute as if it were the only one. The clearest sign of a shortcut comes first."""
-    measured, total = {}, len(data.each_attribute)
+    measured: dict[str, dict[str, Any]] = {}
+    total = len(data.each_attribute)
     for name, column in data.each_attribute.items():
         if total > 1:
             _log.info(f"Auditing {escape.terminal(name)} ({len(measured) + 1} of {total}).")

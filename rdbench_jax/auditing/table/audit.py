@@ -81,7 +81,8 @@ def _read(
     texts = {} if text is None else {text: TextReader(is_text=True)}
     if not texts and len(class_columns) > 1:
         texts = {name: TextReader() for name in readers if name not in named}
-    unlabelled, first_rows = 0, {}
+    unlabelled = 0
+    first_rows: dict[str, pa.Array] = {}
     for batch in table.batches:
         cells = dict(zip(table.names, batch, strict=True))
         labelled = pc.not_equal(pc.utf8_trim_whitespace(cells[class_columns[0]]), "")

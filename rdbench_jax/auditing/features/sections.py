@@ -274,8 +274,8 @@ def _findings(audit: Audit) -> list[Block]:
     paragraphs = [
         f"Heads are fitted on {train:,} rows and scored on {test:,}. The attribute has "
         f"{len(data['attribute_values'])} values. In {data['prevalence']:.1%} of the fitted rows, "
-        "its value favours some class (this share is the prevalence of bias, at a threshold of "
-        f"{data['threshold']} nats).",
+        "its value clearly favours some class. That share is the prevalence of bias, at the usual "
+        f"threshold of {data['threshold']}.",
         "A fresh linear head fitted on the data as it "
         f"comes (the biased head) gets {stress[_WORST]:.1%} of its worst group right, and "
         f"{stress[_MEAN]:.1%} in the mean over groups. One that weights all groups equally (the "

@@ -17,7 +17,8 @@ _SUBJECTS = {"test": "Your model", "stress": "A linear classifier fitted on thes
 def clearest_sign(figures: Audit, attributes: int) -> dict[str, Any] | None:
     """The test that best shows errors to depend on an attribute, corrected for all that were made.
 
-    The user's own head comes first if it shows a sign at all. None if nothing could be tested.
+    Of the tests that pass, one of the user's own head comes first, and then one that names a group.
+    The p-value is that head's lowest. None if nothing could be tested.
     """
     gaps = [
         (head, key, gap)
@@ -31,10 +32,14 @@ def clearest_sign(figures: Audit, attributes: int) -> dict[str, Any] | None:
         for p_value in [min(1.0, gap["p_value"] * len(gaps) * attributes)]
     ]
 
-    def order(sign: dict[str, Any]) -> tuple[bool, float]:
-        return not (sign["significant"] and sign["head"] == "test"), sign["p_value"]
+    def order(sign: dict[str, Any]) -> tuple[float, ...]:
+        if not sign["significant"]:
+            return 1, sign["p_value"]
+        return 0, sign["head"] != "test", sign["test"] != "group_gaps"
 
-    return min(signs, key=order, default=None)
+    if not (first := min(signs, key=order, default=None)):
+        return None
+    return first | {"p_value": min(s["p_value"] for s in signs if s["head"] == first["head"])}
 
 
 def _finding(audit: Audit, attribute: str) -> str:

@@ -101,6 +101,16 @@ def test_errors_at_random_rarely_make_a_verdict(classes, rows):
     assert np.mean([sign(rng, classes, rows, 0)["significant"] for _ in range(200)]) <= 0.05
 
 
+def test_a_verdict_allows_for_every_test_and_prefers_the_users_head():
+    def gaps(stress, test):
+        return {"stress": {"p_value": stress}, "test": {"p_value": test}}
+
+    figures = {"group_gaps": gaps(1e-9, 0.01), "pooled_gaps": gaps(1e-9, 0.005)}
+    own = {"head": "test", "test": "group_gaps", "p_value": 0.02, "significant": True}
+    assert clearest_sign(figures, 1) == own
+    assert clearest_sign(figures, 3)["head"] == "stress"
+
+
 def test_a_shortcut_shows_across_many_classes_whose_groups_are_all_tiny():
     found = sign(np.random.default_rng(0), 300, 5, 0.3)
     assert (found["test"], found["significant"]) == ("pooled_gaps", True)

@@ -1,5 +1,7 @@
 """The figures that need the own head's probabilities: AUROC and calibration error."""
 
+import functools
+
 import numpy as np
 import scipy.special
 
@@ -15,33 +17,33 @@ PROBABILITY_FIGURES = {
 }
 
 
-def _by_group(logs: np.ndarray, split: Split, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
-    """Each value's AUROC [A] and each group's error [K, A], with identities as values if any."""
-
-    def measure(values: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-        examples = split.labels, values
-        return (
-            np.asarray(metrics.auroc_by_attribute(logs, *examples, num_attributes=size)),
-            np.asarray(
-                metrics.group_calibration_error(np.exp(logs), *examples, num_attributes=size)
-            ),
-        )
-
+def _errors_by_group(probabilities: np.ndarray, split: Split, dataset: Dataset) -> np.ndarray:
+    """[K, A], with identities in the values' place if the data has them."""
+    errors = functools.partial(metrics.group_calibration_error, probabilities, split.labels)
     if split.identities is None or not dataset.identity_names:
-        return measure(split.attributes, dataset.num_attributes)
-    areas, errors = zip(*(measure(members, 2) for members in split.identities.T), strict=True)
-    return np.stack(areas)[:, 1], np.stack(errors, axis=1)[..., 1]
+        return np.asarray(errors(split.attributes, num_attributes=dataset.num_attributes))
+    return np.stack([errors(each, num_attributes=2) for each in split.identities.T], axis=1)[..., 1]
+
+
+def _members(split: Split, dataset: Dataset) -> np.ndarray:
+    """[A, N]: which examples have each value, or each identity."""
+    if split.identities is None or not dataset.identity_names:
+        return split.attributes == np.arange(dataset.num_attributes)[:, None]
+    return split.identities.T
 
 
 def score_probabilities(logits: np.ndarray, dataset: Dataset) -> tuple[Figures, list[Figures]]:
     """The test split's `PROBABILITY_FIGURES`, and those of each group that `score` lists."""
     # In float32, confident probabilities would tie at 1. Their logarithms don't.
     logs = scipy.special.log_softmax(logits.astype(np.float64), axis=1).astype(np.float32)
+    test, probabilities = dataset.test, np.exp(logs)
     figures = dict.fromkeys(PROBABILITY_FIGURES) | {
-        "auroc": figure(metrics.auroc(logs, dataset.test.labels)),
-        "calibration_error": figure(metrics.calibration_error(np.exp(logs), dataset.test.labels)),
+        "auroc": figure(metrics.auroc(logs, test.labels)),
+        "calibration_error": figure(metrics.calibration_error(probabilities, test.labels)),
     }
-    areas, errors = _by_group(logs, dataset.test, dataset)
+    # With masks, all of these share the program that was compiled above.
+    areas = np.array([metrics.auroc(logs, test.labels, where=m) for m in _members(test, dataset)])
+    errors = _errors_by_group(probabilities, test, dataset)
     if dataset.has_attributes:
         figures["worst_attribute_auroc"] = figure(np.fmin.reduce(areas))
         figures["worst_group_calibration_error"] = figure(np.fmax.reduce(errors, axis=None))

@@ -1,4 +1,4 @@
-"""Pure metrics: how biased data is, accuracy by group, and the geometry of features.
+"""Pure metrics: how biased data is, how well a model does by group, and the geometry of features.
 
 Each example has a class y and a value of the attribute s, which a model might use as a shortcut. A
 group is the examples with one class and one value. K is the number of classes, A of attribute

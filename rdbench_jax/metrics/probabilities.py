@@ -40,7 +40,7 @@ def _zero_masked(values: jax.Array, mask: jax.Array) -> jax.Array:
 
 @jax.jit
 def _auroc(scores: jax.Array, grouping: Grouping) -> jax.Array:
-    """[A]: Mann and Whitney's statistic for each class, from one sort by value and score."""
+    """[A]: Mann and Whitney's statistic for each class, averaged over the classes."""
     (num_classes, size), axis_name = grouping.shape, grouping.axis_name
     valid = grouping.valid & everywhere(~jnp.isnan(scores), axis_name)
     # Of two classes, either one's scores give the figure.
@@ -49,25 +49,20 @@ def _auroc(scores: jax.Array, grouping: Grouping) -> jax.Array:
     if axis_name is not None:
         scores, groups = gather(scores, axis_name), gather(groups, axis_name)
     labels, values = jnp.divmod(groups[:, 0], size)
-    values = jnp.where(labels < 0, size, values)  # Masked examples go last, and are dropped.
+    first = num_classes - scores.shape[1]
 
-    def wins(column: tuple[jax.Array, jax.Array]) -> jax.Array:
-        label, score = column
-        value, score, positive = jax.lax.sort((values, score, labels == label), num_keys=2)
-        new_value = jnp.append(True, value[1:] != value[:-1])
-        new_score = new_value | jnp.append(True, score[1:] != score[:-1])
-        through = jnp.cumsum(~positive)
-        before = through - ~positive
-        # Counts of the negatives: in earlier values, below this score, and up to its last tie.
-        earlier, below = (jax.lax.cummax(before * starts) for starts in (new_value, new_score))
-        at_ends = jnp.where(jnp.roll(new_score, -1), through, len(score))
-        beaten = (below + jax.lax.cummin(at_ends, reverse=True) - 2 * earlier) / 2
-        # A sum by scatter would round badly over many examples.
-        return jnp.sum(beaten * positive * (value == jnp.arange(size)[:, None]), axis=1)
+    def wins(group: jax.Array) -> jax.Array:
+        """How many examples of its value and another class a group's examples outscore."""
+        label, value = jnp.divmod(group, size)
+        score, has_value = scores[:, label - first], (values == value) & (labels >= 0)
+        # NaN sorts after every score, so it stands in for the examples that are no rivals.
+        rivals = jnp.sort(jnp.where(has_value & (labels != label), score, jnp.nan))
+        below, through = (jnp.searchsorted(rivals, score, side) for side in ("left", "right"))
+        return jnp.sum((below + through) / 2, where=has_value & (labels == label))
 
-    classes = jnp.arange(num_classes - scores.shape[1], num_classes)
-    pairs = counts[classes].astype(float) * (counts.sum(axis=0) - counts[classes])
-    each = jax.lax.map(wins, (classes, scores.T)) / jnp.maximum(pairs, 1)
+    pairs = counts[first:].astype(float) * (counts.sum(axis=0) - counts[first:])
+    each = jax.lax.map(wins, jnp.arange(first * size, num_classes * size)).reshape(-1, size)
+    each /= jnp.maximum(pairs, 1)
     return nan_unless(valid, each.sum(axis=0) / jnp.sum(pairs > 0, axis=0))
 
 

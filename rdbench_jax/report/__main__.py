@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from rdbench_jax._platform import command
@@ -11,6 +11,8 @@ from rdbench_jax.errors import UserError
 from rdbench_jax.report.comparison import Comparison
 from rdbench_jax.report.document import sections
 from rdbench_jax.report.finding import find_runs
+from rdbench_jax.report.latex import latex
+from rdbench_jax.report.next_step import Request
 from rdbench_jax.report.page import render_page
 from rdbench_jax.runs.provenance import files_read
 
@@ -38,12 +40,24 @@ def _parser() -> argparse.ArgumentParser:
         "--pivot", action="store_true", help="one figure, in a column for each data set and bias"
     )
     parser.add_argument(
+        "--baseline", metavar="METHOD", help="test each row's differences from this method"
+    )
+    parser.add_argument(
         "--data-dir",
         default=os.environ.get("RDBENCH_DATA_DIR"),
         help="where the page's examples are, if the data has moved (default: $RDBENCH_DATA_DIR)",
     )
     parser.add_argument("--no-examples", action="store_true", help="keep data off the page")
     return parser
+
+
+def _page(comparison: Comparison, arguments: argparse.Namespace) -> str:
+    flags = [f"--figures={arguments.figures}"] * bool(arguments.figures)
+    flags += ["--pivot"] * arguments.pivot + ["--no-examples"] * arguments.no_examples
+    folders = list(map(os.path.expanduser, arguments.folders))
+    request = Request(folders, flags, arguments.html)
+    parts = sections(comparison, request, arguments.data_dir, not arguments.no_examples)
+    return render_page(f"Report on {', '.join(arguments.folders[:3])}", parts)
 
 
 def _run(argv: Sequence[str]) -> None:
@@ -60,15 +74,15 @@ def _run(argv: Sequence[str]) -> None:
         raise UserError("\n".join(["There is no finished run to report.", *findings.notes()]))
     figures = arguments.figures.replace(",", " ").split()
     comparison = Comparison.of(findings, figures, arguments.pivot)
-    contents = {}
-    for form, path in paths.items():
-        if form == "html":
-            parts = sections(comparison, arguments.data_dir, not arguments.no_examples)
-            text = render_page(f"Report on {', '.join(arguments.folders[:3])}", parts)
-        else:
-            text = getattr(comparison, form)()
-        contents[path] = f"{text}\n".encode()
-    write_outputs(contents)
+    if arguments.baseline is not None:
+        comparison = comparison.with_baseline(arguments.baseline, arguments.folders)
+    writers: dict[str, Callable[[Comparison], str]] = {
+        "markdown": Comparison.markdown,
+        "latex": latex,
+        "csv": Comparison.csv,
+        "html": lambda comparison: _page(comparison, arguments),
+    }
+    write_outputs({path: f"{writers[form](comparison)}\n".encode() for form, path in paths.items()})
     command.show(comparison.terminal())
 
 

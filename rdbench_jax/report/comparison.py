@@ -1,36 +1,28 @@
 """Many runs as one table of means and spreads over seeds, in each form of output."""
 
 import dataclasses
+import math
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
+from rdbench_jax import metrics
 from rdbench_jax._core import escape
 from rdbench_jax.errors import UserError, unknown
 from rdbench_jax.evaluation.scores import SUMMARIES
 from rdbench_jax.evaluation.stress_scores import show_c
+from rdbench_jax.report import names
+from rdbench_jax.report.baseline import Against, against
 from rdbench_jax.report.cells import ABOUT_THE_GAP, CROSS_TARGET, UNDEFINED
+from rdbench_jax.report.figures import depends_on_c, number, title
 from rdbench_jax.report.finding import Findings
 from rdbench_jax.report.later_stress import StressedLater
-from rdbench_jax.report.pooling import Row, describe_settings, pool
+from rdbench_jax.report.pooling import UNLESS_SHOWN, Row, describe_settings, pool
 from rdbench_jax.report.run import describe_group_labels, describe_model, note_empty_groups
 from rdbench_jax.report.table import Table
 
 _KEYS = ("data", "scale", "bias", "model", "method")
-_SECTIONS = {
-    "test": "Own head",
-    "stress": "Fresh head",
-    "balanced_head": "Balanced head",
-    "validation": "Validation own head",
-    "validation_stress": "Validation fresh head",
-    "validation_balanced_head": "Validation balanced head",
-    "gaps": "Gap",
-    "geometry": "Geometry",
-}
-_AT_THE_RUNS_C = ("stress", "balanced_head")
-_OWN_TITLES = {
-    "class_balanced_worst_group_accuracy": "class-balanced head worst group",
-    "shortcut_gap": "shortcut gap",
-}
+_DIFFERENCE_PARTS = ("difference", "difference_low", "difference_high", "p")
 _MIXED_C = (
     "The fresh heads' C (stress.inverse_l2) differs between rows, and that alone can move their "
     "figures by many points. Compare only rows with the same C."
@@ -39,20 +31,17 @@ _MIXED_C = (
 _STANDARD = {f"test.{name}" for name in SUMMARIES}
 
 
-def _title(figure: str) -> str:
-    section, _, name = figure.partition(".")
-    if section.endswith("stress_by_c"):
-        c, _, name = name.partition("_")
-        return f"{_title(section.removesuffix('_by_c') + '.' + name)} at C = {c}"
-    if section.endswith("stress"):
-        if name in _OWN_TITLES:
-            return ("validation " * (section != "stress") + _OWN_TITLES[name]).capitalize()
-        if found := re.fullmatch(f"{CROSS_TARGET}(_worst_group)?_accuracy", name):
-            return f"{_SECTIONS[section]} for {found[1]}" + " worst group" * bool(found[2])
-    words = "all" if name == "accuracy" else name.removesuffix("_accuracy").replace("_", " ")
-    if section.endswith("stress") and ("probe" in name or "class_guess" in name):
-        return f"{'Attribute' if section == 'stress' else 'Validation attribute'} {words}"
-    return f"{_SECTIONS.get(section, section)} {words}"
+class Cell(NamedTuple):
+    row: Row | None  # A pivot may have none for a column.
+    figure: str
+
+
+class Line(NamedTuple):
+    """A line of the table. Only a pivot's has several rows."""
+
+    label: tuple[str, ...]
+    rows: Sequence[Row]
+    cells: Sequence[Cell]
 
 
 def _usual_figures(rows: Sequence[Row], known: Sequence[str]) -> list[str]:
@@ -74,23 +63,13 @@ def _usual_figures(rows: Sequence[Row], known: Sequence[str]) -> list[str]:
 
 def _values_of_c(rows: Sequence[Row], figures: Sequence[str]) -> set[float]:
     """Those on which the figures depend. None do unless they come from the stress test."""
-    sections = {name.partition(".")[0].removeprefix("validation_") for name in figures}
-    if sections.isdisjoint(_AT_THE_RUNS_C):
+    if not any(map(depends_on_c, figures)):
         return set()
     return {row.inverse_l2 for row in rows if row.inverse_l2 is not None}
 
 
 def _c_cell(row: Row) -> str:
     return UNDEFINED if row.inverse_l2 is None else show_c(row.inverse_l2)
-
-
-def _cell(row: Row, figure: str) -> str:
-    if row.mean(figure) is None:
-        return UNDEFINED
-    mean, std = (row.figures[figure][key] for key in ("mean", "std"))
-    factor, digits = (1, 3) if figure.startswith("geometry.") else (100, 1)
-    spread = "" if std is None else f" ± {factor * std:.{digits}f}"
-    return f"{factor * mean:.{digits}f}{spread}"
 
 
 def _selection(row: Row) -> str:
@@ -129,6 +108,7 @@ class Comparison:
     notes: Sequence[str]
     figures: Sequence[str]
     pivot: bool = False
+    against: Against | None = None
 
     @classmethod
     def of(
@@ -149,6 +129,36 @@ class Comparison:
         notes += [ABOUT_THE_GAP] * any(name.endswith("shortcut_gap") for name in shown)
         return cls(rows, list(dict.fromkeys([*notes, *findings.notes()])), shown, pivot)
 
+    def with_baseline(self, method: str, folders: Sequence[str] = ()) -> "Comparison":
+        """Adds each row's differences from this method. `folders` are those of the findings."""
+        found = against(self.rows, method, self.figures, folders)
+        return dataclasses.replace(self, against=found, notes=[*found.notes, *self.notes])
+
+    def benchmarks(self) -> list[list[Row]]:
+        """The rows in sets whose methods had the same task."""
+        alike: dict[tuple[str, ...], list[Row]] = {}
+        for row in self.rows:
+            alike.setdefault(row.benchmark, []).append(row)
+        return list(alike.values())
+
+    def notes_in_words(self) -> list[str]:
+        """With display names, once for all methods that share one, and without config fields."""
+        methods = {row.config.method for row in self.rows}
+        subjects: dict[str, list[str]] = {}
+        for note in self.notes:
+            subject, _, text = note.partition(": ")
+            if subject in methods:
+                subjects.setdefault(text, []).append(names.method(subject))
+            elif subject != UNLESS_SHOWN:
+                subjects[note] = []
+        return [
+            f"{names.listed(whose)}: {text}" if 0 < len(whose) < len(methods) else text
+            for text, whose in subjects.items()
+        ]
+
+    def values_of_c(self) -> set[float]:
+        return _values_of_c(self.rows, self.figures)
+
     def varying(self) -> list[str]:
         return [k for k in _KEYS if k == "method" or len({r.structure[k] for r in self.rows}) > 1]
 
@@ -161,20 +171,23 @@ class Comparison:
             tasks.setdefault(f"{config.data.name}, {config.bias} bias", []).append(row.task + model)
         return [f"{name}: {_join(texts, ' / ')}" for name, texts in tasks.items()]
 
-    def caption(self) -> str:
+    def units(self) -> str:
         sections = {name.partition(".")[0] for name in self.figures}
         splits = {
-            "validation" if s.startswith("validation") else "test" for s in sections - {"geometry"}
+            "validation" if s.startswith("validation") else "test"
+            for s in sections - {"geometry", "probabilities"}
         }
         units = [f"{' and '.join(sorted(splits))} accuracy in %"] * bool(splits)
         units += ["gaps in points"] * (
             "gaps" in sections
             or any(name.endswith(("shortcut_gap", "biased_gap")) for name in self.figures)
         )
+        units += ["figures of the test probabilities in %"] * ("probabilities" in sections)
         units += ["geometry on validation data"] * ("geometry" in sections)
         what = _join(units).capitalize()
-        if self.pivot:
-            what = f"{_title(self.figures[0])}. {what}"
+        return f"{title(self.figures[0])}. {what}" if self.pivot else what
+
+    def caption(self) -> str:
         first, *others = (row.seeds for row in self.rows)
         seeds = f" {_join(first)}" if all(other == first for other in others) else ""
         spread = f"mean ± standard deviation over seeds{seeds}"
@@ -183,77 +196,147 @@ class Comparison:
         fixed = [
             f"{k}={self.rows[0].config[k]}" for k in ("model", "scale") if k not in self.varying()
         ]
-        if len(values := _values_of_c(self.rows, self.figures)) == 1:
+        if len(values := self.values_of_c()) == 1:
             fixed.append(f"fresh heads at C = {show_c(values.pop())}")
-        return f"{what}, {spread}" + (f" ({_join(fixed)})" if fixed else "")
+        return f"{self.units()}, {spread}" + (f" ({_join(fixed)})" if fixed else "")
 
-    def table(self) -> Table:
+    def differences_caption(self, baseline: str) -> str:
+        contrasts = self.against.contrasts.values() if self.against else ()
+        with_seeds = [contrast.has_training_noise for contrast in contrasts]
+        noise = "the sampling of the test examples" + " and the spread between seeds" * any(
+            with_seeds
+        )
+        left_out = " With one seed, training noise is left out." * (not all(with_seeds))
+        return (
+            f"Paired differences from {baseline}, in points, with 95% intervals. They allow for "
+            f"{noise}.{left_out} The p-values of each figure are corrected by Holm's method for "
+            "the number of methods compared on the same data and model; the intervals are not."
+        )
+
+    def pivot_columns(self) -> list[Row]:
+        """A row for each data set and bias."""
+        return list({_benchmark(row): row for row in self.rows}.values())
+
+    def _label(self, row: Row) -> dict[str, str]:
         across = ("data", "bias") if self.pivot else ()
-        keys = [key for key in self.varying() if key not in across]
-        with_settings = any(row.settings for row in self.rows)
-        headers = [*map(str.capitalize, keys), *["Settings"] * with_settings]
+        label = {k.capitalize(): row.structure[k] for k in self.varying() if k not in across}
+        if any(other.settings for other in self.rows):
+            label["Settings"] = describe_settings(row.settings)
         # Settings leave out what follows from the data, the model or the scale, as C may.
-        with_c = len(_values_of_c(self.rows, self.figures)) > 1
-        headers += [*["C"] * with_c, "Selection", "Group labels", "Seeds"]
-        lines: dict[tuple[str, ...], list[Row]] = {}
+        if len(self.values_of_c()) > 1:
+            label["C"] = _c_cell(row)
+        uses = describe_group_labels(row.group_labels_used)
+        return label | {"Selection": _selection(row), "Group labels": uses}
+
+    def lines(self) -> list[Line]:
+        by_label: dict[tuple[str, ...], list[Row]] = {}
         for row in self.rows:
-            label = (
-                *(row.structure[key] for key in keys),
-                *[describe_settings(row.settings)] * with_settings,
-                *[_c_cell(row)] * with_c,
-                _selection(row),
-                describe_group_labels(row.group_labels_used),
-            )
-            lines.setdefault(label, []).append(row)
-        if self.pivot:
-            titles = list(dict.fromkeys(map(_benchmark, self.rows)))
-            body = [[*label, *self._pivoted(rows, titles)] for label, rows in lines.items()]
-        else:
-            titles = list(map(_title, self.figures))
-            body = [
-                [*label, str(len(row.seeds)), *(_cell(row, figure) for figure in self.figures)]
-                for label, rows in lines.items()
+            by_label.setdefault(tuple(self._label(row).values()), []).append(row)
+        if not self.pivot:
+            return [
+                Line(label, [row], [Cell(row, figure) for figure in self.figures])
+                for label, rows in by_label.items()
                 for row in rows
             ]
-        return Table([*headers, *titles], body, len(headers) - 1, self.caption())
+        columns, lines = list(map(_benchmark, self.pivot_columns())), []
+        for label, rows in by_label.items():
+            by_column = {_benchmark(row): row for row in rows}
+            lines.append(
+                Line(label, rows, [Cell(by_column.get(c), self.figures[0]) for c in columns])
+            )
+        return lines
 
-    def _pivoted(self, rows: Sequence[Row], titles: Sequence[str]) -> list[str]:
-        counts = sorted({len(row.seeds) for row in rows})
-        cells = {
-            _benchmark(row): _cell(row, self.figures[0])
-            + (f" (n = {len(row.seeds)})" if len(counts) > 1 else "")
-            for row in rows
-        }
-        return [_join(counts), *(cells.get(title, UNDEFINED) for title in titles)]
+    def compared_lines(self) -> list[Line]:
+        return [line for line in self.lines() if any(map(self.difference, line.cells))]
+
+    def result(self, cell: Cell) -> str:
+        row, figure = cell
+        if row is None or row.mean(figure) is None:
+            return UNDEFINED
+        mean, std = (row.figures[figure][key] for key in ("mean", "std"))
+        text = number(figure, mean) + ("" if std is None else f" ± {number(figure, std)}")
+        is_uneven = self.pivot and len({len(other.seeds) for other in self.rows}) > 1
+        return text + f" (n = {len(row.seeds)})" * is_uneven
+
+    def difference(self, cell: Cell) -> metrics.Difference | None:
+        return self.against.difference(*cell) if self.against else None
+
+    def difference_parts(self, cell: Cell) -> tuple[str, str, str]:
+        """The difference, its interval and its p-value, as text."""
+        if not (found := self.difference(cell)) or math.isnan(found.value):
+            return UNDEFINED, "", ""
+        value = number(cell.figure, found.value, "+")
+        if math.isnan(found.p):
+            return value, "", ""
+        low, high = (number(cell.figure, end) for end in (found.low, found.high))
+        # Rounded down, so that a significant one never reads 0.050.
+        p = "p < 0.001" if found.p < 0.001 else f"p = {math.floor(1000 * found.p) / 1000:.3f}"
+        return value, f"[{low}, {high}]", p
+
+    def difference_rows(self, line: Line, label: Sequence[str]) -> list[list[str]]:
+        """Two rows of a table: the differences with their intervals, and the p-values below."""
+        parts = list(map(self.difference_parts, line.cells))
+        return [
+            [*label, *(f"{value} {interval}".strip() for value, interval, _ in parts)],
+            [*[""] * len(label), *(p for _, _, p in parts)],
+        ]
+
+    def _titles(self) -> list[str]:
+        return list(
+            map(_benchmark, self.pivot_columns()) if self.pivot else map(title, self.figures)
+        )
+
+    def table(self) -> Table:
+        headers = list(self._label(self.rows[0]))
+        body = [
+            [
+                *line.label,
+                _join(sorted(len(row.seeds) for row in line.rows)),
+                *map(self.result, line.cells),
+            ]
+            for line in self.lines()
+        ]
+        return Table([*headers, "Seeds", *self._titles()], body, len(headers), self.caption())
+
+    def differences_table(self) -> Table | None:
+        if not (self.against and (lines := self.compared_lines())):
+            return None
+        headers = list(self._label(self.rows[0]))
+        # The last two say how a row was chosen, and are needed only to tell twins apart.
+        if len({line.label[:-2] for line in lines}) == len(lines):
+            headers = headers[:-2]
+        body = [r for line in lines for r in self.difference_rows(line, line.label[: len(headers)])]
+        caption = self.differences_caption(self.against.method)
+        return Table([*headers, *self._titles()], body, len(headers), caption)
 
     def terminal(self) -> str:
-        above, below = (
-            map(escape.terminal, t) for t in ([*self.tasks(), self.caption()], self.notes)
-        )
-        return "\n".join([*above, "", self.table().terminal(compact=True), *below])
+        text = [*map(escape.terminal, [*self.tasks(), self.caption()]), ""]
+        text.append(self.table().terminal(compact=True))
+        if table := self.differences_table():
+            text += ["", escape.terminal(table.caption), "", table.terminal(compact=True)]
+        return "\n".join([*text, *map(escape.terminal, self.notes)])
 
     def markdown(self) -> str:
+        parts = [f"{escape.markdown(self.caption())}.", self.table().markdown()]
+        if table := self.differences_table():
+            parts += [escape.markdown(table.caption), table.markdown()]
         notes = "\n".join(f"- {escape.markdown(note)}" for note in [*self.tasks(), *self.notes])
-        return f"{escape.markdown(self.caption())}.\n\n{self.table().markdown()}\n\n{notes}"
+        return "\n\n".join([*parts, notes])
 
-    def latex(self) -> str:
-        notes = [r"Needs \usepackage{booktabs}.", *self.tasks(), *self.notes]
-        return "\n".join(
-            [
-                *(f"% {escape.terminal(note)}" for note in notes),
-                r"\begin{table}",
-                r"\centering\small",
-                rf"\caption{{{escape.latex(self.caption())}.}}",
-                self.table().latex(),
-                r"\end{table}",
-            ]
-        )
+    def _numbers(self, row: Row) -> dict[str, float | None]:
+        numbers = {}
+        for figure in self.figures:
+            parts = {part: row.figures.get(figure, {}).get(part) for part in ("mean", "std")}
+            if self.against:
+                found = self.difference(Cell(row, figure)) or [None] * len(_DIFFERENCE_PARTS)
+                parts |= zip(_DIFFERENCE_PARTS, found, strict=True)
+            numbers |= {f"{figure}.{part}": value for part, value in parts.items()}
+        return numbers | {"inverse_l2": row.inverse_l2}
 
     def csv(self) -> str:
         """For further work: a line for each row, and fractions at full precision."""
         headers = [*_KEYS, "task", "settings", "selection", "settings_chosen_by"]
         headers += ["group_labels_used", "num_seeds", "seeds"]
-        numbers = [(figure, part) for figure in self.figures for part in ("mean", "std")]
         body = [
             [
                 *(row.structure[key] for key in _KEYS),
@@ -264,12 +347,11 @@ class Comparison:
                 describe_group_labels(row.group_labels_used),
                 str(len(row.seeds)),
                 _join(row.seeds, " "),
-                *(_exact(row.figures.get(figure, {}).get(part)) for figure, part in numbers),
-                _exact(row.inverse_l2),
+                *map(_exact, self._numbers(row).values()),
             ]
             for row in self.rows
         ]
-        return Table([*headers, *map(".".join, numbers), "inverse_l2"], body).csv()
+        return Table([*headers, *self._numbers(self.rows[0])], body).csv()
 
 
 def _benchmark(row: Row) -> str:
@@ -277,4 +359,4 @@ def _benchmark(row: Row) -> str:
 
 
 def _exact(value: float | None) -> str:
-    return "" if value is None else repr(value)
+    return "" if value is None or math.isnan(value) else repr(value)

@@ -11,6 +11,7 @@ import numpy as np
 
 from rdbench_jax.errors import UserError
 from rdbench_jax.metrics.paired import Difference, Figure, compare
+from rdbench_jax.report.figures import depends_on_c
 from rdbench_jax.report.later_stress import (
     SAME_MODEL,
     StressedLater,
@@ -27,12 +28,7 @@ from rdbench_jax.runs.predictions import (
     read_predictions,
 )
 
-_AT_THE_RUNS_C = ("stress", "balanced_head")
 _ROUNDING = 1e-4
-
-
-def depends_on_c(figure: str) -> bool:
-    return figure.partition(".")[0].removeprefix("validation_") in _AT_THE_RUNS_C
 
 
 def predictions_command(folder: object) -> str:

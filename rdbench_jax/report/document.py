@@ -1,56 +1,114 @@
 """A comparison as the sections of an HTML page."""
 
-from collections.abc import Sequence
+import collections
+from collections.abc import Callable, Sequence
 
-from rdbench_jax.report import plots
-from rdbench_jax.report.comparison import Comparison
+from rdbench_jax.report import names, plots, verdict
+from rdbench_jax.report.cells import ABOUT_THE_GAP
+from rdbench_jax.report.comparison import Comparison, Line
 from rdbench_jax.report.examples import show_examples
-from rdbench_jax.report.page import Block, Note, Section
-from rdbench_jax.report.pooling import Row, describe_settings
+from rdbench_jax.report.next_step import Request, next_step
+from rdbench_jax.report.page import Block, Note, Section, Verdict
+from rdbench_jax.report.pooling import Row
+from rdbench_jax.report.run import describe_model
+from rdbench_jax.report.table import Table
+from rdbench_jax.report.terms import with_terms
+from rdbench_jax.report.wording import Wording
 
 _MOST_ROWS_PLOTTED = 24
 
 
-def _data_settings(row: Row) -> dict[str, str]:
-    return {name: value for name, value in row.settings.items() if name.startswith("data.")}
+def _tables(
+    wording: Wording,
+    lines: Sequence[Line],
+    show: Callable[[Line], list[list[str]]],
+    caption: str,
+) -> list[Block]:
+    """A table for each data set and model, with the rows in the order of the labels they read."""
+    headers = [*wording.label_headers(), *wording.titles()]
+    bodies = collections.defaultdict(list)
+    for place, group, section in wording.sections(lines):
+        for line in section:
+            first, *others = show(line)
+            bodies[place].append([first[0], group, *first[1:]])
+            bodies[place] += ([row[0], "", *row[1:]] for row in others)
+    headers.insert(1, "Group labels")
+    # The first table has the caption of all.
+    captions = [caption, *[""] * (len(bodies) - 1)]
+    return [
+        Table(headers, body, 2, f"{opening} {place}{':' * bool(place)}".strip())
+        for opening, (place, body) in zip(captions, bodies.items(), strict=True)
+    ]
 
 
-def _label(row: Row, others: Sequence[Row]) -> str:
-    varying = [k for k in ("model", "scale") if any(o.config[k] != row.config[k] for o in others)]
-    rules = [row.selection] * any(other.selection != row.selection for other in others)
-    own = {name: value for name, value in row.settings.items() if not name.startswith("data.")}
-    parts = [row.config.method, *(row.config[key] for key in varying), *rules]
-    return " ".join([*parts, describe_settings(own)]).strip()
+def _results(comparison: Comparison, wording: Wording) -> list[Section]:
+    def results(line: Line) -> list[list[str]]:
+        return [[*wording.label(line), *map(comparison.result, line.cells)]]
+
+    def differences(line: Line) -> list[list[str]]:
+        return comparison.difference_rows(line, wording.label(line))
+
+    blocks = _tables(wording, comparison.lines(), results, wording.caption())
+    blocks += (Note(note) for note in comparison.notes_in_words() if note != ABOUT_THE_GAP)
+    found = [Section("Results", blocks)]
+    if comparison.against and (lines := comparison.compared_lines()):
+        baseline = names.method(comparison.against.method)
+        blocks = _tables(wording, lines, differences, comparison.differences_caption(baseline))
+        found.append(Section(f"Differences from {baseline}", blocks))
+    return found
 
 
-def _benchmark_section(rows: Sequence[Row]) -> Section:
-    first = rows[0]
-    labelled = [(_label(row, rows), row) for row in rows[:_MOST_ROWS_PLOTTED]]
-    blocks: list[Block | None] = [f"{first.task}." if first.task else None]
+def _about(row: Row, wording: Wording) -> str:
+    model = describe_model(names.model(row.config.model), row.config.get("backbone", {}))
+    data = "; ".join(filter(None, [row.task, names.settings(wording.variant(row))]))
+    return f"The data: {data}. " * bool(data) + f"The model: {model}."
+
+
+def _plots(rows: Sequence[Row], wording: Wording) -> list[Block]:
+    labelled = [(wording.name(row), row) for row in rows[:_MOST_ROWS_PLOTTED]]
+    blocks: list[Block | None] = [_about(rows[0], wording)]
     if len(rows) > len(labelled):
         blocks.append(Note(f"The plots show the first {len(labelled)} of {len(rows)} rows."))
     if unlogged := [str(run.path) for _, row in labelled for run in row.runs if not run.log]:
         blocks.append(Note(f"No curves, for want of a sound metrics.jsonl: {', '.join(unlogged)}."))
     blocks += [
-        plots.joint_distribution(first),
+        plots.joint_distribution(rows[0]),
         plots.accuracy_by_group(labelled),
         plots.heads(labelled),
         plots.example_weights(labelled),
         *plots.geometry(labelled),
     ]
-    title = f"{first.config.data.name}, {first.config.bias} bias"
-    title = f"{title} {describe_settings(_data_settings(first))}".strip()
-    return Section(title, [block for block in blocks if block])
+    return [block for block in blocks if block]
 
 
-def sections(comparison: Comparison, data_dir: str | None, with_examples: bool) -> list[Section]:
-    """`data_dir` says where the data sets are now, if not where the runs read them."""
-    by_data: dict[tuple[str, ...], list[Row]] = {}
-    for row in comparison.rows:
-        data = (row.config.data.name, row.config.bias, row.task, *row.data)
-        by_data.setdefault((*data, describe_settings(_data_settings(row))), []).append(row)
-    found = [Section("Results", [comparison.table(), *map(Note, comparison.notes)])]
-    found += map(_benchmark_section, by_data.values())
-    if with_examples:
-        found.append(Section("What DiD destroys", show_examples(comparison.rows, data_dir)))
+def _heading(row: Row, wording: Wording) -> str:
+    target = wording.variant(row).get("data.target", "")
+    return wording.place(row, target and f"predicting {target}") or names.data(row.config.data.name)
+
+
+def _details(comparison: Comparison, wording: Wording) -> list[Section]:
+    benchmarks = comparison.benchmarks()
+    if len(benchmarks) == 1:
+        title = f"A closer look at {names.data(benchmarks[0][0].config.data.name)}"
+        return [Section(title, _plots(benchmarks[0], wording))]
+    titles, found = [_heading(rows[0], wording) for rows in benchmarks], []
+    for index, (title, rows) in enumerate(zip(titles, benchmarks, strict=True)):
+        if titles.count(title) > 1:
+            title += f", version {titles[: index + 1].count(title)}"
+        verdicts = map(Verdict, verdict.on_benchmark(comparison, rows))
+        found.append(Section(title, [*verdicts, *_plots(rows, wording)]))
     return found
+
+
+def sections(
+    comparison: Comparison, request: Request, data_dir: str | None, with_examples: bool
+) -> list[Section]:
+    """`data_dir` says where the data sets are now, if not where the runs read them."""
+    wording, step = Wording(comparison, in_words=True), next_step(comparison, request)
+    opening = [*map(Verdict, verdict.overall(comparison)), Verdict(*step)]
+    found = [Section("Verdict", opening), *_results(comparison, wording)]
+    found += _details(comparison, wording)
+    with_did = [row for row in comparison.rows if row.reads("did.transform")]
+    if with_examples and with_did:
+        found.append(Section("What DiD destroys", show_examples(with_did, data_dir)))
+    return list(with_terms(found))

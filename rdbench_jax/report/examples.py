@@ -13,6 +13,7 @@ from rdbench_jax.data.dataset import Dataset
 from rdbench_jax.errors import UserError
 from rdbench_jax.methods import did
 from rdbench_jax.methods.stage import Task
+from rdbench_jax.report.names import data as data_name
 from rdbench_jax.report.page import Block, Note, plot
 from rdbench_jax.report.pooling import Row
 from rdbench_jax.report.table import Table
@@ -104,8 +105,7 @@ def _table(versions: Versions, names: Sequence[str], caption: str, dataset: Data
 
 
 def _show(rows: Sequence[Row], data_dir: str | None) -> Block:
-    destroying = [row for row in rows if row.reads("did.transform")]
-    first, *_ = rows = destroying or rows[:1]
+    first = rows[0]
     dataset = _load(first, data_dir)
     train = dataset.train
     chosen = _choose(dataset)
@@ -120,9 +120,9 @@ def _show(rows: Sequence[Row], data_dir: str | None) -> Block:
         + (f", {dataset.attribute_names[a]}" if dataset.has_attributes else "")
         for y, a in zip(train.labels[chosen], train.attributes[chosen], strict=True)
     ]
-    sees = "sees" if destroying else "would see; none of these runs uses it"
     caption = (
-        f"Training examples of {first.config.data.name}, and what +did's auxiliary network {sees}."
+        f"Training examples of {data_name(first.config.data.name)}, and the destroyed versions "
+        "that DiD's auxiliary network sees. These should show the attribute, and hide the class."
     )
     if dataset.modality == "text":
         return _texts(versions, names, caption, first.config.backbone.weights)
@@ -132,7 +132,7 @@ def _show(rows: Sequence[Row], data_dir: str | None) -> Block:
 
 
 def show_examples(rows: Sequence[Row], data_dir: str | None) -> list[Block]:
-    """A block for each data set, or a note on why there is none."""
+    """For rows with +did: a block for each data set, or a note on why there is none."""
     by_data: dict[tuple[object, ...], list[Row]] = {}
     for row in rows:
         data = row.config.data

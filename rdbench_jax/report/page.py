@@ -60,6 +60,8 @@ a { color: #0072b2; }
 .note { border-left: 4px solid #e69f00; background: #fff8e8; padding: .5rem .8rem; }
 .verdict { border-left: 6px solid #0072b2; background: #eef6fb; padding: .3rem 1.1rem;
   margin: 1rem 0; max-width: 50rem; font-size: 1.1rem; }
+.verdict + .verdict { margin-top: -1rem; padding-top: 0; display: flow-root; }
+.verdict + .verdict p { margin-top: 0; }
 .verdict p { margin: .7rem 0; }
 .verdict pre { background: #fff; border: 1px solid #c9dde9; padding: .6rem .8rem; margin: .7rem 0;
   font-size: .85rem; white-space: pre-wrap; overflow-wrap: anywhere; user-select: all; }
@@ -72,6 +74,11 @@ th, td { padding: .3rem .5rem; text-align: right; border-bottom: 1px solid #e5e5
 th { border-bottom: 2px solid #888; vertical-align: bottom; }
 td { vertical-align: top; white-space: nowrap; }
 .text { text-align: left; white-space: normal; }
+dl { color: #444; font-size: .85rem; columns: 24rem; column-gap: 2rem; margin: .6rem 0 1.6rem; }
+dl div { break-inside: avoid; padding-bottom: .3rem; }
+dt, dd { display: inline; margin: 0; }
+dt { font-weight: 600; }
+figure:has(+ dl) { margin-bottom: .8rem; }
 tbody tr:hover { background: #f3f7fa; }
 </style>
 </head>
@@ -96,6 +103,12 @@ tbody tr:hover { background: #f3f7fa; }
 {% for block in section.blocks %}
 {% if block is string %}
 <p>{{ block }}</p>
+{% elif block.meanings is defined %}
+<dl>
+{% for term, meaning in block.meanings %}
+<div><dt>{{ term }}:</dt> <dd>{{ meaning }}</dd></div>
+{% endfor %}
+</dl>
 {% elif block.command is defined %}
 <div class="verdict">
 <p>{{ block.text }}</p>
@@ -139,14 +152,23 @@ class Note(NamedTuple):
     text: str
 
 
+class Terms(NamedTuple):
+    """Small print that explains the terms of the block above it."""
+
+    meanings: Sequence[tuple[str, str]]  # each term, and what it means
+
+
 class Verdict(NamedTuple):
-    """A prominent box that opens a page: the finding in plain words, and what to run next."""
+    """A prominent box that opens a page: the finding in plain words, and what to run next.
+
+    Several in a row form one box, each as a paragraph.
+    """
 
     text: str
     command: str = ""  # one line, whose words the caller has quoted for the shell
 
 
-Block = str | Note | Verdict | Table | Plot
+Block = str | Note | Terms | Verdict | Table | Plot
 
 
 class Section(NamedTuple):

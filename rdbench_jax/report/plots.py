@@ -162,7 +162,7 @@ def heads(rows: Labelled) -> Plot | None:
     caption = (
         "Worst-group accuracy of the model's own head, and of fresh heads on its frozen features. "
         "A fresh biased head far below the own head points to a shortcut in the features, or to "
-        "a rare class."
+        "a rare class. The balanced head shows what the same features allow without the bias."
     )
     values = [show_c(row.inverse_l2) for _, row in tested if row.inverse_l2]
     if len(set(values)) > 1:
@@ -230,7 +230,7 @@ def geometry(rows: Labelled) -> list[Plot | None]:
         _over_time(
             [(label, by_layer(row, figure)) for label, row in rows],
             title,
-            f"{title} of each monitored layer, on validation data.",
+            f"{title} of each monitored layer during training, on validation data.",
         )
         for figure, title in _GEOMETRY.items()
     ]

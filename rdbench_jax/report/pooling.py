@@ -23,6 +23,9 @@ from rdbench_jax.runs.identity import identity
 from rdbench_jax.runs.results import Results, group_labels_used, scored_sections
 
 _FINGERPRINT, _CONTENTS, _WEIGHTS = "data.fingerprint", "data.contents", "backbone.contents"
+DATA_DIGESTS = (_FINGERPRINT, _CONTENTS)
+UNLESS_SHOWN = "Unless shown"
+_PLACES = ("data.path", "data.source")  # The digests say whether the data is the same.
 _SET_BY_THE_BIAS = ("data.num_biased", "data.correlation", "data.bias_direction")
 
 
@@ -84,7 +87,7 @@ def _with_assumed_digests(runs: Sequence[Stored]) -> list[Stored]:
     ]
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Row:
     """Runs of one config on the same data, each with another seed."""
 
@@ -99,6 +102,20 @@ class Row:
     def data(self) -> tuple[str, str]:
         """Equal for rows on the same data."""
         return self.runs[0].digests[:2]
+
+    @functools.cached_property
+    def fields(self) -> dict[str, str]:
+        return _fields(self.runs[0])
+
+    @functools.cached_property
+    def data_fields(self) -> dict[str, str]:
+        return {k: v for k, v in self.fields.items() if k.startswith("data.") and k not in _PLACES}
+
+    @functools.cached_property
+    def benchmark(self) -> tuple[str, ...]:
+        """Equal for rows whose methods had the same task: data, bias, model and scale."""
+        structure = (value for key, value in self.structure.items() if key != "method")
+        return (*structure, describe_settings(self.data_fields))
 
     def reads(self, field: str) -> bool:
         return field not in _unused_fields(self.config)
@@ -169,7 +186,7 @@ def _explained_by(name: str) -> Callable[[Mapping[str, str]], object]:
     """A field is worth showing if it differs between rows that are alike in this."""
     if name == _WEIGHTS:
         return lambda fields: fields["backbone.weights"]
-    if name in (_FINGERPRINT, _CONTENTS):
+    if name in DATA_DIGESTS:
         return lambda fields: tuple(
             value
             for key, value in fields.items()
@@ -185,7 +202,7 @@ def _explained_by(name: str) -> Callable[[Mapping[str, str]], object]:
 
 def _name_differences(rows: Sequence[Row]) -> dict[str, str]:
     """Fills in each row's settings. Returns the usual values, which the rows leave unsaid."""
-    fields = [_fields(row.runs[0]) for row in rows]
+    fields = [row.fields for row in rows]
     has_column = {*STRUCTURE, "recipe", "data.name", "train.selection"}
     usual = {}
     for name in sorted({name for own in fields for name in own} - has_column):
@@ -237,9 +254,17 @@ def pool(runs: Sequence[Stored]) -> tuple[list[Row], list[str]]:
         rows.append(Row(pooled))
         notes += unused
     if usual := _name_differences(rows):
-        notes.insert(0, f"Unless shown: {describe_settings(usual)}.")
+        notes.insert(0, f"{UNLESS_SHOWN}: {describe_settings(usual)}.")
     return rows, notes
 
 
 def describe_settings(settings: Mapping[str, Any]) -> str:
     return " ".join(f"{name}={show(value)}" for name, value in settings.items())
+
+
+def describe_row(row: Row, rows: Sequence[Row]) -> str:
+    """The row's method, with all that tells it from that method's other rows."""
+    twins = [other for other in rows if other.config.method == row.config.method]
+    varying = [v for k, v in row.structure.items() if any(o.structure[k] != v for o in twins)]
+    details = " ".join(filter(None, [*varying, describe_settings(row.settings)]))
+    return row.config.method + f" ({details})" * bool(details and len(twins) > 1)

@@ -1,4 +1,4 @@
-"""A table of plain text, and its forms for the terminal, Markdown, LaTeX and CSV."""
+"""A table of plain text, and its forms for the terminal, Markdown and CSV."""
 
 import csv
 import dataclasses
@@ -17,8 +17,8 @@ def _break(text: str, width: int) -> list[str]:
     return textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
 
 
-def _stack(header: str, side: str) -> str:
-    """A long header on several lines, so that the table fits a page."""
+def stack(header: str, side: str) -> str:
+    """A long header in LaTeX, on several lines, so that the table fits a page."""
     lines = _break(header, _HEADER_WIDTH)
     text = r"\\".join(map(escape.latex, lines))
     return rf"\shortstack[{side}]{{{text}}}" if len(lines) > 1 else text
@@ -51,16 +51,6 @@ class Table:
     def markdown(self) -> str:
         headers, *rows = self._escaped(escape.markdown)
         return self._tabulate(headers, rows, "pipe")
-
-    def latex(self) -> str:
-        r"""A `tabular`, which needs \usepackage{booktabs}."""
-        sides = [side[0] for side in self._alignment()]
-        _, *body = self._escaped(escape.latex)
-        stacked = list(map(_stack, self.headers, sides))
-        header, *rows = (" & ".join(cells) + r" \\" for cells in (stacked, *body))
-        begin = rf"\begin{{tabular}}{{{''.join(sides)}}}"
-        lines = [begin, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"]
-        return "\n".join(lines)
 
     def csv(self) -> str:
         text = io.StringIO()

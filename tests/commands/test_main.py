@@ -6,7 +6,9 @@ import shutil
 import types
 
 import jax
+import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 
 import rdbench_jax
 from rdbench_jax import stress
@@ -14,6 +16,7 @@ from rdbench_jax.errors import UserError
 from rdbench_jax.experiment import run_experiment
 from rdbench_jax.main import main
 from rdbench_jax.report.against_erm import against_erm
+from rdbench_jax.report.differences import Scored
 from rdbench_jax.runs.folder import Folder
 from rdbench_jax.trained import load_model
 from rdbench_jax.training.trainer import Trainer
@@ -171,6 +174,30 @@ def test_a_kill_while_an_old_checkpoint_is_deleted_does_no_harm(original, finish
     assert read_results(finished) == read_results(original)
 
 
+def test_the_stored_predictions_give_every_test_figure_again(original):
+    scored, results = Scored(Folder(original).stored()), read_results(original)
+    for section in ("test", "stress", "balanced_head", "stress_by_c"):
+        again = {name: scored.rescored(f"{section}.{name}").value for name in results[section]}
+        assert again == pytest.approx(results[section], abs=1e-6)
+    arrays = np.load(original / "predictions.npz")
+    probabilities, labels = arrays["test_probabilities"], arrays["test_labels"]
+    assert len(arrays["test_attributes"]) == 3970 == 10 * len(set(arrays["test_sources"]))
+    expected = roc_auc_score(labels, probabilities, multi_class="ovr")
+    assert results["probabilities"]["auroc"] == pytest.approx(expected, abs=1e-4)
+
+
+def test_an_older_run_gets_its_predictions_without_training(finished, monkeypatch):
+    path = finished / "predictions.npz"
+    expected = dict(np.load(path))
+    path.unlink()
+    before, flags = contents(finished), [f"--workdir={finished.parent}", "--predictions"]
+    monkeypatch.delattr(Trainer, "init")
+    assert stress.main([*flags, "--config.stress.inverse_l2=0.1"]) == 1
+    assert stress.main(flags) == 0
+    np.testing.assert_equal(dict(np.load(path)), expected)
+    assert {name: file for name, file in contents(finished).items() if name != path} == before
+
+
 def test_the_stress_test_alone_repeats_the_runs_own(finished, capsys):
     results = read_results(finished)
     assert stress.main([f"--workdir={finished}"]) == 0
@@ -180,6 +207,7 @@ def test_the_stress_test_alone_repeats_the_runs_own(finished, capsys):
     assert f"{100 * results['stress']['shortcut_gap']:.1f} [" in main_row.split("  ")[-1]
     assert "C = 0.0001" in text
     assert json.loads((finished / "stress.json").read_text())["stress"] == results["stress"]
+    np.testing.assert_equal(*(dict(np.load(path)) for path in finished.glob("*predictions.npz")))
     assert read_results(finished) == results
     assert stress.main([f"--workdir={finished}", "--config.seed=1"]) == 1
     assert stress.main([f"--workdir={finished / 'nowhere'}"]) == 1

@@ -89,6 +89,7 @@ def test_under_jit_and_vmap_masked_rows_are_ignored_and_bad_ones_give_nan():
     assert all(np.isnan(each[1]).all() for each in found)
 
 
+@pytest.mark.slow
 def test_devices_share_one_figure():
     arrays, wanted = masked(0)
     mesh = Mesh(np.array(jax.devices()[:4]), ("batch",))

@@ -51,7 +51,7 @@ def test_seeds_are_pooled_into_a_mean_and_a_sample_deviation(store, report, tmp_
     assert "conflicting" not in text
     assert "50.0 ± 36.1" in text
     assert "50.0 ± 36.1" in (tmp_path / "t.md").read_text(encoding="utf-8")
-    assert r"erm & last & nowhere & 3 & 50.0 $\pm$ 36.1" in (tmp_path / "t.tex").read_text()
+    assert r"ERM & 3 & 50.0 $\pm$ 36.1" in (tmp_path / "t.tex").read_text()
 
 
 @pytest.mark.parametrize(
@@ -260,11 +260,11 @@ def test_the_page_has_each_plot_and_the_examples_if_the_data_is_there(report, tm
 
 def test_the_page_does_without_attributes_and_without_the_data(store, report, tmp_path):
     def unlabelled(results):
-        results |= fake_results(tiny_config("method=erm"), values=("unlabelled",))
+        results |= fake_results(tiny_config("method=lff+did"), values=("unlabelled",))
         results |= {"stress": None, "geometry": {}, "intervals": {"test": {}, "validation": {}}}
         results["test"]["worst_group_accuracy"] = results["data"]["prevalence"] = None
 
-    (store("a", change=unlabelled) / "metrics.jsonl").unlink()
+    (store("a", "method=lff+did", change=unlabelled) / "metrics.jsonl").unlink()
     _, (row,) = report(f"--html={tmp_path}/page.html")
     assert row["test.worst_class_accuracy.mean"] == "0.5"
     page = Page((tmp_path / "page.html").read_text(encoding="utf-8"))

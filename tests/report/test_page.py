@@ -11,7 +11,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from rdbench_jax.report.page import Note, Section, Verdict, plot, render_page
+from rdbench_jax._core import escape
+from rdbench_jax.report.page import Note, Section, Terms, Verdict, plot, render_page
 from rdbench_jax.report.table import Table
 
 HOSTILE = ["<script>alert(1)</script>", '"><img src=x>', r"$\frac{$ and $x^2$", "_a & b_", "猫"]
@@ -43,6 +44,7 @@ def test_a_page_shows_hostile_names_as_they_are_and_loads_nothing():
         axes.set_yscale("log")
 
     blocks = [*HOSTILE, Note(HOSTILE[0]), Table(HOSTILE, [HOSTILE]), plot(draw, HOSTILE[1])]
+    blocks.append(Terms([HOSTILE[:2]]))
     page = Page(render_page(HOSTILE[0], [Section(HOSTILE[1], blocks)]))
     tags = [tag for tag, _ in page.tags]
     assert (tags.count("img"), tags.count("script"), tags.count("link")) == (1, 0, 0)
@@ -86,5 +88,5 @@ def test_markdown_keeps_its_cells():
 
 
 def test_latex_gets_no_commands():
-    row = Table(["h", "n"], [[r"[\input{x}] 5% a_b&", "1 ± 2"]]).latex().splitlines()[4]
-    assert row == r"{[}\textbackslash{}input\{x\}{]} 5\% a\_b\& & 1 $\pm$ 2 \\"
+    text = escape.latex(r"[\input{x}] 5% a_b& 1 ± 2")
+    assert text == r"{[}\textbackslash{}input\{x\}{]} 5\% a\_b\& 1 $\pm$ 2"

@@ -1,0 +1,138 @@
+"""A comparison as tables for a paper."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from rdbench_jax._core import escape
+from rdbench_jax.report import names
+from rdbench_jax.report.baseline import LEVEL
+from rdbench_jax.report.cells import UNDEFINED
+from rdbench_jax.report.comparison import Cell, Comparison, Line
+from rdbench_jax.report.figures import direction, number
+from rdbench_jax.report.table import stack
+from rdbench_jax.report.wording import Wording
+
+_MARKS = {LEVEL / 5: "**", LEVEL: "*"}
+_WIDEST_LABEL = 22
+
+
+def _math(text: str) -> str:
+    """A number with a true minus sign, or an interval of them."""
+    return "--" if text == UNDEFINED else f"${text}$" if text else ""
+
+
+def _mark(comparison: Comparison, cell: Cell) -> str:
+    difference = comparison.difference(cell)
+    marks = (mark for level, mark in _MARKS.items() if difference and difference.p < level)
+    return next((rf"\rlap{{$^{{{mark}}}$}}" for mark in marks), "")
+
+
+def _is_best(comparison: Comparison, cell: Cell) -> bool:
+    """Among the rows of its benchmark, as printed, so that ties are all in bold."""
+    row, figure = cell
+    if row is None or row.mean(figure) is None or not direction(figure):
+        return False
+    means = {
+        other: direction(figure) * float(number(figure, mean))
+        for other in comparison.rows
+        if other.benchmark == row.benchmark and (mean := other.mean(figure)) is not None
+    }
+    return len(means) > 1 and means[row] == max(means.values())
+
+
+def _result(comparison: Comparison, cell: Cell) -> list[str]:
+    mean, _, rest = comparison.result(cell).partition(" ")
+    if mean == UNDEFINED:
+        return ["--"]
+    mean = mean.replace("-", "$-$")
+    mean = rf"\textbf{{{mean}}}" if _is_best(comparison, cell) else mean
+    return [f"{mean} {escape.latex(rest)}".strip() + _mark(comparison, cell)]
+
+
+def _difference(comparison: Comparison, cell: Cell) -> list[str]:
+    return list(map(_math, comparison.difference_parts(cell)))
+
+
+def _body(
+    wording: Wording, lines: Sequence[Line], show: Callable[[Cell], list[str]], width: int
+) -> list[str]:
+    body = []
+    for place, group, section in wording.sections(lines):
+        reads = "No group labels" if group == names.LABEL_GROUPS[0] else f"Group labels {group}"
+        heading = f"{place}. {reads}" if place else reads
+        body += [
+            r"\midrule",
+            rf"\multicolumn{{{width}}}{{l}}{{\emph{{{escape.latex(heading)}}}}} \\",
+        ]
+        for line in section:
+            label = [escape.latex(text) for text in wording.label(line)]
+            if len(wording.label(line)[0]) > _WIDEST_LABEL:
+                label[0] = rf"\parbox[t]{{11em}}{{\raggedright\hangindent=1em {label[0]}\strut}}"
+            for cells in zip(*map(show, line.cells), strict=True):
+                body.append(" & ".join([*label, *cells]) + r" \\")
+                label = [""] * len(label)
+            body += [r"\addlinespace[2pt]"] * (len(show(line.cells[0])) > 1)
+    return body
+
+
+def _table(
+    wording: Wording,
+    lines: Sequence[Line],
+    show: Callable[[Cell], list[str]],
+    caption: str,
+    label: str,
+) -> list[str]:
+    left, titles = wording.label_headers(), wording.titles()
+    headers = [*map(escape.latex, left), *(stack(title, "r") for title in titles)]
+    return [
+        r"\begin{table}",
+        r"\centering\small\setlength{\tabcolsep}{7.5pt}",
+        rf"\caption{{{caption}}}",
+        rf"\label{{{label}}}",
+        r"\smallskip",
+        r"\providecommand{\resizebox}[3]{#3}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        rf"\begin{{tabular}}{{l{'r' * (len(headers) - 1)}@{{\hspace{{1em}}}}}}",
+        r"\toprule",
+        " & ".join(headers) + r" \\",
+        *_body(wording, lines, show, len(headers)),
+        r"\bottomrule",
+        r"\end{tabular}}",
+        r"\end{table}",
+    ]
+
+
+def latex(comparison: Comparison) -> str:
+    """The results, and with a baseline a second table of the differences from it."""
+    wording, lines, against = Wording(comparison), comparison.lines(), comparison.against
+    needs = r"Needs \usepackage{booktabs}. With \usepackage{graphicx}, it shrinks to fit the page."
+    text = [
+        f"% {escape.terminal(note)}"
+        for note in (needs, *comparison.tasks(), *comparison.notes_in_words())
+    ]
+    subject = " ".join(dict.fromkeys(names.data(row.config.data.name) for row in comparison.rows))
+    label = "-".join(["tab:results", *re.findall("[a-z0-9]+", subject.lower())])
+
+    caption = escape.latex(wording.caption())
+    if any(_is_best(comparison, cell) for line in lines for cell in line.cells):
+        lower = any(direction(figure) < 0 for figure in comparison.figures)
+        caption += " The best on the same data and model is in bold"
+        caption += "; for a gap or an error, that is the lowest." if lower else "."
+    if not (against and against.contrasts):
+        text += _table(wording, lines, lambda cell: _result(comparison, cell), caption, label)
+        return "\n".join(text)
+
+    marks = ", ".join(f"$^{{{mark}}}p < {level}$" for level, mark in reversed(_MARKS.items()))
+    caption += (
+        f" Stars mark a difference from {escape.latex(names.method(against.method))} in either "
+        rf"direction, by the paired test of Table~\ref{{{label}-differences}}: {marks}."
+    )
+    text += _table(wording, lines, lambda cell: _result(comparison, cell), caption, label)
+    text += _table(
+        wording,
+        comparison.compared_lines(),
+        lambda cell: _difference(comparison, cell),
+        escape.latex(comparison.differences_caption(names.method(against.method))),
+        f"{label}-differences",
+    )
+    return "\n".join(text)

@@ -1,0 +1,163 @@
+"""What a comparison shows, in plain sentences."""
+
+import collections
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rdbench_jax.report import names
+from rdbench_jax.report.baseline import LEVEL
+from rdbench_jax.report.comparison import Comparison
+from rdbench_jax.report.pooling import Row
+from rdbench_jax.report.wording import Wording
+
+# A verdict is about the first of these that the table shows.
+_MEASURES = {
+    "test.worst_group_accuracy": "accuracy on the worst group, the kind of example that a model "
+    "gets wrong most often",
+    "test.worst_class_accuracy": "accuracy on the worst class, the one that a model gets wrong "
+    "most often",
+    "test.accuracy": "accuracy on the test examples",
+}
+_MOST_NAMED = 6
+
+
+def _measure(comparison: Comparison, rows: Sequence[Row]) -> str:
+    defined = [name for name in _MEASURES if all(row.mean(name) is not None for row in rows)]
+    return next((name for name in defined if name in comparison.figures), defined[0])
+
+
+def _some(items: Sequence[str]) -> str:
+    others = len(items) - _MOST_NAMED
+    return names.listed([*items[:_MOST_NAMED], f"{others} more"] if others > 1 else items)
+
+
+def _follows_the_shortcut(row: Row) -> bool:
+    """In every run, the intervals for aligned and for conflicting examples lie apart."""
+    for run in row.runs:
+        intervals = run.results["intervals"]["test"] or {}
+        aligned, conflicting = (intervals.get(f"{k}_accuracy") for k in ("aligned", "conflicting"))
+        if not (aligned and conflicting and conflicting[1] < aligned[0]):
+            return False
+    return True
+
+
+class _Finding:
+    """Of the rows that share a benchmark."""
+
+    def __init__(self, comparison: Comparison, rows: Sequence[Row]) -> None:
+        self._against, self._name = comparison.against, Wording(comparison).short_name
+        self.figure = _measure(comparison, rows)
+        self.rows = sorted(rows, key=lambda row: -(row.mean(self.figure) or 0))
+        reference = self._against.method if self._against else "erm"
+        self._reference = next((row for row in self.rows if row.config.method == reference), None)
+
+    def _figure(self, row: Row, figure: str = "") -> str:
+        return f"{row.mean(figure or self.figure):.1%}"
+
+    def leaders(self) -> list[Row]:
+        return [row for row in self.rows if self._figure(row) == self._figure(self.rows[0])]
+
+    def ranking(self) -> list[str]:
+        best, measure, leaders = self.rows[0], _MEASURES[self.figure], self.leaders()
+        if len(self.rows) == 1:
+            overall = f" Over all test examples it has {self._figure(best, 'test.accuracy')}."
+            text = f"{self._name(best)} has {self._figure(best)} {measure}."
+            return [text + overall * (self.figure != "test.accuracy")]
+        who = _some(list(map(self._name, leaders))) + (" has" if len(leaders) == 1 else " share")
+        other = self._reference if self._reference not in leaders else None
+        beside = f", against {self._figure(other)} for {self._name(other)}" if other else ""
+        sentences = [f"{who} the highest {measure}: {self._figure(best)}{beside}."]
+        unaided = [row for row in self.rows if not row.group_labels_used]
+        if unaided and not set(leaders) & set(unaided):
+            sentences.append(
+                "That took labels which say what group an example is in. Without them, the highest "
+                f"is {self._figure(unaided[0])}, by {self._name(unaided[0])}."
+            )
+        return sentences
+
+    def shortcut(self) -> list[str]:
+        row = self._reference or self.rows[0]
+        if not _follows_the_shortcut(row):
+            return []
+        aligned, conflicting = (
+            self._figure(row, f"test.{kind}_accuracy") for kind in ("aligned", "conflicting")
+        )
+        return [
+            f"{self._name(row)} seems to rely on a shortcut: it gets {aligned} right where the "
+            f"training data's bias points to the true class, and {conflicting} where it misleads."
+        ]
+
+    def outcomes(self) -> dict[str, list[tuple[Row, float]]]:
+        """The tested rows with their differences, as better, worse or unclear."""
+        found = collections.defaultdict(list)
+        for row in self.rows:
+            difference = self._against.difference(row, self.figure) if self._against else None
+            if difference and not math.isnan(difference.p):
+                side = "better" if difference.value > 0 else "worse"
+                found[side if difference.p < LEVEL else "unclear"].append((row, difference.value))
+        return found
+
+    def evidence(self) -> list[str]:
+        if not (outcomes := self.outcomes()) or not self._against:
+            untested = "Whether the differences are beyond chance hasn't been tested."
+            return [untested] * (len(self.rows) > 1)
+        baseline, sentences = names.method(self._against.method), []
+        openings = {
+            "better": f"Better than {baseline} beyond chance",
+            "worse": f"Worse than {baseline} beyond chance",
+            "unclear": f"Not clearly different from {baseline}",
+        }
+        for outcome, opening in openings.items():
+            if found := outcomes.get(outcome):
+                each = [f"{self._name(row)} ({100 * value:+z.1f} points)" for row, value in found]
+                sentences.append(f"{opening}: {_some(each)}.")
+        return sentences
+
+    def caveats(self) -> list[str]:
+        data: Mapping[str, Any] = self.rows[0].runs[0].results["data"]
+        guessed = "The groups are a model's guesses, and so is every figure by group."
+        one_seed = "With one seed, training noise is left out: training again may change this."
+        has_one = any(len(row.seeds) == 1 for row in self.rows)
+        return [guessed] * bool(data.get("guessed_groups")) + [one_seed] * has_one
+
+
+def on_benchmark(comparison: Comparison, rows: Sequence[Row]) -> list[str]:
+    """The paragraphs of the verdict on rows that share a benchmark."""
+    finding = _Finding(comparison, rows)
+    ranking = [f"On {names.data(rows[0].config.data.name)},", *finding.ranking()]
+    parts = ranking, [*finding.evidence(), *finding.caveats()], finding.shortcut()
+    return [" ".join(sentences) for sentences in parts if sentences]
+
+
+def overall(comparison: Comparison) -> list[str]:
+    """The paragraphs of the verdict on the only benchmark, or of a count over all of them."""
+    if len(benchmarks := comparison.benchmarks()) == 1:
+        return on_benchmark(comparison, benchmarks[0])
+    findings = [_Finding(comparison, rows) for rows in benchmarks]
+    sentences = [
+        f"These runs cover {len(findings)} tasks, which differ in their data, bias or model. Each "
+        "has its own verdict below."
+    ]
+
+    def counted(by_task: Sequence[Sequence[Row]]) -> str:
+        methods = ({names.method(row.config.method): 1 for row in rows} for rows in by_task)
+        counts = sum(map(collections.Counter, methods), collections.Counter[str]())
+        return _some([f"{name} in {count}" for name, count in counts.most_common()])
+
+    for figure, measure in _MEASURES.items():
+        if contests := [f.leaders() for f in findings if f.figure == figure and len(f.rows) > 1]:
+            sentences.append(
+                f"In {len(contests)} of them, rows are compared by their {measure}. The highest is "
+                f"that of {counted(contests)}."
+            )
+    outcomes = [finding.outcomes() for finding in findings]
+    caveats = dict.fromkeys(caveat for finding in findings for caveat in finding.caveats())
+    evidence = ["No difference has been tested against chance."]
+    if comparison.against and any(outcomes):
+        baseline, evidence = names.method(comparison.against.method), []
+        for side in ("better", "worse"):
+            by_task = [[row for row, _ in found.get(side, ())] for found in outcomes]
+            who = counted(by_task) if any(by_task) else "none"
+            evidence.append(f"{side.capitalize()} than {baseline} beyond chance: {who}.")
+    return [" ".join(sentences), " ".join([*evidence, *caveats])]

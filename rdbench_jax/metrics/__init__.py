@@ -40,9 +40,8 @@ from rdbench_jax.metrics.differences import holm_correction, paired_difference
 from rdbench_jax.metrics.distributions import RDBENCH_BIASES, biased_joint, rdbench_joint
 from rdbench_jax.metrics.erasure import erase, erasure_basis
 from rdbench_jax.metrics.geometry import ibmi, ibmi_from_centroids, w_ibmi, w_ibmi_from_centroids
-from rdbench_jax.metrics.intervals import Estimate, wilson_interval
+from rdbench_jax.metrics.intervals import Difference, Estimate, wilson_interval
 from rdbench_jax.metrics.noise import corrected_w_ibmi_from_centroids
-from rdbench_jax.metrics.paired import Difference
 from rdbench_jax.metrics.probabilities import (
     auroc,
     auroc_by_attribute,

@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 
 from rdbench_jax._core.checks import as_array, as_mask, check_shape, group_examples
 from rdbench_jax.metrics.accuracy import hits_of
-from rdbench_jax.metrics.paired import MOST_FORMS, Difference, Figure, Groups, compare
+from rdbench_jax.metrics.intervals import Difference
 
 _NEED_ATTRIBUTES = ("balanced_accuracy", "worst_group_accuracy", "shortcut_gap")
 _FIGURES = ("accuracy", "worst_class_accuracy", *_NEED_ATTRIBUTES)
@@ -71,6 +71,9 @@ def paired_difference(
         >>> round(difference.value, 2), round(difference.low, 2), difference.p < 0.001
         (0.1, 0.06, True)
     """
+    # It loads much of SciPy, which the other metrics do without.
+    from rdbench_jax.metrics.paired import MOST_FORMS, Figure, Groups, compare
+
     if figure not in _FIGURES:
         raise ValueError(f"figure must be one of {', '.join(_FIGURES)}, got {figure!r}.")
     if attributes is None and figure in _NEED_ATTRIBUTES:

@@ -42,6 +42,26 @@ class Estimate(NamedTuple):
         return table_of_arrays({"Value": self.value, "95% from": self.low, "to": self.high})
 
 
+class Difference(NamedTuple):
+    """A method's figure minus a baseline's.
+
+    Attributes:
+        value: the difference between their means over runs.
+        low: the lower end of its 95% interval.
+        high: the upper end.
+        p: the two-sided p-value for no difference. Unless it has been corrected, it is below 0.05
+            just when the interval excludes 0.
+    """
+
+    value: float
+    low: float
+    high: float
+    p: float
+
+    def _repr_html_(self) -> str:
+        return table_of_arrays(dict(zip(("Difference", "95% from", "to", "p"), self, strict=True)))
+
+
 def _share(successes: ArrayLike, trials: ArrayLike) -> jax.Array:
     k, n = jnp.asarray(successes, float), jnp.asarray(trials, float)
     return jnp.where((k >= 0) & (k <= n), k / n, jnp.nan)

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import optimize, sparse, special
 from scipy.sparse import csgraph
 
-from rdbench_jax.metrics.display import table_of_arrays
+from rdbench_jax.metrics.intervals import Difference
 
 MOST_FORMS = 2**14
 
@@ -26,26 +26,6 @@ _UNSEEN_DISAGREEMENTS = 0.5
 # In standard errors of a lead; see `_errors`. Less gave too many false alarms in simulations.
 _CAUTION = 0.5
 _SMALLEST_P = 1e-16
-
-
-class Difference(NamedTuple):
-    """A method's figure minus a baseline's.
-
-    Attributes:
-        value: the difference between their means over runs.
-        low: the lower end of its 95% interval.
-        high: the upper end.
-        p: the two-sided p-value for no difference. Unless it has been corrected, it is below 0.05
-            just when the interval excludes 0.
-    """
-
-    value: float
-    low: float
-    high: float
-    p: float
-
-    def _repr_html_(self) -> str:
-        return table_of_arrays(dict(zip(("Difference", "95% from", "to", "p"), self, strict=True)))
 
 
 class Figure(NamedTuple):

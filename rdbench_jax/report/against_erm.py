@@ -5,7 +5,7 @@ import textwrap
 from typing import NamedTuple
 
 from rdbench_jax._core import escape
-from rdbench_jax.metrics.paired import Difference
+from rdbench_jax.metrics import Difference
 from rdbench_jax.report.cells import UNDEFINED
 from rdbench_jax.report.differences import paired_differences
 from rdbench_jax.report.pooling import stored_figures

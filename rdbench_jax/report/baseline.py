@@ -6,6 +6,8 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from rdbench_jax import metrics
 from rdbench_jax.errors import UserError, unknown
 from rdbench_jax.report import names
@@ -39,7 +41,8 @@ class Against:
     remedy: str = ""  # the command that writes the predictions which some runs lack
 
     def difference(self, row: Row | None, figure: str) -> metrics.Difference | None:
-        return self.contrasts[row].differences.get(figure) if row in self.contrasts else None
+        contrast = self.contrasts.get(row) if row else None
+        return contrast.differences.get(figure) if contrast else None
 
 
 def _baseline_of(row: Row, candidates: Sequence[Row]) -> Row:
@@ -64,7 +67,7 @@ def _baseline_of(row: Row, candidates: Sequence[Row]) -> Row:
 def _correct(contrasts: Sequence[Contrast], figures: Sequence[str]) -> None:
     for figure in figures:
         tested = [each.differences for each in contrasts if figure in each.differences]
-        corrected = metrics.holm_correction([differences[figure].p for differences in tested])
+        corrected = metrics.holm_correction(np.array([each[figure].p for each in tested]))
         for differences, p in zip(tested, corrected, strict=True):
             differences[figure] = differences[figure]._replace(p=float(p))
 

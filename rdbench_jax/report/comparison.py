@@ -324,7 +324,7 @@ class Comparison:
         return "\n\n".join([*parts, notes])
 
     def _numbers(self, row: Row) -> dict[str, float | None]:
-        numbers = {}
+        numbers: dict[str, float | None] = {}
         for figure in self.figures:
             parts = {part: row.figures.get(figure, {}).get(part) for part in ("mean", "std")}
             if self.against:

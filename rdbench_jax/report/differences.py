@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rdbench_jax.errors import UserError
-from rdbench_jax.metrics.paired import Difference, Figure, compare
+from rdbench_jax.metrics import Difference
+from rdbench_jax.metrics.paired import Figure, compare
 from rdbench_jax.report.figures import depends_on_c
 from rdbench_jax.report.later_stress import (
     SAME_MODEL,

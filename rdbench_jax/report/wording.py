@@ -45,7 +45,7 @@ class Wording:
 
     def _usual_settings(self) -> dict[str, str]:
         """The values of the rows that don't name a setting which others do."""
-        rows, usual = self._comparison.rows, {}
+        rows, usual = self._comparison.rows, dict[str, str]()
         for name in dict.fromkeys(name for row in rows for name in self._settings(row)):
             unsaid = {r.fields[name] for r in rows if name in r.fields and name not in r.settings}
             usual |= {name: unsaid.pop()} if len(unsaid) == 1 else {}

@@ -42,6 +42,11 @@ class Figure(NamedTuple):
         forms = self.forms @ self.accuracies
         return self.sign * float(forms.min()) if len(forms) else math.nan
 
+    @property
+    def span(self) -> float:
+        """The width of its range. Only a difference of two means can be negative."""
+        return 2.0 if self.sign > 0 and self.forms.min() < 0 else 1.0
+
 
 class Groups:
     """Whether one run was right on each example [N], tallied in groups that may overlap.
@@ -222,4 +227,6 @@ def compare(
 
     below, above = margin(0), margin(1)
     p = _p_value(below if value > 0 else above, abs(value))
-    return Difference(value, value - below(_MISSES), value + above(_MISSES), p)
+    limit = max(run.span for run in (*runs, *baseline))
+    low, high = max(value - below(_MISSES), -limit), min(value + above(_MISSES), limit)
+    return Difference(value, low, high, p)

@@ -83,13 +83,13 @@ def _plots(rows: Sequence[Row], wording: Wording) -> list[Block]:
 
 def _heading(row: Row, wording: Wording) -> str:
     target = wording.variant(row).get("data.target", "")
-    return wording.place(row, target and f"predicting {target}") or names.data(row.config.data.name)
+    return wording.place(row, target and f"predicting {target}") or names.data(row.config.data)
 
 
 def _details(comparison: Comparison, wording: Wording) -> list[Section]:
     benchmarks = comparison.benchmarks()
     if len(benchmarks) == 1:
-        title = f"A closer look at {names.data(benchmarks[0][0].config.data.name)}"
+        title = f"A closer look at {names.data(benchmarks[0][0].config.data)}"
         return [Section(title, _plots(benchmarks[0], wording))]
     titles, found = [_heading(rows[0], wording) for rows in benchmarks], []
     for index, (title, rows) in enumerate(zip(titles, benchmarks, strict=True)):

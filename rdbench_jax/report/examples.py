@@ -121,7 +121,7 @@ def _show(rows: Sequence[Row], data_dir: str | None) -> Block:
         for y, a in zip(train.labels[chosen], train.attributes[chosen], strict=True)
     ]
     caption = (
-        f"Training examples of {data_name(first.config.data.name)}, and the destroyed versions "
+        f"Training examples of {data_name(first.config.data)}, and the destroyed versions "
         "that DiD's auxiliary network sees. These should show the attribute, and hide the class."
     )
     if dataset.modality == "text":

@@ -53,6 +53,14 @@ def _difference(comparison: Comparison, cell: Cell) -> list[str]:
     return list(map(_math, comparison.difference_parts(cell)))
 
 
+def _wrapped(name: str, num_rows: int) -> str:
+    """A long name on several lines, which run on beside its later rows if they fit there."""
+    if len(name) <= _WIDEST_LABEL:
+        return escape.latex(name)
+    box = rf"\parbox[t]{{11em}}{{\raggedright\hangindent=1em {escape.latex(name)}\strut}}"
+    return rf"\smash{{{box}}}" if len(name) <= _WIDEST_LABEL * (num_rows - 1) else box
+
+
 def _body(
     wording: Wording, lines: Sequence[Line], show: Callable[[Cell], list[str]], width: int
 ) -> list[str]:
@@ -65,13 +73,13 @@ def _body(
             rf"\multicolumn{{{width}}}{{l}}{{\emph{{{escape.latex(heading)}}}}} \\",
         ]
         for line in section:
-            label = [escape.latex(text) for text in wording.label(line)]
-            if len(wording.label(line)[0]) > _WIDEST_LABEL:
-                label[0] = rf"\parbox[t]{{11em}}{{\raggedright\hangindent=1em {label[0]}\strut}}"
-            for cells in zip(*map(show, line.cells), strict=True):
+            name, *others = wording.label(line)
+            rows = list(zip(*map(show, line.cells), strict=True))
+            label = [_wrapped(name, len(rows)), *map(escape.latex, others)]
+            for cells in rows:
                 body.append(" & ".join([*label, *cells]) + r" \\")
                 label = [""] * len(label)
-            body += [r"\addlinespace[2pt]"] * (len(show(line.cells[0])) > 1)
+            body += [r"\addlinespace[2pt]"] * (len(rows) > 1)
     return body
 
 
@@ -110,7 +118,7 @@ def latex(comparison: Comparison) -> str:
         f"% {escape.terminal(note)}"
         for note in (needs, *comparison.tasks(), *comparison.notes_in_words())
     ]
-    subject = " ".join(dict.fromkeys(names.data(row.config.data.name) for row in comparison.rows))
+    subject = " ".join(dict.fromkeys(names.data(row.config.data) for row in comparison.rows))
     label = "-".join(["tab:results", *re.findall("[a-z0-9]+", subject.lower())])
 
     caption = escape.latex(wording.caption())

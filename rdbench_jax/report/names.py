@@ -1,6 +1,9 @@
 """What a paper or a page calls the things that a config names. A user's own names stay as given."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import PurePath
+
+from ml_collections import ConfigDict
 
 # Each with what it does, for a reader who has never heard of it.
 METHODS = {
@@ -99,8 +102,11 @@ def method(name: str) -> str:
     return " + ".join(part[0] for part in parts)
 
 
-def data(name: str) -> str:
-    return _DATA.get(name, name)
+def data(fields: ConfigDict) -> str:
+    """From `config.data`. A user's own data goes by its file or folder."""
+    if fields.name == "custom" and (file := PurePath(fields.path).name):
+        return file
+    return _DATA.get(fields.name, fields.name)
 
 
 def bias(name: str, in_words: bool = False) -> str:
@@ -131,6 +137,7 @@ def settings(values: Mapping[str, str]) -> str:
 
     def in_words(field: str, value: str) -> str:
         section, _, key = field.rpartition(".")
+        key = section if key == "name" else key
         owner = (METHODS | MODIFIERS).get(section, (section,))[0]
         words = [owner] * (section not in _PLAIN_SECTIONS) + [key.replace("_", " ")]
         # A path, such as that of the weights, has to stay as it is.

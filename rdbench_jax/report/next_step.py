@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import load_config
+from rdbench_jax.configuration.schema import declared
 from rdbench_jax.configuration.values import flatten, show
 from rdbench_jax.errors import UserError
 from rdbench_jax.report import names
@@ -55,7 +56,8 @@ def _sweep(config: ConfigDict, methods: Sequence[str]) -> str:
     }
     # These tell `custom` what kind of data it is, and so which recipe it has.
     needed = ("data.path", "data.dir", "data.text", "data.filename") if name == "custom" else ()
-    fields = {field: wanted[field] for field in needed if wanted.get(field)}
+    defaults = {field: declared(config)[field].default for field in needed}
+    fields = {field: wanted[field] for field in needed if wanted[field] != defaults[field]}
     try:
         usual = flatten(load_config(spec, fields))
         fields |= {field: value for field, value in wanted.items() if usual.get(field) != value}

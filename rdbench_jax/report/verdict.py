@@ -118,14 +118,18 @@ class _Finding:
         data: Mapping[str, Any] = self.rows[0].runs[0].results["data"]
         guessed = "The groups are a model's guesses, and so is every figure by group."
         one_seed = "With one seed, training noise is left out: training again may change this."
-        has_one = any(len(row.seeds) == 1 for row in self.rows)
+        contrasts = self._against.contrasts if self._against else {}
+        has_one = any(
+            len(row.seeds) == 1 or (row in contrasts and not contrasts[row].has_training_noise)
+            for row in self.rows
+        )
         return [guessed] * bool(data.get("guessed_groups")) + [one_seed] * has_one
 
 
 def on_benchmark(comparison: Comparison, rows: Sequence[Row]) -> list[str]:
     """The paragraphs of the verdict on rows that share a benchmark."""
     finding = _Finding(comparison, rows)
-    ranking = [f"On {names.data(rows[0].config.data.name)},", *finding.ranking()]
+    ranking = [f"On {names.data(rows[0].config.data)},", *finding.ranking()]
     parts = ranking, [*finding.evidence(), *finding.caveats()], finding.shortcut()
     return [" ".join(sentences) for sentences in parts if sentences]
 
@@ -143,14 +147,13 @@ def overall(comparison: Comparison) -> list[str]:
     def counted(by_task: Sequence[Sequence[Row]]) -> str:
         methods = ({names.method(row.config.method): 1 for row in rows} for rows in by_task)
         counts = sum(map(collections.Counter, methods), collections.Counter[str]())
-        return _some([f"{name} in {count}" for name, count in counts.most_common()])
+        return _some(
+            [f"{name} in {count} task{'s' * (count > 1)}" for name, count in counts.most_common()]
+        )
 
     for figure, measure in _MEASURES.items():
         if contests := [f.leaders() for f in findings if f.figure == figure and len(f.rows) > 1]:
-            sentences.append(
-                f"In {len(contests)} of them, rows are compared by their {measure}. The highest is "
-                f"that of {counted(contests)}."
-            )
+            sentences.append(f"Highest {measure}: {counted(contests)}.")
     outcomes = [finding.outcomes() for finding in findings]
     caveats = dict.fromkeys(caveat for finding in findings for caveat in finding.caveats())
     evidence = ["No difference has been tested against chance."]

@@ -16,7 +16,7 @@ def _model(row: Row) -> str:
 
 
 def _data(row: Row, in_words: bool) -> str:
-    return f"{names.data(row.config.data.name)}, {names.bias(row.config.bias, in_words)}"
+    return f"{names.data(row.config.data)}, {names.bias(row.config.bias, in_words)}"
 
 
 class Wording:
@@ -40,7 +40,7 @@ class Wording:
         # What a search chose is a result, and no part of the method's name.
         left_out = set() if self._twins(row) else sweeps.fields_in(row.config.sweep.candidates)
         if not self._comparison.pivot:  # Otherwise, `place` can't tell them.
-            left_out |= row.data_fields.keys()
+            left_out |= {name for name in row.settings if name.startswith("data.")}
         return {name: value for name, value in row.settings.items() if name not in left_out}
 
     def _usual_settings(self) -> dict[str, str]:
@@ -100,7 +100,10 @@ class Wording:
     def variant(self, row: Row) -> dict[str, str]:
         """What tells the row's data from other data of the same name and bias."""
         alike = [
-            other for other in self._comparison.rows if other.benchmark[:-1] == row.benchmark[:-1]
+            other
+            for other in self._comparison.rows
+            if other.benchmark[:-1] == row.benchmark[:-1]
+            and _data(other, False) == _data(row, False)
         ]
         differing = {
             name: value

@@ -79,6 +79,11 @@ def test_the_same_predictions_are_no_different_and_never_certainly_equal():
     assert found.low < 0 < found.high
 
 
+def test_an_interval_stays_within_what_is_possible():
+    found = metrics.paired_difference([LABELS, 1 - LABELS], BASELINE, LABELS)
+    assert (found.low, found.high) == (-1, 1)
+
+
 def test_words_pandas_and_a_mask_give_the_same():
     arrays, where = (METHOD[0], BASELINE[0], LABELS, ATTRIBUTES), np.arange(400) % 9 > 0
     words = [pd.Series(np.array(["cat", "dog"])[a]).where(where) for a in arrays]

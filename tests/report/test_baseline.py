@@ -317,7 +317,7 @@ def test_several_tasks_get_plain_headings_and_a_verdict_each(store, report, tmp_
             store(method, skill, (0,), f"{method}{correlation}", data__correlation=correlation)
     texts, verdict = page_of(report, tmp_path, "--baseline=erm", "--latex=t.tex")
     assert (
-        "Better than ERM beyond chance: LfF in 1. Worse than ERM beyond chance: LfF in 1."
+        "Better than ERM beyond chance: LfF in 1 task. Worse than ERM beyond chance: LfF in 1 task."
         in verdict
     )
     assert texts("h2")[-2:] == ["Dogs & Cats, version 1", "Dogs & Cats, version 2"]

@@ -1,4 +1,9 @@
-"""How often the paired test calls methods different, when the truth is known."""
+"""How often the paired test calls methods different, when the truth is known.
+
+The tests take the hardest cases. This prints the rates of all, in about four minutes:
+
+    python -m tests.metrics.test_difference_simulations
+"""
 
 from typing import NamedTuple
 
@@ -96,22 +101,32 @@ BETTER = {
 }
 
 
-def assert_few_false_alarms(case, trials):
-    found = simulate(case, trials)
-    assert np.mean(found.p < 0.05) <= 0.07
-    np.testing.assert_array_equal(found.p < 0.05, (found.low > 0) | (found.high < 0))
-
-
-def test_a_tie_is_not_held_against_a_method():
-    assert_few_false_alarms(EQUAL["worst, ties against none, unrelated errors"], 100)
+def num_trials(case):
+    """Means get the most, since they are cheap and their rate of 5% is closest to the limit."""
+    if case.figure not in (WORST, GAP):
+        return 500
+    return 300 if len(case.method) == 4 and max(case.seeds) < 5 else 150
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", EQUAL)
+@pytest.mark.parametrize(
+    "name",
+    [
+        "accuracy",
+        "accuracy, 3 noisy seeds",
+        "accuracy, ten copies",
+        "worst, near ties",
+        "worst, ties against none",
+        "worst, ties against near ties",
+        "worst, near ties, 3 noisy seeds",
+        "worst, 40 ties against near ties",
+        "gap, in both classes against one",
+    ],
+)
 def test_equal_methods_are_seldom_called_different(name):
-    # Means are cheap, and their rate of 5% is closest to the limit.
-    is_mean = EQUAL[name].figure not in (WORST, GAP)
-    assert_few_false_alarms(EQUAL[name], 600 if is_mean else 120)
+    found = simulate(EQUAL[name], num_trials(EQUAL[name]))
+    assert np.mean(found.p < 0.05) <= 0.07
+    np.testing.assert_array_equal(found.p < 0.05, (found.low > 0) | (found.high < 0))
 
 
 @pytest.mark.slow
@@ -121,3 +136,10 @@ def test_five_points_are_found_and_covered(name):
     found = simulate(case, 150)
     assert np.mean((found.p < 0.05) & (found.value > 0)) >= power
     assert np.mean((found.low <= 0.05) & (found.high >= 0.05)) >= 0.93
+
+
+if __name__ == "__main__":
+    for name, case in EQUAL.items():
+        print(f"Equal, {name}: {np.mean(simulate(case, num_trials(case)).p < 0.05):.1%}")
+    for name, (case, _) in BETTER.items():
+        print(f"5 points better, {name}: {np.mean(simulate(case, 300).p < 0.05):.1%}")

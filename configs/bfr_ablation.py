@@ -14,13 +14,13 @@ from rdbench_jax.configuration import load_config
 def get_config(options: str = "") -> ConfigDict:
     config = load_config(f"celeba_bfr:{options}")
     weight = config.bfr.weight
-    plain = "bfr.normalize=false bfr.corrected=false bfr.weight=1"
+    plain = "bfr.normalize=false bfr.corrected=false bfr.running_decay=0 bfr.weight=1"
     forms = ["bfr.corrected=false", plain] if config.bfr.corrected else ["bfr.normalize=true"]
     config.sweep.settings = (
         "default",
         f"bfr.weight=0,{weight / 10:g},{weight * 10:g}",
         *forms,
-        "bfr.running_decay=0.9",
+        f"bfr.running_decay={0 if config.bfr.running_decay else 0.9}",
         "bfr.alignment_weight=1",
         "bfr.separation_weight=1",
         "bfr.weight=0 bfr.alignment_weight=1 bfr.separation_weight=1",

@@ -16,6 +16,6 @@ def get_config(options: str = "") -> ConfigDict:
     config = load_config(f"celeba_bfr:{options}")
     config.backbone.update(bottleneck=1, bottleneck_gain=30.0)
     # At 1 the pull on a single unit drowns a hard class's gradient, and nothing is learnt.
-    config.bfr.update(weight=0.1, normalize=False, corrected=False)
+    config.bfr.update(weight=0.1, normalize=False, corrected=False, running_decay=0.0)
     config.stress.cross_targets = ("Smiling",)
     return config

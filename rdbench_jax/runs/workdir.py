@@ -28,6 +28,7 @@ def _first_releases_values(config: ConfigDict) -> dict[str, Any]:
         "bfr.weight": 1.0,
         "bfr.normalize": False,
         "bfr.corrected": False,
+        "bfr.running_decay": 0.0,
         "jtt.steps": 0,
         "jtt.upweight": 20,
         "xrm.steps": 0,

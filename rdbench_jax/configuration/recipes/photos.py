@@ -100,9 +100,10 @@ def pretrained_bfr(config: ConfigDict) -> None:
     """Gives `+bfr` the term that suits tuning a pretrained network, in place of the paper's.
 
     It is normalised and corrected for noise, so one weight serves features of any size and scale.
+    Its centroids are running means, because a batch's own are noisy enough to drown a hard class.
 
     Args:
         config: with its weights set. It is changed in place, if it has weights and `+bfr`.
     """
     if config.backbone.weights and "bfr" in config.method.split("+"):
-        config.bfr.update(weight=50.0, normalize=True, corrected=True)
+        config.bfr.update(weight=10.0, normalize=True, corrected=True, running_decay=0.9)

@@ -13,7 +13,14 @@ from ml_collections import ConfigDict
 from rdbench_jax._core.notes import note
 from rdbench_jax.data.copies import by_split
 from rdbench_jax.data.images.cache import cached
-from rdbench_jax.data.images.decoding import Encoded, UnreadableImage, decode, list_some, unusable
+from rdbench_jax.data.images.decoding import (
+    Encoded,
+    UnreadableImage,
+    decode,
+    is_turned,
+    list_some,
+    unusable,
+)
 from rdbench_jax.data.images.store import decoded_version, files_version, in_chunks
 from rdbench_jax.data.splitting import SPLIT_NAMES
 from rdbench_jax.data.tfds import Records
@@ -24,6 +31,7 @@ class Checked(NamedTuple):
 
     rows: list[np.ndarray]
     digests: list[np.ndarray]
+    upright: bool  # Some photograph is to be turned. If none is, their cached pixels still serve.
 
 
 class _Listing(NamedTuple):
@@ -62,6 +70,13 @@ def _usable(listing: _Listing) -> np.ndarray:
     return cached(listing.source, "usable", decoded_version(listing.version), read)
 
 
+def _turned(listing: _Listing) -> np.ndarray:
+    def read() -> np.ndarray:
+        return np.fromiter(in_chunks(is_turned, listing.images), bool)
+
+    return cached(listing.source, "turned", decoded_version(listing.version), read)
+
+
 def _list_files(folder: Path, names: Sequence[str]) -> tuple[_Listing, np.ndarray]:
     """Sorted, so that every split of the same files shares a cache; and where each name is."""
     source = str(folder.resolve())
@@ -87,7 +102,11 @@ def _check(
                 f"{list_some([str(names[row]) for row in lost.tolist()], ', ')}."
             )
     digests = _digests(listing)
-    return Checked(rows, [digests[split[kept]] for split, kept in zip(places, rows, strict=True)])
+    turned = _turned(listing) if config.data.get("upright") else np.zeros(len(digests), bool)
+    # Once it is turned a photograph is another, so no run resumes with the other pixels.
+    digests = np.where(turned, ~digests, digests)
+    by_row = [digests[split[kept]] for split, kept in zip(places, rows, strict=True)]
+    return Checked(rows, by_row, bool(turned.any()))
 
 
 def file_digests(folder: Path, names: Sequence[str]) -> np.ndarray:

@@ -10,6 +10,8 @@ from ml_collections import ConfigDict
 
 from rdbench_jax._core.fusion import materialize
 from rdbench_jax.data.dataset import Dataset, Split, fingerprint
+from rdbench_jax.data.images.decoding import Normalization
+from rdbench_jax.data.images.encoder import PhotoEncoder
 from rdbench_jax.data.quotas import assign_attributes, bias_settings, designed_bias
 
 COLORS = {
@@ -86,4 +88,6 @@ def color_digits(
         + (f" at {config.data.correlation}" if config.data.num_biased else ""),
         designed_targets=targets,
         debiased_validation=True,
+        # A new image is coloured already, and is only scaled to run from 0 to 1.
+        encode=PhotoEncoder(train.images.shape[1], 1.0, True, Normalization((0, 0, 0), (1, 1, 1))),
     )

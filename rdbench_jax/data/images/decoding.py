@@ -1,16 +1,18 @@
 """Photographs: listing, decoding, cropping and normalising."""
 
+import contextlib
 import dataclasses
 import io
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import struct
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
 import jax
 import numpy as np
 from ml_collections import ConfigDict
-from PIL import Image
+from PIL import ExifTags, Image
 
 from rdbench_jax.errors import UserError
 from rdbench_jax.models import BACKBONES
@@ -22,6 +24,18 @@ _SUFFIXES = (
     *(".tif", ".tiff", ".ppm", ".pgm"),
 )
 _MOST_LISTED = 50
+# What turns a picture upright, by its EXIF orientation. `ImageOps.exif_transpose` would also
+# rewrite the other tags, and fails on odd ones.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_PILLOWS_ERRORS = (OSError, SyntaxError, ValueError, struct.error, Image.DecompressionBombError)
 
 
 class UnreadableImage(UserError):
@@ -99,32 +113,52 @@ def unusable(sources: Sequence[Encoded], remedy: str) -> UserError:
     return UserError(f"{len(sources):,} image(s) can't be used:\n  {faults}\n{remedy}")
 
 
-def decode(source: Encoded, size: int, crop: float = 1.0) -> np.ndarray:
-    """The central square, `crop` of the short side wide, as uint8 RGB [size, size, 3]."""
-    file = source if isinstance(source, str) else io.BytesIO(source.read_bytes())
+def _file(source: Encoded) -> str | io.BytesIO:
+    return source if isinstance(source, str) else io.BytesIO(source.read_bytes())
+
+
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    with contextlib.suppress(*_PILLOWS_ERRORS):  # Damaged tags don't spoil the picture.
+        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return None
+
+
+def is_turned(source: Encoded) -> bool:
+    """Whether its EXIF tag says that it isn't stored upright."""
+    with contextlib.suppress(*_PILLOWS_ERRORS), Image.open(_file(source)) as image:
+        return _turn(image) is not None
+    return False
+
+
+def central_square(image: Image.Image, size: int, crop: float, upright: bool) -> np.ndarray:
+    """`crop` of the short side wide, as uint8 RGB [size, size, 3]."""
+    rgb = _as_rgb(image)  # first, since loading a TIFF turns it and drops its tag
+    if upright and (turn := _turn(image)) is not None:
+        rgb = rgb.transpose(turn)
+    side = max(round(crop * min(rgb.size)), 1)
+    left, top = (rgb.width - side) // 2, (rgb.height - side) // 2
+    square = rgb.crop((left, top, left + side, top + side))
+    return np.asarray(square.resize((size, size), Image.Resampling.BILINEAR))
+
+
+def decode(source: Encoded, size: int, crop: float = 1.0, upright: bool = True) -> np.ndarray:
+    """An image file's `central_square`."""
+    file = _file(source)
     try:
         with Image.open(file) as image:
-            side = max(round(crop * min(image.size)), 1)
-            left, top = (image.width - side) // 2, (image.height - side) // 2
-            square = _as_rgb(image).crop((left, top, left + side, top + side))
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+            return central_square(image, size, crop, upright)
+    except _PILLOWS_ERRORS as error:
         raise UnreadableImage(f"The image {_fault(source)}. Put a good copy there.") from error
-    return np.asarray(square.resize((size, size), Image.Resampling.BILINEAR))
 
 
 class ImageFiles:
     """Rows that are decoded when they are asked for."""
 
-    def __init__(self, sources: Sequence[Encoded], size: int, crop: float = 1.0) -> None:
-        self._sources, self._size, self._crop = sources, size, crop
+    def __init__(
+        self, sources: Sequence[Encoded], size: int, crop: float = 1.0, upright: bool = True
+    ) -> None:
+        self._sources, self._size, self._framing = sources, size, (crop, upright)
 
     def __getitem__(self, indices: np.ndarray) -> np.ndarray:
-        rows = [decode(self._sources[row], self._size, self._crop) for row in indices.flat]
+        rows = [decode(self._sources[row], self._size, *self._framing) for row in indices.flat]
         return np.array(rows, np.uint8).reshape(*indices.shape, self._size, self._size, 3)
-
-
-def photo_encoder(
-    size: int, crop: float = 1.0
-) -> Callable[[Iterable[str | Path]], dict[str, ImageFiles]]:
-    """`Dataset.encode` for a set of photographs: it takes the paths of new images."""
-    return lambda paths: {"image": ImageFiles([os.fspath(path) for path in paths], size, crop)}

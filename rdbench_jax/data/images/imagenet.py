@@ -149,6 +149,7 @@ def _read_folder(config: ConfigDict) -> Photos:
         config.data.image_size,
         config.data.memory_limit_mb,
         config.data.crop,
+        checked.upright,
     )
     by_split = _kept([*(labels[rows] for rows in parts), test_labels], checked)
     return _photos(images, by_split, class_names, [lengths], checked)
@@ -180,6 +181,7 @@ def _read_records(config: ConfigDict) -> Photos:
         config.data.image_size,
         config.data.memory_limit_mb,
         config.data.crop,
+        checked.upright,
     )
     tables = _kept([*(tables[0][rows] for rows in parts), tables[1]], checked)
     by_split = [np.searchsorted(present, table["label"]).astype(np.int32) for table in tables]

@@ -20,7 +20,8 @@ from rdbench_jax.data.dataset import (
     missing_data,
 )
 from rdbench_jax.data.images.checks import check_files
-from rdbench_jax.data.images.decoding import Normalization, list_images, photo_encoder
+from rdbench_jax.data.images.decoding import Normalization, list_images
+from rdbench_jax.data.images.encoder import PhotoEncoder
 from rdbench_jax.data.images.store import open_images
 from rdbench_jax.errors import UserError
 
@@ -48,6 +49,12 @@ def photo_settings(bias: str) -> dict[str, Any]:
             free=True,
         ),
         "skip_damaged": Field(False, "Leaves out unreadable or missing images, with a note."),
+        "upright": Field(
+            True,
+            "Turns photographs upright, as their EXIF tags say.",
+            free=True,  # The data's digest shows whether it mattered.
+            before=False,
+        ),
     }
 
 
@@ -84,9 +91,8 @@ def photo_dataset(
     size = config.data.image_size
     checked = check_files(config, folder, [split.names.tolist() for split in splits])
     splits = [split.take(rows) for split, rows in zip(splits, checked.rows, strict=True)]
-    images, lengths = open_images(
-        folder, [split.names.tolist() for split in splits], size, config.data.memory_limit_mb, crop
-    )
+    names, memory_limit_mb = [split.names.tolist() for split in splits], config.data.memory_limit_mb
+    images, lengths = open_images(folder, names, size, memory_limit_mb, crop, checked.upright)
     train, validation, test = (
         Split({"image": rows}, split.labels.astype(np.int32), split.attributes.astype(np.int32))
         for rows, split in zip(images, splits, strict=True)
@@ -99,7 +105,7 @@ def photo_dataset(
         prepare=Normalization.of(config),
         fingerprint=fingerprint([lengths, *annotations]),
         task=f"{task}, {len(lengths):,} images, {size} px",
-        encode=photo_encoder(size, crop),
+        encode=PhotoEncoder.of(config, size, crop),
         contents=digest(checked.digests, fields["class_names"], fields["attribute_names"]),
         **fields,
     )

@@ -64,10 +64,10 @@ def in_chunks(function: Callable[[Encoded], Any], images: Sequence[Encoded]) -> 
             yield from chunk
 
 
-def _decode_all(images: Sequence[Encoded], size: int, crop: float) -> np.ndarray:
+def _decode_all(images: Sequence[Encoded], size: int, crop: float, upright: bool) -> np.ndarray:
     def attempt(image: Encoded) -> np.ndarray | None:
         with contextlib.suppress(UnreadableImage):
-            return decode(image, size, crop)
+            return decode(image, size, crop, upright)
         return None
 
     pixels, damaged = np.empty((len(images), size, size, 3), np.uint8), []
@@ -90,19 +90,22 @@ def _open(
     size: int,
     memory_limit_mb: int,
     crop: float,
+    upright: bool,
 ) -> list[Rows]:
     images = [image for split in splits for image in split]
     version = decoded_version(contents)
     if len(images) * size * size * 3 <= memory_limit_mb * 2**20:
-        source = source if crop == 1 else f"{source} {crop}"
-        pixels = cached(source, f"{size}px", version, lambda: _decode_all(images, size, crop))
+        source = (source if crop == 1 else f"{source} {crop}") + " upright" * upright
+        pixels = cached(
+            source, f"{size}px", version, lambda: _decode_all(images, size, crop, upright)
+        )
         return list(np.split(pixels, np.cumsum([len(split) for split in splits])[:-1]))
 
     # Each host checks its share by decoding it to single pixels, which are cached like any others.
     rank, hosts = jax.process_index(), jax.process_count()
     share = images[rank::hosts]
-    cached(f"{source} {rank}/{hosts}", "1px", version, lambda: _decode_all(share, 1, 1.0))
-    return [ImageFiles(split, size, crop) for split in splits]
+    cached(f"{source} {rank}/{hosts}", "1px", version, lambda: _decode_all(share, 1, 1.0, False))
+    return [ImageFiles(split, size, crop, upright) for split in splits]
 
 
 def open_images(
@@ -111,16 +114,18 @@ def open_images(
     size: int,
     memory_limit_mb: int,
     crop: float = 1.0,
+    upright: bool = True,
 ) -> tuple[list[Rows], np.ndarray]:
     """Each split's images, and all files' lengths. Bad files are named before training starts.
 
-    `crop` is the share of an image's short side that its central square keeps.
+    `crop` is the share of an image's short side that its central square keeps. With `upright`, it
+    is first turned as its EXIF tag says.
     """
     source = str(folder.resolve())
     paths = [[os.path.join(source, name) for name in split] for split in splits]
     every_path = [path for split in paths for path in split]
     lengths, contents = _survey(every_path)
-    images = _open(paths, source, contents, size, memory_limit_mb, crop)
+    images = _open(paths, source, contents, size, memory_limit_mb, crop, upright)
     for row, path in enumerate(every_path):
         if path.lower().endswith(_UNCOMPRESSED):
             lengths[row] = zlib.crc32(Path(path).read_bytes())
@@ -128,9 +133,13 @@ def open_images(
 
 
 def open_record_images(
-    splits: Sequence[Records], size: int, memory_limit_mb: int, crop: float = 1.0
+    splits: Sequence[Records],
+    size: int,
+    memory_limit_mb: int,
+    crop: float = 1.0,
+    upright: bool = True,
 ) -> list[Rows]:
     """`open_images` for the splits of a TFDS set."""
     contents = " ".join(split.version() for split in splits)
     images = [split.images() for split in splits]
-    return _open(images, str(splits[0].folder), contents, size, memory_limit_mb, crop)
+    return _open(images, str(splits[0].folder), contents, size, memory_limit_mb, crop, upright)

@@ -24,7 +24,8 @@ from rdbench_jax.data.dataset import (
 )
 from rdbench_jax.data.images.celeba_tables import find_columns, read_annotations
 from rdbench_jax.data.images.checks import check_files, check_records
-from rdbench_jax.data.images.decoding import Normalization, photo_encoder
+from rdbench_jax.data.images.decoding import Normalization
+from rdbench_jax.data.images.encoder import PhotoEncoder
 from rdbench_jax.data.images.photos import photo_settings
 from rdbench_jax.data.images.store import open_images, open_record_images
 from rdbench_jax.data.splitting import members
@@ -99,7 +100,7 @@ def _read_files(config: ConfigDict, wanted: list[str]) -> _Faces:
     splits = [rows[usable] for rows, usable in zip(splits, checked.rows, strict=True)]
     names = [[files[row] for row in rows] for rows in splits]
     images, lengths = open_images(
-        folder, names, config.data.image_size, config.data.memory_limit_mb
+        folder, names, config.data.image_size, config.data.memory_limit_mb, upright=checked.upright
     )
     kept = np.sort(np.concatenate(splits))
     columns = {name: column[kept] for name, column in columns.items()}
@@ -119,7 +120,9 @@ def _read_records(config: ConfigDict, wanted: list[str]) -> _Faces:
     splits = [split.take(rows) for split, rows in zip(splits, checked.rows, strict=True)]
     table = np.concatenate([split.columns(["image", *keys.values()]) for split in splits])
     return _Faces(
-        open_record_images(splits, config.data.image_size, config.data.memory_limit_mb),
+        open_record_images(
+            splits, config.data.image_size, config.data.memory_limit_mb, upright=checked.upright
+        ),
         table["image"],
         np.repeat(np.arange(3, dtype=np.int32), [len(split) for split in splits]),
         {name: table[key].astype(np.int32) for name, key in keys.items()},
@@ -171,7 +174,7 @@ def load(config: ConfigDict) -> Dataset:
         fingerprint=fingerprint([faces.lengths, labels, attributes, faces.partitions]),
         task=f"{target} against {' and '.join(names)}, {len(labels):,} of "
         f"{sum(_OFFICIAL_SPLIT_SIZES):,} images, {config.data.image_size} px",
-        encode=photo_encoder(config.data.image_size),
+        encode=PhotoEncoder.of(config, config.data.image_size),
         contents=digest(faces.digests),
     )
     _note_unofficial_counts(dataset, (target, *names))

@@ -18,7 +18,8 @@ from rdbench_jax.data.dataset import (
     note_unofficial_counts,
 )
 from rdbench_jax.data.images.corruptions import CORRUPTIONS, corrupt
-from rdbench_jax.data.images.decoding import Normalization, photo_encoder
+from rdbench_jax.data.images.decoding import Normalization
+from rdbench_jax.data.images.encoder import PhotoEncoder
 from rdbench_jax.data.quotas import assign_attributes, bias_settings, designed_bias
 from rdbench_jax.data.splitting import hold_out
 from rdbench_jax.errors import UserError
@@ -98,7 +99,7 @@ def load(config: ConfigDict) -> Dataset:
         + (f" at {config.data.correlation}" if config.data.num_biased else ""),
         designed_targets=targets,
         debiased_validation=True,
-        encode=photo_encoder(_SIDE),
+        encode=PhotoEncoder.of(config, _SIDE),
     )
     note_unofficial_counts(dataset, "CIFAR-10", [45_000, 5000, 10_000])
     return with_copies_marked(dataset, pixel_copies([images[~held], images[held], test_images]))

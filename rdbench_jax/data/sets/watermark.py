@@ -13,7 +13,8 @@ from rdbench_jax import metrics
 from rdbench_jax._core import ranges
 from rdbench_jax._core.fields import Field
 from rdbench_jax.data.dataset import Dataset, Rows, Source, Split
-from rdbench_jax.data.images.decoding import Normalization, photo_encoder
+from rdbench_jax.data.images.decoding import Normalization
+from rdbench_jax.data.images.encoder import PhotoEncoder
 from rdbench_jax.data.images.imagenet import IMAGENET_FOLDER, read_photos
 from rdbench_jax.data.images.photos import photo_settings
 from rdbench_jax.data.quotas import assign_attributes
@@ -148,7 +149,7 @@ def load(config: ConfigDict) -> Dataset:
             "shifted": _joint(np.where(is_marked, seldom, often)),
         },
         gaps={"shift": ("shifted", "matched")},
-        encode=photo_encoder(config.data.image_size, config.data.crop),
+        encode=PhotoEncoder.of(config, config.data.image_size, config.data.crop),
         contents=photos.contents,
         notes=photos.notes,
         debiased_validation=True,

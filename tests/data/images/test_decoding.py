@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from rdbench_jax.data.images.decoding import decode, list_images, photo_encoder
+from rdbench_jax.data.images.decoding import decode, list_images, normalize_photos
+from rdbench_jax.data.images.encoder import PhotoEncoder
 from rdbench_jax.data.images.store import open_images
 from rdbench_jax.errors import UserError
 
@@ -48,7 +49,7 @@ def test_a_jpegs_central_square_keeps_its_pixels_under_each_crop(tmp_path, memor
     for crop, expected in ((1.0, whole), (0.5, half)):
         (rows,), _ = open_images(tmp_path, [["a.jpg"]], 4, memory_limit, crop)
         np.testing.assert_array_equal(rows[np.array([0])][0], expected)
-    encoded = photo_encoder(4, 0.5)([tmp_path / "a.jpg"])["image"]
+    encoded = PhotoEncoder(4, 0.5, True, normalize_photos)([tmp_path / "a.jpg"])["image"]
     np.testing.assert_array_equal(encoded[np.array([0])][0], half)
 
 
@@ -71,3 +72,48 @@ def test_uncompressed_pictures_of_one_length_are_told_apart(tmp_path):
         Image.new("RGB", (4, 4), colour).save(tmp_path / "a.BMP")
         found.append(open_images(tmp_path, [["a.BMP"]], 4, 1)[1].tolist())
     assert found[0] != found[1]
+
+
+NOISE = np.random.default_rng(0).integers(0, 256, (6, 4, 3), np.uint8)
+# How a camera stores an upright picture under each EXIF orientation.
+STORED = {
+    1: NOISE,
+    2: NOISE[:, ::-1],
+    3: NOISE[::-1, ::-1],
+    4: NOISE[::-1],
+    5: NOISE.swapaxes(0, 1),
+    6: np.rot90(NOISE),
+    7: NOISE[::-1, ::-1].swapaxes(0, 1),
+    8: np.rot90(NOISE, -1),
+}
+
+
+@pytest.mark.parametrize("ending", ["png", "webp", "tif"])
+def test_every_exif_orientation_is_turned_upright_once(tmp_path, ending):
+    encode, path = PhotoEncoder(4, 1.0, True, normalize_photos), tmp_path / f"a.{ending}"
+    for orientation, pixels in STORED.items():
+        exif = Image.Exif()
+        exif[0x0112] = orientation
+        Image.fromarray(pixels).save(path, exif=exif, lossless=True)
+        with Image.open(path) as opened:
+            np.testing.assert_array_equal(encode([path, opened])["image"], [NOISE[1:5]] * 2)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("tags", [b"junk", b"II*\0", b"II*\0\x08\0\0\0\xff\xff\x12\x01"])
+def test_damaged_tags_leave_a_picture_as_it_is(tmp_path, tags):
+    Image.fromarray(NOISE).save(tmp_path / "a.png", exif=b"Exif\0\0" + tags)
+    np.testing.assert_array_equal(decode(str(tmp_path / "a.png"), 4), NOISE[1:5])
+
+
+def test_arrays_are_read_as_bytes_or_as_floats_up_to_one():
+    encode = PhotoEncoder(4, 1.0, True, normalize_photos)
+    found = encode([NOISE, NOISE.astype(int), NOISE / 255])["image"]
+    np.testing.assert_array_equal(found, [NOISE[1:5]] * 3)
+    for wrong, message in (
+        (NOISE.astype(float), "floats from 0 to 1"),
+        (NOISE / 255 - 0.5, "Don't normalise"),
+        (NOISE.T, "channels last"),
+    ):
+        with pytest.raises(UserError, match=message):
+            encode([wrong])

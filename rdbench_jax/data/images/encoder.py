@@ -1,0 +1,59 @@
+"""Brings new images to the form in which a data set stores its own."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+from PIL import Image
+
+from rdbench_jax.data.dataset import Rows
+from rdbench_jax.data.images.decoding import ImageFiles, Normalization, central_square, decode
+from rdbench_jax.errors import UserError
+
+
+def _from_pixels(image: Any) -> Image.Image:
+    pixels = np.asarray(image)
+    pixels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
+    is_image = pixels.ndim >= 2 and pixels.shape[2:] in ((), (3,), (4,)) and pixels.size
+    if not is_image or pixels.dtype.kind not in "uif":
+        raise UserError(
+            "This model reads images: paths, PIL images, or arrays [height, width, channels] with "
+            f"the channels last. One input is {pixels.dtype} of the shape {list(pixels.shape)}."
+        )
+    white = 1 if pixels.dtype.kind == "f" else 255
+    if not 0 <= pixels.min() <= pixels.max() <= white:
+        raise UserError(
+            "Pixels must be integers from 0 to 255 or floats from 0 to 1, but an image of "
+            f"{pixels.dtype} runs from {pixels.min():g} to {pixels.max():g}. Don't normalise them."
+        )
+    return Image.fromarray(np.rint(pixels * (255 / white)).astype(np.uint8))
+
+
+@dataclasses.dataclass(frozen=True)
+class PhotoEncoder:
+    """`Dataset.encode` for images. Each may be a path, a PIL image or an array of pixels."""
+
+    size: int
+    crop: float
+    upright: bool
+    prepare: Normalization
+
+    @classmethod
+    def of(cls, config: ConfigDict, size: int, crop: float = 1.0) -> "PhotoEncoder":
+        return cls(size, crop, config.data.get("upright", True), Normalization.of(config))
+
+    def __call__(self, images: Sequence[Any]) -> dict[str, Rows]:
+        if all(isinstance(image, str | os.PathLike) for image in images):
+            paths = [os.fspath(path) for path in images]
+            return {"image": ImageFiles(paths, self.size, self.crop, self.upright)}
+        return {"image": np.stack([self._square(image) for image in images])}
+
+    def _square(self, image: Any) -> np.ndarray:
+        framing = self.size, self.crop, self.upright
+        if isinstance(image, str | os.PathLike):
+            return decode(os.fspath(image), *framing)
+        image = image if isinstance(image, Image.Image) else _from_pixels(image)
+        return central_square(image, *framing)

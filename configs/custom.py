@@ -6,7 +6,7 @@ The model and the recipe follow the kind of data. They are starting points, tune
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -22,6 +22,8 @@ from rdbench_jax.recipes import (
     table_recipe,
     text_model,
 )
+
+_COLUMNS = ("target", "attribute", "filename")  # the fields that a table's header may decide
 
 
 def _start(options: str, model: str) -> ConfigDict:
@@ -65,12 +67,14 @@ def _table(options: str) -> ConfigDict:
     return config
 
 
-def _what_it_is(data: dict[str, Any], names_the_images: bool) -> tuple[str, str]:
-    """The modality, and the column of image files. A stored run goes on reading that column."""
+def _what_it_is(data: dict[str, Any], unset: Collection[str]) -> tuple[str, dict[str, str]]:
+    """The modality, and the `_COLUMNS`. A stored run goes on reading the columns that it found."""
     if not data["path"]:
-        return "image", data["filename"]
-    filename = data["filename"] if names_the_images else custom.filename_column(data)
-    return custom.modality(data | {"filename": filename}), filename
+        return "image", {}
+    data = data | custom.other_columns(data, unset)
+    if "filename" in unset:
+        data["filename"] = custom.filename_column(data)
+    return custom.modality(data), {field: data[field] for field in _COLUMNS}
 
 
 def get_config(
@@ -88,14 +92,15 @@ def get_config(
         is_here = os.path.exists(data["path"])
         data["dir"] = os.getcwd() if is_here else os.environ.get("RDBENCH_DATA_DIR", "")
     try:
-        modality, filename = _what_it_is(data, "data.filename" in flags)
+        modality, columns = _what_it_is(data, [f for f in _COLUMNS if f"data.{f}" not in flags])
     except MissingData:
         if not stored or stored.data.get("path") != data["path"]:
             raise
         by_transform = {"word_shuffle": "text", "column_shuffle": "table"}
-        modality, filename = by_transform.get(stored.did.transform, "image"), stored.data.filename
+        modality = by_transform.get(stored.did.transform, "image")
+        columns = {field: stored.data[field] for field in _COLUMNS}
     config = {"image": _images, "text": _texts, "table": _table}[modality](options)
-    config.data.update(dir=str(data["dir"]), filename=filename)
+    config.data.update(dir=str(data["dir"]), **columns)
     # The steps suit no size of data in particular, so validation says when to stop.
     config.train.selection = "val_worst_class"
     return config

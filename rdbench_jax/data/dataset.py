@@ -117,6 +117,7 @@ class Dataset:
     notes: tuple[str, ...] = ()  # what to know before quoting a figure; shown, and kept in results
     # The validation split was made less biased than the training one, which took attribute labels.
     debiased_validation: bool = False
+    guessed_groups: bool = False  # A model guessed the attribute, or one of several.
 
     def __post_init__(self) -> None:
         for name, split in self.splits().items():

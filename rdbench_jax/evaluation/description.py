@@ -26,6 +26,7 @@ class DataDescription(TypedDict):
     prevalence: float | None
     smoothed_prevalence: NotRequired[float | None]
     notes: NotRequired[list[str]]
+    guessed_groups: NotRequired[bool]  # by a model, so figures by group are by its guesses
     attributes: NotRequired[dict[str, dict[str, Any]]]  # each of several, alone
 
 
@@ -75,6 +76,7 @@ def describe_data(dataset: Dataset) -> DataDescription:
         "prevalence": None,
         "smoothed_prevalence": None,
         "notes": [],
+        "guessed_groups": dataset.guessed_groups,
     }
     if dataset.has_attributes:
         description |= _measure(dataset.train_counts, dataset.attribute_names)

@@ -1,7 +1,8 @@
 """A user's own data: a folder of images, or a table of file names, of texts or of numbers."""
 
+import dataclasses
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,14 +29,17 @@ from rdbench_jax.data.splitting import (
 from rdbench_jax.data.tabular.labelling import (
     Labels,
     describe_task,
+    find_column,
     named_columns,
     read_labels,
     with_targets,
 )
 from rdbench_jax.data.tabular.roles import (
+    GUESSED,
     USUAL,
     Roles,
     find_roles,
+    stand_ins,
     table_roles,
     unused_image_columns,
 )
@@ -95,6 +99,13 @@ def modality(data: Mapping[str, Any]) -> str:
     path = _locate(data)
     with collect_notes():  # Loading the table gives them again.
         return "image" if path.is_dir() else table_roles(path, data).modality
+
+
+def other_columns(data: Mapping[str, Any], unset: Collection[str]) -> dict[str, str]:
+    """Values for the `unset` fields, in a table with `label` or `guessed_attribute`."""
+    path = _locate(data)
+    with collect_notes():
+        return {} if path.is_dir() else stand_ins(path, unset)
 
 
 def filename_column(data: Mapping[str, Any]) -> str:
@@ -282,7 +293,13 @@ def load(config: ConfigDict) -> Dataset:
     task = path.resolve().name
     task += "" if path.is_dir() else f": {describe_task(roles.target, roles.attributes)}"
     loaders = {"table": _load_table, "text": _load_texts, "image": _load_images}
-    return loaders[roles.modality](config, frame, roles, labels, task)
+    if is_guessed := bool(find_column(GUESSED, roles.attributes)):
+        note(
+            f"the groups were guessed by a model (the column {GUESSED}), so every figure by group "
+            "is by guessed groups. The true worst group may do worse."
+        )
+    dataset = loaders[roles.modality](config, frame, roles, labels, task)
+    return dataclasses.replace(dataset, guessed_groups=is_guessed)
 
 
 SOURCE = Source(load, settings)

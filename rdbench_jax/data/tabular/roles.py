@@ -1,6 +1,6 @@
 """Which columns of a user's table hold the class, the attributes, the split, images or text."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +10,9 @@ from rdbench_jax.errors import UserError
 
 # SubpopBench's names. A table needn't have a column that a field names by default.
 USUAL = {"attribute": "a", "split": "split", "filename": "filename", "text": "text"}
+GUESSED = "guessed_attribute"
+# The names in the table that `audit --groups` writes. Each stands in where the usual one is absent.
+_STAND_INS = {"target": ("y", "label"), "attribute": (USUAL["attribute"], GUESSED)}
 _ROWS_SAMPLED = 100
 
 
@@ -49,6 +52,22 @@ def find_roles(data: Mapping[str, Any], columns: Sequence[str]) -> Roles:
     if roles.target in (*roles.split, *roles.filename, *roles.text):
         raise UserError(f"The target {roles.target!r} has another role too. Change one of them.")
     return roles
+
+
+def stand_ins(path: Path, fields: Collection[str]) -> dict[str, str]:
+    """For those of `fields` whose usual column the table lacks, another that it has."""
+    from rdbench_jax.tables import open_table
+
+    try:
+        with open_table(path) as table:
+            columns = table.names
+    except UserError:
+        return {}  # `table_roles` knows the class's column, and so says more.
+    return {
+        field: other
+        for field, (usual, other) in _STAND_INS.items()
+        if field in fields and not find_column(usual, columns) and find_column(other, columns)
+    }
 
 
 def table_roles(path: Path, data: Mapping[str, Any]) -> Roles:

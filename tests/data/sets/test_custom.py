@@ -3,9 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 from rdbench_jax.configuration import load_config
 from rdbench_jax.errors import MissingData, UserError
+from rdbench_jax.evaluation.description import describe_data
 from rdbench_jax.experiment import run_experiment
 from rdbench_jax.trained import load_model
 from tests.data.fakes._photos import write_photo
@@ -92,6 +94,41 @@ def test_folders_and_a_table_of_their_files_give_the_same_examples(tmp_path, sav
     with pytest.raises(UserError, match=r"--config\.data\.images"):
         load(SMALL, path=path)
     assert not load(SMALL, path=root, image_size=8, attribute="").has_attributes
+
+
+def test_a_table_of_guessed_groups_needs_no_flag_and_says_what_it_is(tmp_path, save, monkeypatch):
+    names = write_photos(tmp_path / "photos", ["cat", "dog"])
+    frame = pd.DataFrame({"filename": [f"photos/{name}" for name in names]})
+    frame = frame.assign(label=[name[:3] for name in names], guessed_attribute=["dark", "not"] * 10)
+    save(frame, "groups.csv")
+    monkeypatch.chdir(tmp_path / "photos")
+    dataset = load(SMALL, path="../groups.csv", image_size=8)
+    assert (dataset.class_names, dataset.attribute_names) == (("cat", "dog"), ("dark", "not"))
+    assert "guessed by a model" in notes(dataset)
+    assert describe_data(dataset)["guessed_groups"]
+
+    usual = load(SMALL, path=save(frame.assign(y=[0, 1] * 10, a=frame.label)), image_size=8)
+    assert (usual.class_names, usual.attribute_names) == (("0", "1"), ("cat", "dog"))
+    assert not describe_data(usual)["guessed_groups"]
+    assert not load(SMALL, path="../groups.csv", image_size=8, attribute="").guessed_groups
+
+
+@pytest.mark.parametrize("memory_limit_mb", [0, 100])
+def test_turning_a_photograph_makes_other_data_and_turning_none_does_not(tmp_path, memory_limit_mb):
+    def both():
+        fields = {"path": tmp_path, "image_size": 8, "memory_limit_mb": memory_limit_mb}
+        return [load(SMALL, upright=upright, **fields) for upright in (False, True)]
+
+    write_photos(tmp_path, [f"{s}/{y}" for s in ("train", "val", "test") for y in "ab"], count=1)
+    assert len({dataset.contents for dataset in both()}) == 1
+    pixels, exif = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8), Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(pixels).save(tmp_path / "test/a/0.png", exif=exif)
+    as_stored, upright = both()
+    assert as_stored.contents != upright.contents
+    for dataset, expected in ((as_stored, pixels), (upright, np.rot90(pixels, -1))):
+        for inputs in (dataset.test.inputs, dataset.encode([tmp_path / "test/a/0.png"])):
+            np.testing.assert_array_equal(inputs["image"][np.array([0])][0], expected)
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ _log = logging.getLogger(__name__)
 
 def announce(config: ConfigDict, path: object) -> None:
     _log.info(f"Training on {devices.describe()}; writing to {path}")
-    is_large = is_built_in(config.model) and config.model != "mlp"
+    is_large = is_built_in(config.model) and config.model not in ("linear", "mlp")
     if is_large and config.scale == "full" and jax.default_backend() == "cpu":
         _log.warning(
             f"Note: the full recipe with model={config.model} takes hours or days on a CPU. "

@@ -1,19 +1,22 @@
-"""Any method on your own images, texts or table. docs/custom.md has the forms that it reads.
+"""Any method on your own images, texts, table or features. docs/custom.md has their forms.
 
     python -m rdbench_jax.main --config=custom:scale=small --config.data.path=FOLDER_OR_TABLE
+    python -m rdbench_jax.main --config=custom:method=group_dro --config.data.path=FEATURES.npz
 
 The model and the recipe follow the kind of data. They are starting points, tuned on none of yours.
 """
 
 import os
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import base_config, use_pretrained
+from rdbench_jax.data.features.stream import is_features_file
 from rdbench_jax.data.sets import custom
-from rdbench_jax.errors import MissingData
+from rdbench_jax.errors import MissingData, UserError
 from rdbench_jax.recipes import (
     frozen_recipe,
     photo_model,
@@ -67,6 +70,27 @@ def _table(options: str) -> ConfigDict:
     return config
 
 
+def _features(options: str) -> ConfigDict:
+    config = _start(options, "linear")
+    if config.scale == "frozen":
+        raise UserError("A features file comes from a frozen model already. Leave scale= out.")
+    config.did.transform = "column_shuffle"
+    config.train.update(
+        steps=400,
+        batch_size=128,
+        steps_per_dispatch=50,
+        log_every=50,
+        eval_every=400,
+        checkpoint_every=400,
+    )
+    # Balanced batches repeat the rare groups, which only strong decay keeps from being memorised.
+    decay = 0.3 if config.train.sampler == "group_balanced" else 0.003
+    config.optimizer.update(name="adam", learning_rate=3e-3, weight_decay=decay, schedule="cosine")
+    config.bfr.update(weight=1000.0, normalize=True, corrected=True)
+    config.stress.inverse_l2 = 0.01
+    return config
+
+
 def _what_it_is(data: dict[str, Any], unset: Collection[str]) -> tuple[str, dict[str, str]]:
     """The modality, and the `_COLUMNS`. A stored run goes on reading the columns that it found."""
     if not data["path"]:
@@ -98,8 +122,10 @@ def get_config(
             raise
         by_transform = {"word_shuffle": "text", "column_shuffle": "table"}
         modality = by_transform.get(stored.did.transform, "image")
+        modality = "features" if is_features_file(Path(data["path"])) else modality
         columns = {field: stored.data[field] for field in _COLUMNS}
-    config = {"image": _images, "text": _texts, "table": _table}[modality](options)
+    recipes = {"image": _images, "text": _texts, "table": _table, "features": _features}
+    config = recipes[modality](options)
     config.data.update(dir=str(data["dir"]), **columns)
     # The steps suit no size of data in particular, so validation says when to stop.
     config.train.selection = "val_worst_class"

@@ -19,7 +19,9 @@ from rdbench_jax.models.pretrained import pretrained_variables
 __all__ = ["Classifier", "Outputs", "build_model", "load_backbone", "trainable"]
 
 BACKBONES: dict[str, type[Backbone]] = discover(__name__, "BACKBONES")
-_BUILT_IN = frozenset(BACKBONES)
+_BUILT_IN = dict(BACKBONES)
+# Version 0.1.0 left these names to its users, so a backbone of theirs takes the place of ours.
+_YIELDING = ("linear", "vit")
 
 FEATURE_LAYER = "backbone"
 
@@ -51,7 +53,7 @@ def register_backbone(name: str, backbone: type[Backbone]) -> None:
         name: a lower-case word.
         backbone: a subclass of `Backbone`.
     """
-    check_new_name("backbone", name, _BUILT_IN)
+    check_new_name("backbone", name, _BUILT_IN.keys() - _YIELDING)
     if not (isinstance(backbone, type) and issubclass(backbone, Backbone)):
         raise UserError(
             f"register_backbone takes a subclass of Backbone for {name}: the class itself."
@@ -62,7 +64,7 @@ def register_backbone(name: str, backbone: type[Backbone]) -> None:
 
 
 def is_built_in(name: str) -> bool:
-    return name in _BUILT_IN
+    return name in _BUILT_IN and (name not in _YIELDING or BACKBONES[name] is _BUILT_IN[name])
 
 
 def fields(name: str) -> Fields:

@@ -8,6 +8,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax.data.dataset import Dataset, Split, digest
+from rdbench_jax.data.features.standardization import Standardization
 from rdbench_jax.data.images.cache import cached
 from rdbench_jax.methods.frozen import FEATURES, Frozen, stored_features
 from rdbench_jax.methods.predictor import Predictor
@@ -54,15 +55,11 @@ def freeze(config: ConfigDict, dataset: Dataset, frozen: Frozen) -> FrozenData:
         digests = _digests(config, dataset, name, split)
         needed = passes[:1] if name == "test" else passes  # Tests are on inputs as they are.
         features[name] = np.stack([each.features(split, digests, name) for each in needed], axis=1)
-    plain = features["train"][:, 0]
-    mean = plain.mean(axis=0, dtype=np.float64).astype(np.float32)
-    spread = plain.std(axis=0, dtype=np.float64).astype(np.float32)
-    # A unit that hardly ever fires in training would otherwise be blown up where it does.
-    scale = np.maximum(spread, 0.01 * np.median(spread)) + (spread == 0)
+    standardize = Standardization.fit(features["train"][:, 0])
     splits = {}
     for name, split in dataset.splits().items():
-        standard = (features.pop(name) - mean) / scale
+        standard = standardize(features.pop(name))
         inputs = {FEATURES: standard if len(passes) > 1 else standard[:, 0]}
         splits[name] = dataclasses.replace(split, inputs=inputs)
     stored = dataclasses.replace(dataset, **splits, prepare=stored_features, encode=None)  # type: ignore[arg-type]
-    return FrozenData(stored, frozen, mean, scale)
+    return FrozenData(stored, frozen, *standardize)

@@ -1,4 +1,4 @@
-"""A user's own data: a folder of images, or a table of file names, of texts or of numbers."""
+"""A user's own data: a folder of images, a table of file names, texts or numbers, or features."""
 
 import dataclasses
 import logging
@@ -14,6 +14,9 @@ from rdbench_jax._core.fields import Field
 from rdbench_jax._core.notes import collect_notes, note
 from rdbench_jax.data.copies import first_copies, note_shared, text_copies
 from rdbench_jax.data.dataset import NO_ATTRIBUTES, Dataset, Source
+from rdbench_jax.data.features.examples import feature_dataset
+from rdbench_jax.data.features.file import read_features
+from rdbench_jax.data.features.stream import is_features_file
 from rdbench_jax.data.images.checks import file_digests
 from rdbench_jax.data.images.class_folders import list_class_folders
 from rdbench_jax.data.images.photos import Photos, photo_dataset, photo_settings
@@ -59,7 +62,7 @@ def settings(bias: str) -> dict[str, Any]:
     return {
         "dir": "",  # so that a stored run looks where it did, whatever $RDBENCH_DATA_DIR says
         "path": Field(
-            "", "Your folder of images, or your table. A relative one starts from data.dir."
+            "", "Your folder of images, table or features. A relative one starts from data.dir."
         ),
         "images": Field("", "Where a table's file names start; by default the table's folder."),
         **table_settings("y", USUAL["attribute"]),
@@ -81,22 +84,28 @@ def settings(bias: str) -> dict[str, Any]:
 def _locate(data: Mapping[str, Any]) -> Path:
     if not data["path"]:
         raise MissingData(
-            "The config custom needs your data. Set --config.data.path to a folder of images or "
-            "to a table; docs/custom.md has their forms."
+            "The config custom needs your data. Set --config.data.path to a folder of images, a "
+            "table or a features file; docs/custom.md has their forms."
         )
     given = Path(data["path"]).expanduser()
     for path in (Path(data["dir"]).expanduser() / given, given):
         if path.exists():
             return path
     raise MissingData(
-        f"There is no {given}. data.path must be a local folder or table; a relative one is looked "
+        f"There is no {given}. data.path must be a local folder or file; a relative one is looked "
         f"for in data.dir ({data['dir'] or 'not set'}) and in the current folder."
     )
+
+
+def _is_table(path: Path) -> bool:
+    return not (path.is_dir() or is_features_file(path))
 
 
 def modality(data: Mapping[str, Any]) -> str:
     """What the fields `data` of a config name. It reads no more than a table's header."""
     path = _locate(data)
+    if is_features_file(path):
+        return "features"
     with collect_notes():  # Loading the table gives them again.
         return "image" if path.is_dir() else table_roles(path, data).modality
 
@@ -105,14 +114,14 @@ def other_columns(data: Mapping[str, Any], unset: Collection[str]) -> dict[str, 
     """Values for the `unset` fields, in a table with `label` or `guessed_attribute`."""
     path = _locate(data)
     with collect_notes():
-        return {} if path.is_dir() else stand_ins(path, unset)
+        return stand_ins(path, unset) if _is_table(path) else {}
 
 
 def filename_column(data: Mapping[str, Any]) -> str:
     """`data.filename`, or the column of image files in a table that has them under another name."""
     path = _locate(data)
     with collect_notes():
-        if path.is_dir() or (roles := table_roles(path, data)).text:
+        if not _is_table(path) or (roles := table_roles(path, data)).text:
             return data["filename"]
         found = unused_image_columns(path, data, roles)
     if len(found) > 1:
@@ -284,10 +293,30 @@ def _load_images(
     return photo_dataset(config, folder, splits, task=task, **labels.names())
 
 
+def _load_features(config: ConfigDict, path: Path) -> Dataset:
+    file = read_features(path)
+    for text in file.notes:
+        note(text)
+    classes, values = file.labels, file.attributes if config.data.attribute else None
+    if values:
+        labels = Labels(classes.codes, values.codes, classes.names, values.names)
+    else:
+        labels = Labels(classes.codes, np.zeros_like(classes.codes), classes.names, NO_ATTRIBUTES)
+        note("the data has no attributes, so there are no figures by group.")
+    given = file.split if config.data.split else None
+    given = np.full(len(file.features), TRAIN) if given is None else given
+    if TRAIN not in given:
+        raise UserError(f"No entry of split in {path} says train or 0. Mark the training rows.")
+    parts = _split(config.data, given, labels, np.arange(len(given)), file.sources)
+    return feature_dataset(config, path, file, labels, parts)
+
+
 def load(config: ConfigDict) -> Dataset:
     if config.data.source == "tfds":
         raise UserError("custom can't read TFDS. Leave --config.data.source out.")
     path = _locate(config.data)
+    if is_features_file(path):
+        return _load_features(config, path)
     frame, roles = _read(path, config.data)
     labels, roles = _read_labels(frame, roles)
     task = path.resolve().name

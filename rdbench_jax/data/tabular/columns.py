@@ -172,6 +172,12 @@ class Categories(NamedTuple):
         counts = {"missing": int(gaps.sum()), "rare or new": int(np.sum((codes < 0) & ~gaps))}
         return codes[:, None] == np.arange(len(self.values)), counts
 
+    def for_prediction(self) -> "Categories":
+        """Without the `others` that no cell is mistaken for, which may be many, and private."""
+        typed = {*map(_typed, self.values)}
+        kept = (text for text in self.others if text in _READ_AS_NAN or _typed(text) in typed)
+        return self._replace(others=tuple(kept))
+
     def _places(self, spellings: Sequence[str]) -> list[int]:
         places = dict.fromkeys(map(tables.category_key, self.others), -1)
         places |= {tables.category_key(value): place for place, value in enumerate(self.values)}

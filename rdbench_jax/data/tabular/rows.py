@@ -1,5 +1,6 @@
 """Turns a labelled table of numbers and categories into a data set."""
 
+import dataclasses
 import logging
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,8 @@ from rdbench_jax.errors import UserError
 if TYPE_CHECKING:
     import pandas as pd
 
+    from rdbench_jax.data.tabular.columns import Encoding
+
 _MOST_COLUMNS_LISTED = 20
 
 _log = logging.getLogger(__name__)
@@ -35,8 +38,22 @@ def table_settings(target: str, attribute: str, ignore: str = "") -> dict[str, A
     }
 
 
-def _stored_rows(inputs: Mapping[str, jax.Array]) -> jax.Array:
+def stored_rows(inputs: Mapping[str, jax.Array]) -> jax.Array:
     return inputs["row"]
+
+
+@dataclasses.dataclass(frozen=True)
+class TableEncoder:
+    """`Dataset.encode` for a DataFrame."""
+
+    columns: Sequence["Encoding"]
+
+    prepare = staticmethod(stored_rows)
+
+    def __call__(self, frame: "pd.DataFrame") -> dict[str, np.ndarray]:
+        from rdbench_jax.data.tabular.columns import encode_columns
+
+        return {"row": encode_columns(self.columns, frame)}
 
 
 def list_columns(names: Sequence[str]) -> str:
@@ -109,13 +126,13 @@ def table_dataset(
         train,
         validation,
         test,
-        prepare=_stored_rows,
+        prepare=stored_rows,
         fingerprint=fingerprint([encoded, labels.groups, parts]),
         task=f"{task}, {len(frame):,} rows",
         modality="table",
         suspect_columns=np.array([e.column in suspects for e in encodings for _ in e.names()]),
         column_names=tuple(name for encoding in encodings for name in encoding.names()),
-        encode=lambda new: {"row": encode_columns(encodings, new)},
+        encode=TableEncoder(encodings),
         contents=digest([], meanings, labels.class_names, labels.attribute_names),
         **labels.names(),
     )

@@ -1,5 +1,6 @@
 """Turns labelled texts, or pairs of them, into a data set."""
 
+import dataclasses
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -42,6 +43,30 @@ def _stored_tokens(inputs: Mapping[str, jax.Array]) -> jax.Array:
     return inputs["text"]
 
 
+@dataclasses.dataclass(frozen=True)
+class TextEncoder:
+    """`Dataset.encode` for strings, pairs of them, or a DataFrame."""
+
+    weights: str  # whose tokeniser it uses
+    length: int
+    pairs: bool
+    columns: tuple[str, ...]  # of the table that training read, if it was a user's
+
+    prepare = staticmethod(_stored_tokens)
+
+    def __call__(self, new: Any) -> dict[str, np.ndarray]:
+        # A DataFrame may have the columns in another order than training had.
+        found = [find_column(name, map(str, getattr(new, "columns", ()))) for name in self.columns]
+        if found and None not in found:
+            new = new.rename(columns=str)[found if self.pairs else found[0]]
+        strings = np.asarray(new, object)
+        if not strings.ndim or strings.shape[1:] != (2,) * self.pairs:
+            kind = "pairs of strings" if self.pairs else "strings"
+            raise UserError(f"This model reads {kind}. Give it a list of them.")
+        first, second = strings.T.tolist() if self.pairs else (strings.tolist(), None)
+        return {"text": tokenizer.encode(self.weights, first, second, self.length)}
+
+
 def _sample(rows: np.ndarray, cap: int, groups: np.ndarray | None) -> np.ndarray:
     """A fixed sample of `cap` rows, or all if it is 0. Given `groups`, it is even across them."""
     rows = np.random.RandomState(0).permutation(rows)
@@ -67,19 +92,7 @@ def text_dataset(
 ) -> Dataset:
     """`texts` holds strings: [N], or [N, 2] for pairs. They came from a table's `columns`."""
     weights, length = config.backbone.weights, config.data.max_tokens
-    example_shape = texts.shape[1:]
-
-    def encode(new: Any) -> dict[str, np.ndarray]:
-        # A DataFrame may have the columns in another order than training had.
-        found = [find_column(name, map(str, getattr(new, "columns", ()))) for name in columns]
-        if found and None not in found:
-            new = new.rename(columns=str)[found if example_shape else found[0]]
-        strings = np.asarray(new, object)
-        if not strings.ndim or strings.shape[1:] != example_shape:
-            kind = "pairs of strings" if example_shape else "strings"
-            raise UserError(f"This model reads {kind}. Give it a list of them.")
-        first, second = strings.T.tolist() if example_shape else (strings.tolist(), None)
-        return {"text": tokenizer.encode(weights, first, second, length)}
+    encode = TextEncoder(weights, length, texts.ndim == 2, tuple(columns))
 
     # A bias is cut from the training sample, and needs the rare groups that a plain one would lose.
     balances = [None if config.bias == NATURAL else labels.groups, None, None]

@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from rdbench_jax._platform.locks import LOCK_NAME
@@ -70,19 +70,21 @@ def check_outputs(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
             ) from error
 
 
-def write_outputs(contents: Mapping[Path, bytes]) -> None:
-    """No file is replaced until all have been written in full."""
+def write_outputs(contents: Mapping[Path, bytes | Iterable[bytes]]) -> None:
+    """No file is replaced until all have been written in full. A content may come in pieces."""
     drafts: dict[Path, Path] = {}
     try:
         for index, (path, content) in enumerate(contents.items()):
+            pieces = [content] if isinstance(content, bytes) else content
             if _is_stream(path):
                 with path.open("ab") as stream:
-                    stream.write(content)
+                    stream.writelines(pieces)
                 continue
             final = path.resolve()
             final.parent.mkdir(parents=True, exist_ok=True)
             drafts[final] = final.with_name(f".draft-{os.getpid()}-{index}.tmp")
-            drafts[final].write_bytes(content)
+            with drafts[final].open("wb") as file:
+                file.writelines(pieces)
             if final.exists():
                 drafts[final].chmod(final.stat().st_mode)
         for final, draft in drafts.items():

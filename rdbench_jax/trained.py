@@ -1,22 +1,20 @@
-"""A finished run's model, for new inputs: predictions, features, and its weights as a file."""
+"""A finished model, for new inputs: predictions, features, and its weights as a file."""
 
-import json
 import os
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-from flax import traverse_util
+from PIL import Image
 
-from rdbench_jax._platform.outputs import check_ending, check_outputs, write_outputs
-from rdbench_jax.data.dataset import Split
+from rdbench_jax.data.images.encoder import PhotoEncoder
+from rdbench_jax.data.new_inputs import Reading, read_inputs
+from rdbench_jax.data.splitting import SPLIT_NAMES
 from rdbench_jax.errors import UserError
-from rdbench_jax.methods.networks import Variables
-from rdbench_jax.methods.predictor import Predictor
 from rdbench_jax.models.classifier import Outputs
-from rdbench_jax.runs.provenance import files_read
-from rdbench_jax.runs.run import Run, open_run
+from rdbench_jax.runs.exports import export
+from rdbench_jax.runs.opening import Opened, open_model
 
 __all__ = ["TrainedModel", "load_model"]
 
@@ -24,8 +22,15 @@ __all__ = ["TrainedModel", "load_model"]
 class TrainedModel:
     """The selected checkpoint of a run. `load_model` makes one.
 
-    Inputs are raw, as the run's data had them: a list of image paths, a list of texts, or a
-    DataFrame with the table's columns. The name of a split, such as "test", also works.
+    Inputs are raw, as the run's data had them:
+
+    - images: a list of paths, PIL images or arrays, or one array [N, H, W, C];
+    - texts: a list of strings, or of pairs of them;
+    - a table: a DataFrame with its columns;
+    - features: an array [N, D].
+
+    The path of a folder of images, a table or a features file also works. So does the name of a
+    split, such as "test", if the model is a run's and its data is at hand.
 
     Attributes:
         class_names: in the order of `probabilities`' columns.
@@ -33,16 +38,16 @@ class TrainedModel:
             inputs, and gives `logits` and `features`.
     """
 
-    def __init__(self, run: Run, variables: Variables) -> None:
-        self._run, self._all_variables = run, variables
-        self.class_names = run.dataset.class_names
-        self.module, self.variables = run.raw_predictor(variables)
+    def __init__(self, opened: Opened) -> None:
+        self._opened = opened
+        self.class_names = opened.model.class_names
+        self.module, self.variables = opened.model.predictor
 
     def predict(self, inputs: Any) -> np.ndarray:
         """Predicts classes.
 
         Args:
-            inputs: N raw inputs, or the name of a split.
+            inputs: N raw inputs, a path, or the name of a split.
 
         Returns:
             The name of each input's class: [N].
@@ -71,51 +76,70 @@ class TrainedModel:
         """
         return np.asarray(self._outputs(inputs).features)
 
-    def export(self, path: str | os.PathLike[str]) -> None:
-        """Writes `variables` as safetensors, under names such as "params/head/kernel".
+    def export(self, path: str | os.PathLike[str], form: str = "whole") -> None:
+        """Writes the model as safetensors.
 
         Args:
             path: the file. An ending that promises another format, such as .onnx, is refused.
+            form: "whole" writes `variables`, under names such as "params/head/kernel", and all
+                else that `load_model` needs. "linear" writes a model of a features file as the
+                `weight` and `bias` of PyTorch's `nn.Linear`. "torch" writes a ResNet or a ViT
+                under the names of its pretrained weights.
         """
-        from safetensors.numpy import save
-
-        file = Path(path).expanduser()
-        check_ending(file, "safetensors")
-        check_outputs([file], files_read(self._run.config))
-        flat = traverse_util.flatten_dict(dict(self.variables), sep="/")
-        metadata = {"config": self._run.config.to_json(), "classes": json.dumps(self.class_names)}
-        # safetensors writes an array's buffer as it lies in memory.
-        arrays = {name: np.ascontiguousarray(array) for name, array in flat.items()}
-        write_outputs({file: save(arrays, metadata)})
+        export(self._opened, path, form)
 
     def _outputs(self, inputs: Any) -> Outputs:
-        run, dataset = self._run, self._run.raw_dataset
+        model, _, open_run = self._opened
+        if isinstance(inputs, str) and inputs in SPLIT_NAMES:
+            return self._on_split(inputs)
+        if model.encode is None and open_run:  # A user's own data set has the code for it.
+            run, trained = open_run()
+            model = run.portable(trained.selected.variables)
         if isinstance(inputs, str | os.PathLike):
-            if inputs not in dataset.splits():
-                raise UserError("Give a list of inputs, or one of: train, validation, test.")
-            predictor, stored = run.networks.predictor(self._all_variables), run.dataset
-            return run.outputs(predictor, stored.prepare, stored.splits()[str(inputs)])
-        if dataset.encode is None:
+            if not os.path.exists(os.path.expanduser(inputs)):
+                raise UserError(
+                    f"There is no file or folder {str(inputs)[:200]!r}. Give a list of inputs, a "
+                    "path, or one of: train, validation, test."
+                )
+            path = Path(inputs).expanduser()
+            pieces = read_inputs(path, model.encode, model.config.data, Reading())
+            parts = [model.outputs(piece.inputs) for piece in pieces]
+            return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
+        if isinstance(model.encode, PhotoEncoder):
+            shape = getattr(inputs, "shape", ())
+            if isinstance(inputs, Image.Image) or (len(shape) == 3 and shape[-1] in (1, 3, 4)):
+                inputs = [inputs]
+            elif len(shape) in (2, 3):
+                raise UserError(
+                    f"An array of images has the shape [N, height, width, channels], not "
+                    f"{list(shape)}. Grey ones have one channel."
+                )
+        return model.outputs(inputs)
+
+    def _on_split(self, name: str) -> Outputs:
+        if not self._opened.run:
             raise UserError(
-                f"A run on {self._run.config.data.name} reads only its own splits. For other "
-                "inputs, prepare them yourself and call module.apply(variables, inputs)."
+                f"An export has no splits. Load the run's folder, or write ./{name} for a folder "
+                "of that name."
             )
-        if not len(inputs):
-            raise UserError("There are no inputs.")
-        unknown = np.zeros(len(inputs), np.int32)
-        split = Split(dataset.encode(inputs), unknown, unknown)
-        return run.outputs(Predictor(self.module, self.variables), dataset.prepare, split)
+        run, trained = self._opened.run()
+        predictor = run.networks.predictor(trained.selected.variables)
+        return run.outputs(predictor, run.dataset.prepare, run.dataset.splits()[name])
 
 
-def load_model(workdir: str | os.PathLike[str], data_dir: str | None = None) -> TrainedModel:
-    """Loads a finished run. Its data must be at hand, since scaling and class names come from it.
+def load_model(
+    workdir: str | os.PathLike[str], data_dir: str | None = None, weights: str | None = None
+) -> TrainedModel:
+    """Loads a finished run or an export. Nothing in either is executed or unpickled.
+
+    The training data is needed only for its splits, and by a run that an earlier version finished.
 
     Args:
-        workdir: the run's folder.
-        data_dir: `data.dir`, if the data has moved.
+        workdir: the run's folder, or a file that `TrainedModel.export` wrote.
+        data_dir: `data.dir`, if the data is needed and has moved.
+        weights: `backbone.weights`, if the run has `scale=frozen` and its backbone has moved.
 
     Returns:
         The model of the run's selected checkpoint.
     """
-    run, trained = open_run(workdir, {"data.dir": data_dir} if data_dir else {})
-    return TrainedModel(run, trained.selected.variables)
+    return TrainedModel(open_model(workdir, data_dir, weights))

@@ -33,6 +33,24 @@ class Erased(Backbone):
         return metrics.erase(features, basis)
 
 
+class Joins(NamedTuple):
+    """What a method has put around its network's backbone."""
+
+    linked: bool = False
+    erased: int = 0  # how many directions
+
+    @classmethod
+    def of(cls, backbone: Backbone) -> "Joins":
+        backbone = backbone.adapter if isinstance(backbone, Adapted) else backbone
+        if isinstance(backbone, Erased):
+            return cls(isinstance(backbone.encoder, TwoEncoders), backbone.rank)
+        return cls(isinstance(backbone, TwoEncoders))
+
+    def around(self, backbone: Backbone) -> Backbone:
+        backbone = TwoEncoders(encoder=backbone) if self.linked else backbone
+        return Erased(encoder=backbone, rank=self.erased) if self.erased else backbone
+
+
 class Predictor(NamedTuple):
     """`model.apply(variables, inputs)` gives the logits, and the features that the head reads."""
 

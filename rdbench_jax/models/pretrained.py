@@ -60,6 +60,16 @@ def pretrained_variables(
     return traverse_util.unflatten_dict(arrays)
 
 
+def torch_tensors(backbone: Backbone, variables: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """The way back: the backbone's {collection: tree}, by `torch_name` and in PyTorch's layout."""
+    tensors = {}
+    for path, array in traverse_util.flatten_dict(dict(variables)).items():
+        if path[-1].endswith("kernel"):
+            array = np.transpose(array, np.argsort(_KERNEL_AXES[array.ndim]))
+        tensors[backbone.torch_name(path[1:])] = np.ascontiguousarray(array)
+    return tensors
+
+
 def _summary(fault: str, names: Collection[str]) -> str:
     shown = ", ".join(repr(name[:80]) for name in sorted(names)[:_SHOWN])
     return f"{len(names)} {fault} ({shown}{', ...' if len(names) > _SHOWN else ''})"

@@ -24,9 +24,12 @@ class FrozenData(NamedTuple):
     mean: np.ndarray  # [D], of the training split
     scale: np.ndarray
 
-    def on_raw_inputs(self, predictor: Predictor) -> Predictor:
-        """A model of these features, with the backbone and the standardisation put before it."""
-        encoder, own = self.frozen.variables(), predictor.variables
+    def on_raw_inputs(self, predictor: Predictor, with_backbone: bool = True) -> Predictor:
+        """A model of these features, with the backbone and the standardisation put before it.
+
+        Without `with_backbone`, the backbone's variables are left out.
+        """
+        encoder, own = self.frozen.variables() if with_backbone else {}, predictor.variables
         parts = {"encoder": encoder, "adapter": {k: v.get(FEATURE_LAYER) for k, v in own.items()}}
         variables: dict[str, dict[str, Mapping[str, object]]] = {}
         for collection in dict.fromkeys([*encoder, *own]):

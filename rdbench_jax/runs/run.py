@@ -5,15 +5,18 @@ import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple, cast
 
+import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from rdbench_jax._platform import hosts
+from rdbench_jax._platform.files import write_atomically
 from rdbench_jax.configuration.schema import check_config, override
 from rdbench_jax.configuration.sweeps import is_sweep
-from rdbench_jax.data import DATASETS, DatasetCache
+from rdbench_jax.data import DATASETS, DatasetCache, is_built_in
 from rdbench_jax.data.dataset import Dataset, Prepare, Split
+from rdbench_jax.data.encoders import Encoder
 from rdbench_jax.errors import MissingData, UserError
-from rdbench_jax.evaluation.forward import forward
 from rdbench_jax.evaluation.inspector import Inspector
 from rdbench_jax.evaluation.label_use import check_labels
 from rdbench_jax.evaluation.selection import Selected
@@ -21,14 +24,19 @@ from rdbench_jax.methods import METHODS, MODIFIERS
 from rdbench_jax.methods.networks import Networks, Variables
 from rdbench_jax.methods.predictor import Predictor
 from rdbench_jax.methods.stage import Guide
-from rdbench_jax.models import BACKBONES, FEATURE_LAYER
+from rdbench_jax.models import BACKBONES
 from rdbench_jax.models.classifier import Outputs
+from rdbench_jax.models.origin import Origin
 from rdbench_jax.runs.folder import MEMBERS, RESULTS, Folder, Stored
 from rdbench_jax.runs.frozen_data import FrozenData, freeze
 from rdbench_jax.runs.journal import read_selected
+from rdbench_jax.runs.model_file import model_bytes
+from rdbench_jax.runs.portable import Portable, finite_outputs
 from rdbench_jax.runs.predictions import PREDICTIONS, encode_predictions
 from rdbench_jax.runs.provenance import Digests, find_data
 from rdbench_jax.runs.results import Results, make_results
+
+MODEL = "selected.safetensors"
 
 
 class Trained(NamedTuple):
@@ -69,21 +77,27 @@ class Run:
     def digests(self) -> Digests:
         return Digests.of(self.config, self.raw_dataset)
 
-    def raw_predictor(self, variables: Variables) -> Predictor:
+    def raw_predictor(self, variables: Variables, with_backbone: bool = True) -> Predictor:
         """The whole model, with any frozen backbone."""
-        predictor = self.networks.predictor(variables)
-        return self._frozen_data.on_raw_inputs(predictor) if self._frozen_data else predictor
+        predictor, frozen = self.networks.predictor(variables), self._frozen_data
+        return frozen.on_raw_inputs(predictor, with_backbone) if frozen else predictor
+
+    def portable(self, variables: Variables, with_backbone: bool = True) -> Portable:
+        config, dataset = self.config, self.raw_dataset
+        encode, is_ours = dataset.encode, is_built_in(config.data.name)
+        example = jax.eval_shape(dataset.prepare, dataset.train.read(np.zeros(1, int)))
+        return Portable(
+            config,
+            dataset.class_names,
+            self.raw_predictor(variables, with_backbone),
+            example,
+            Origin.of(BACKBONES[config.model], config.backbone.weights),
+            encode,
+            encode.prepare if is_ours and isinstance(encode, Encoder) else dataset.prepare,
+        )
 
     def outputs(self, predictor: Predictor, prepare: Prepare, split: Split) -> Outputs:
-        """The logits and features of every example, as NumPy arrays."""
-        logits, layers = forward(self.config, predictor, prepare, split, [FEATURE_LAYER])
-        # The argmax of NaN is the first class, and would pass for a prediction.
-        if len(rows := np.flatnonzero(~np.isfinite(logits).all(axis=1))):
-            raise UserError(
-                f"The model's outputs are not finite for {len(rows):,} of {len(split):,} inputs, "
-                f"first for the one at position {rows[0]}. Look for extreme values in them."
-            )
-        return Outputs(logits, layers[FEATURE_LAYER])  # type: ignore[arg-type]
+        return finite_outputs(self.config, predictor, prepare, split)
 
     def assess(self, trained: Trained, with_stress_test: bool) -> tuple[Results, bytes]:
         """The results, and what `predictions.npz` holds."""
@@ -94,10 +108,18 @@ class Run:
         return results, encode_predictions(config, dataset, assessment)
 
     def finish(self, trained: Trained) -> Results:
-        """Writes the results, which marks the run as finished."""
+        """Writes the results last, which marks the run as finished."""
         results, predictions = self.assess(trained, self.config.stress.enabled)
         self.folder.write_bytes(PREDICTIONS, predictions)
+        self._write_model(trained.selected.variables)
         return cast(Results, self.folder.write(RESULTS, results))
+
+    @hosts.on_primary
+    def _write_model(self, variables: Variables) -> None:
+        # A frozen backbone is the same in all runs of a sweep, and far larger than the rest.
+        whole = self.networks.backbone is None
+        content = model_bytes(self.portable(variables, whole), whole)
+        write_atomically(self.folder.path / MODEL, content)
 
 
 def finished_results(config: ConfigDict, folder: Folder, datasets: DatasetCache) -> Results | None:
@@ -118,7 +140,7 @@ def finished_results(config: ConfigDict, folder: Folder, datasets: DatasetCache)
     return results
 
 
-def _single_finished_run(folder: Folder) -> Stored:
+def single_finished_run(folder: Folder) -> Stored:
     if (config := folder.config()) and is_sweep(config):
         first, *_ = (folder.read(MEMBERS) or {}).get("folders") or ["RUN"]
         raise UserError(
@@ -126,6 +148,10 @@ def _single_finished_run(folder: Folder) -> Stored:
         )
     if not (stored := folder.stored()):
         raise UserError(f"{folder.path} holds no finished run. Finish one with rdbench_jax.main.")
+    return stored
+
+
+def _check_registered(stored: Stored) -> None:
     base, *modifiers = stored.config.method.split("+")
     for kind, name, is_known in (
         ("method", base, base in METHODS),
@@ -135,10 +161,9 @@ def _single_finished_run(folder: Folder) -> Stored:
     ):
         if not is_known:
             raise UserError(
-                f"{folder.path} used the {kind} {name!r}, which isn't built in. Add "
+                f"{stored.path} used the {kind} {name!r}, which isn't built in. Add "
                 "--config=FILE with the config that registers it; in Python, register it first."
             )
-    return stored
 
 
 def open_run(
@@ -150,7 +175,7 @@ def open_run(
     as `data.dir` and the stress test's.
     """
     folder, overrides, datasets = Folder(path), overrides or {}, DatasetCache()
-    stored = _single_finished_run(folder)
+    _check_registered(stored := single_finished_run(folder))
     places = [stored.config.data.dir, os.environ.get("RDBENCH_DATA_DIR", "")]
     places = [overrides["data.dir"]] if overrides.get("data.dir") else places
     config = find_data(stored.config, stored.digests, places, datasets)

@@ -48,7 +48,7 @@ def _digest(image: Encoded) -> int:
     return int.from_bytes(hashlib.sha256(content).digest()[:8])
 
 
-def _is_usable(image: Encoded) -> bool:
+def is_usable(image: Encoded) -> bool:
     try:
         decode(image, 1)
     except UnreadableImage:
@@ -65,7 +65,7 @@ def _digests(listing: _Listing) -> np.ndarray:
 
 def _usable(listing: _Listing) -> np.ndarray:
     def read() -> np.ndarray:
-        return np.fromiter(in_chunks(_is_usable, listing.images), bool)
+        return np.fromiter(in_chunks(is_usable, listing.images), bool)
 
     return cached(listing.source, "usable", decoded_version(listing.version), read)
 

@@ -21,12 +21,13 @@ def _subfolders(folder: Path) -> list[Path]:
     return sorted(path for path in visible if path.is_dir())
 
 
-def _images(folder: Path, depth: int = 0) -> Iterator[Path]:
+def images_under(folder: Path, depth: int = 0) -> Iterator[Path]:
+    """A folder's own images by name, and then those of each subfolder."""
     if depth > _DEEPEST:
         raise UserError(f"{folder} is more than {_DEEPEST} folders deep. {_FORM}")
     yield from (folder / name for name in list_images(folder))
     for subfolder in _subfolders(folder):
-        yield from _images(subfolder, depth + 1)
+        yield from images_under(subfolder, depth + 1)
 
 
 def _split_folders(root: Path) -> list[Path]:
@@ -40,7 +41,7 @@ def _split_folders(root: Path) -> list[Path]:
             raise UserError(f"{root} has no folder train with a folder for each class. {_FORM}")
         return []
     for other in folders:
-        if other not in splits and any(_images(other)):
+        if other not in splits and any(images_under(other)):
             raise UserError(f"{other} holds images, but isn't train, val or test. Move it away.")
     return splits
 
@@ -51,7 +52,7 @@ def list_class_folders(root: Path) -> "pd.DataFrame":
 
     splits, rows = _split_folders(root), []
     for base in splits or [root]:
-        for path in _images(base):
+        for path in images_under(base):
             folders = path.relative_to(base).parts[:-1]
             if not folders:
                 raise UserError(f"The image {path} is in no class's folder. {_FORM}")

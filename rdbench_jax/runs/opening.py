@@ -1,0 +1,43 @@
+"""Opens a finished model: a run's folder, with or without its data, or an export."""
+
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from rdbench_jax._platform.files import is_remote
+from rdbench_jax.errors import UserError
+from rdbench_jax.runs.folder import Folder
+from rdbench_jax.runs.model_file import read_model
+from rdbench_jax.runs.portable import Portable
+from rdbench_jax.runs.provenance import files_read
+from rdbench_jax.runs.run import MODEL, Run, Trained, open_run, single_finished_run
+
+
+class Opened(NamedTuple):
+    model: Portable
+    files: list[Path]  # what it was made from, which no output may replace
+    run: Callable[[], tuple[Run, Trained]] | None  # reads the data; an export has none
+
+
+def open_model(
+    place: str | os.PathLike[str], data_dir: str | None = None, weights: str | None = None
+) -> Opened:
+    """`data_dir` and `weights` are where the data and a frozen backbone have moved to."""
+    folder = Folder(place)
+    if not (path := folder.path).exists():
+        raise UserError(f"There is no {path}. Give a finished run's folder, or an export.")
+    if not path.is_dir():
+        model = read_model(path, weights or "")
+        return Opened(model, [Path(path), *files_read(model.config)], None)
+
+    single_finished_run(folder)
+    whole_path = path if is_remote(path) else os.path.abspath(path)
+    overrides = {"data.dir": data_dir} if data_dir else {}
+    run = functools.cache(functools.partial(open_run, whole_path, overrides))
+    model = read_model(path / MODEL, weights or "") if (path / MODEL).exists() else None
+    if model is None or data_dir:  # An older run has no such file.
+        with_data, trained = run()
+        model = model or with_data.portable(trained.selected.variables)
+    return Opened(model, [Path(path / MODEL), *files_read(model.config, data_dir)], run)

@@ -125,7 +125,7 @@ def test_two_damaged_checkpoints_are_refused_untouched_and_never_predict(finishe
     for step in ("30", "40"):
         change_one_byte(finished / "checkpoints" / step)
     with pytest.raises(UserError, match="checkpoints/40 is truncated or damaged"):
-        load_model(finished)
+        load_model(finished).predict("test")
     (finished / "results.json").unlink()
     before = contents(finished / "checkpoints")
     assert main([*FLAGS, f"--workdir={finished}"]) == 1

@@ -63,7 +63,8 @@ def test_load_model_takes_the_copy_of_the_data_that_fits(finished, tmp_path, mon
     np.testing.assert_array_equal(load_model("run").probabilities("test"), expected)
     write_table(tmp_path / "other", seed=1)
     with pytest.raises(UserError, match="a run on other data"):
-        load_model("run")
+        load_model("run").predict("test")
+    assert load_model("run").predict(pd.DataFrame({"size": [0.0]})).shape == (1,)
 
 
 @pytest.mark.filterwarnings("ignore:overflow")

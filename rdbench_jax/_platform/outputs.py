@@ -9,7 +9,14 @@ from pathlib import Path
 from rdbench_jax._platform.locks import LOCK_NAME
 from rdbench_jax.errors import UserError
 
-_FILES_OF_A_RUN = ("config.json", "results.json", "members.json", "stress.json", "failure.json")
+_FILES_OF_A_RUN = (
+    "config.json",
+    "results.json",
+    "members.json",
+    "stress.json",
+    "failure.json",
+    "selected.safetensors",
+)
 # The endings that promise a format. Any other ending promises nothing, and is accepted.
 _ENDINGS = {
     "csv": ".csv",

@@ -84,7 +84,7 @@ def _features(options: str) -> ConfigDict:
         checkpoint_every=400,
     )
     # Balanced batches repeat the rare groups, which only strong decay keeps from being memorised.
-    decay = 0.3 if config.train.sampler == "group_balanced" else 0.003
+    decay = 0.1 if config.train.sampler == "group_balanced" else 0.003
     config.optimizer.update(name="adam", learning_rate=3e-3, weight_decay=decay, schedule="cosine")
     config.bfr.update(weight=1000.0, normalize=True, corrected=True)
     config.stress.inverse_l2 = 0.01

@@ -205,6 +205,16 @@ def test_an_old_export_of_photographs_opens_and_takes_them_in_every_form(classif
     assert_probabilities(classify(*flags, "--skip-damaged"), expected[::-1])
 
 
+@pytest.mark.usefixtures("released")
+def test_a_run_from_before_photographs_were_turned_still_reads_them_as_stored():
+    exif, image = Image.Exif(), Image.open(next(Path("data/photos").rglob("*.png")))
+    exif[0x0112] = 3
+    image.save("tagged.png", exif=exif)
+    tagged, stored, turned = load_model("photos").features(["tagged.png", image, image.rotate(180)])
+    np.testing.assert_allclose(tagged, stored, atol=1e-6)
+    assert not np.allclose(tagged, turned, atol=1e-3)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("method", ["group_dro+bfr", "dfr", "disent+erase"])
 def test_every_kind_of_method_leaves_one_layer(tmp_path, method):

@@ -106,7 +106,7 @@ class TrainedModel:
             parts = [model.outputs(piece.inputs) for piece in pieces]
             return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
         if isinstance(model.encode, PhotoEncoder):
-            shape = getattr(inputs, "shape", ())
+            shape: tuple[int, ...] = getattr(inputs, "shape", ())
             if isinstance(inputs, Image.Image) or (len(shape) == 3 and shape[-1] in (1, 3, 4)):
                 inputs = [inputs]
             elif len(shape) in (2, 3):

@@ -29,8 +29,8 @@ def open_model(
     if not (path := folder.path).exists():
         raise UserError(f"There is no {path}. Give a finished run's folder, or an export.")
     if not path.is_dir():
-        model = read_model(path, weights or "")
-        return Opened(model, [Path(path), *files_read(model.config)], None)
+        export = read_model(path, weights or "")
+        return Opened(export, [Path(path), *files_read(export.config)], None)
 
     single_finished_run(folder)
     whole_path = path if is_remote(path) else os.path.abspath(path)

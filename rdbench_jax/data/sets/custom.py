@@ -294,12 +294,15 @@ def _load_images(
 
 
 def _load_features(config: ConfigDict, path: Path) -> Dataset:
-    file = read_features(path)
+    named = config.data.attribute.split(",") if config.data.attribute != USUAL["attribute"] else []
+    file = read_features(path, list(filter(str.strip, named)))
     for text in file.notes:
         note(text)
     classes, values = file.labels, file.attributes if config.data.attribute else None
     if values:
-        labels = Labels(classes.codes, values.codes, classes.names, values.names)
+        each = {name: column.names for name, column in file.each_attribute.items()}
+        factors = each if len(each) > 1 else {}
+        labels = Labels(classes.codes, values.codes, classes.names, values.names, factors)
     else:
         labels = Labels(classes.codes, np.zeros_like(classes.codes), classes.names, NO_ATTRIBUTES)
         note("the data has no attributes, so there are no figures by group.")

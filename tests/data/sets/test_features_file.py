@@ -49,6 +49,12 @@ def test_a_column_far_from_zero_is_encoded_as_in_training_whatever_rows_come(sav
     np.testing.assert_allclose(encode(stamped[160:])["row"], dataset.test.inputs["row"], atol=1e-5)
 
 
+def test_several_attributes_are_joined_or_picked_by_name(save):
+    path = save(attributes=np.c_[A, np.arange(200) % 3], attribute_names=["place", "hour"])
+    assert load("custom", path=path).factors == {"place": ("0", "1"), "hour": ("0", "1", "2")}
+    assert load("custom", path=path, attribute="hour").attribute_names == ("0", "1", "2")
+
+
 def test_what_cannot_train_is_refused(save):
     with pytest.raises(UserError, match="Mark the training rows"):
         load("custom", path=save(split=np.full(200, 2)))

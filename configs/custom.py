@@ -14,12 +14,14 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import base_config, use_pretrained
+from rdbench_jax.configuration.recipes.photos import use_torchvision
 from rdbench_jax.data.features.stream import is_features_file
 from rdbench_jax.data.sets import custom
 from rdbench_jax.errors import MissingData, UserError
 from rdbench_jax.recipes import (
     frozen_recipe,
     photo_model,
+    pretrained_bfr,
     small_photo_recipe,
     small_text_recipe,
     table_recipe,
@@ -39,12 +41,15 @@ def _images(options: str) -> ConfigDict:
         frozen_recipe(config)
     elif config.scale == "small":
         small_photo_recipe(config, steps=200)
+        pretrained_bfr(config)
     else:
         use_pretrained(config)
+        use_torchvision(config)
         config.augment.flip = True
         config.did.update(transform="patch_shuffle", patch_size=32)
         config.train.update(steps=5000, batch_size=64, eval_batch_size=128)
         config.optimizer.update(name="sgd", weight_decay=1e-4, schedule="cosine")
+        pretrained_bfr(config)
     return config
 
 

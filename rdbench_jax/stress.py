@@ -8,6 +8,7 @@ from rdbench_jax._core import escape
 from rdbench_jax._platform import command
 from rdbench_jax.configuration import load_config
 from rdbench_jax.configuration.flags import named_fields, parse_overrides
+from rdbench_jax.diagnostics.linear import SIZE_LIMITS
 from rdbench_jax.errors import UserError
 from rdbench_jax.report.finding import find_runs
 from rdbench_jax.report.run import format_run
@@ -34,8 +35,7 @@ def _stress_test(workdir: str, overrides: Mapping[str, Any]) -> None:
     run, trained = open_run(workdir, overrides)
     if not run.inspector.can_stress_test:
         raise UserError(
-            "This run cannot be stress-tested. That needs attribute labels, and at most 2^27 "
-            "classes x features^2."
+            f"This run cannot be stress-tested. That needs attribute labels, and {SIZE_LIMITS}."
         )
     with run.folder.locked():
         results, predictions = run.assess(trained, with_stress_test=True)

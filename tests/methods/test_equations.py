@@ -248,6 +248,21 @@ def test_poes_candidates_see_whole_inputs_and_the_main_network_trains_at_the_cho
     assert last.loss == pytest.approx(expert[0] + (own[0] - np.log(0.48 / 0.56)) / 2, rel=1e-5)
 
 
+def test_erase_can_also_remove_the_direction_in_which_groups_differ_in_spread():
+    labels, attributes = np.divmod(np.arange(4000) % 4, 2)
+    # The attribute moves the first feature and stretches the second. The third is the widest.
+    features = np.random.default_rng(0).normal(0, [1, 1, 4, 1, 1], (4000, 5))
+    features[:, 1] *= 1 + 2 * attributes
+    for group in range(4):
+        features[group::4] -= features[group::4].mean(axis=0)
+    features[:, 0] += 3 * attributes
+    config = tiny_config("method=erm+erase", erase__covariance_directions=1)
+    erasure = build_method(config, TASK._replace(num_features=5)).erasure
+    basis = erasure.fit(HeadData(features, labels, attributes, None))
+    assert basis.shape == (erasure.rank, 5)
+    np.testing.assert_allclose(basis.T @ basis, np.diag([1, 1, 0, 0, 0]), atol=0.1)
+
+
 def test_subg_keeps_as_many_of_each_group_as_the_smallest_has():
     groups = np.repeat([0, 1, 3], [9, 2, 5])
     found = guide(build("subg")[0], groups // 2, groups % 2)

@@ -13,6 +13,10 @@ VIT_SIZE = 112  # the smallest that patches of 14 and of 16 pixels both divide
 _TORCHVISION = {"resnet18": "timm/resnet18.tv_in1k", "resnet50": "timm/resnet50.tv_in1k"}
 
 
+def use_torchvision(config: ConfigDict) -> None:
+    config.backbone.weights = _TORCHVISION.get(config.model, config.backbone.weights)
+
+
 def photo_model(options: str, full: str = "resnet50") -> str:
     """The default model: `full`, or ResNet-18 at the scales `small` and `frozen`.
 
@@ -81,7 +85,7 @@ def full_photo_recipe(
     """
     use_pretrained(config)
     if torchvision:
-        config.backbone.weights = _TORCHVISION.get(config.model, config.backbone.weights)
+        use_torchvision(config)
     config.data.image_size = image_size
     config.did.update(transform="patch_shuffle", patch_size=32)
     epoch = math.ceil(train_size / batch_size)

@@ -16,7 +16,7 @@ setup(
     # configs/ ships inside the package, so that --config=NAME works outside a checkout.
     packages=[*find_packages(include=["rdbench_jax*"]), "rdbench_jax.configs"],
     package_dir={"rdbench_jax.configs": "configs"},
-    package_data={"rdbench_jax": ["py.typed"]},
+    package_data={"rdbench_jax": ["py.typed", "auditing/images/words.txt"]},
     install_requires=[
         "absl-py>=2.1,<3",
         "array-record>=0.8",

@@ -1,0 +1,1 @@
+"""The audit of photographs: words for where a model fails."""

@@ -52,7 +52,7 @@ def encode(
 def decode(weights: str, inputs: np.ndarray) -> list[str]:
     """What a model reads in `inputs` [N, T, 3], with [CLS] and [SEP] but without padding."""
     rows = [row[row[:, 2] != PADDING, 0].tolist() for row in np.asarray(inputs)]
-    return _read(weights).decode_batch(rows, skip_special_tokens=False)
+    return read_tokenizer(weights).decode_batch(rows, skip_special_tokens=False)
 
 
 def _word_ids(encoding: Any) -> list[int]:
@@ -64,7 +64,7 @@ def _word_ids(encoding: Any) -> list[int]:
     ]
 
 
-def _read(weights: str) -> Any:
+def read_tokenizer(weights: str) -> Any:
     from tokenizers import Tokenizer
 
     path = locate(weights, TOKENIZER)
@@ -79,7 +79,7 @@ def _encoder(weights: str, length: int, is_pair: bool) -> Any:
     sizes.check_length(length)
     if is_pair and sizes.segments == 1:
         raise UserError(f"{weights} has one segment, so it can't read pairs. Choose other weights.")
-    tokenizer = _read(weights)
+    tokenizer = read_tokenizer(weights)
     specials = tokenizer.num_special_tokens_to_add(is_pair)
     if tokenizer.get_vocab_size() > sizes.vocabulary or not specials:
         raise UserError(

@@ -37,6 +37,7 @@ _OWN_DEFAULTS: dict[str, dict[str, Any]] = {
     "vit": {"layer_norm_eps": 1e-12},
     "siglip": {"hidden_act": "gelu_pytorch_tanh"},
 }
+_TEXT_DEFAULTS = {"vocab_size": 32000, "max_position_embeddings": 64}
 _ASSUMED = {
     "num_channels": 3,
     "qkv_bias": True,
@@ -57,6 +58,15 @@ class Layout(NamedTuple):
     grid: int  # patches along a side of the table of positions
 
 
+class TextLayout(NamedTuple):
+    """That of SigLIP's text tower."""
+
+    encoder: Encoder
+    vocabulary: int
+    length: int  # tokens in every text
+    projection: int  # the width of an embedding
+
+
 def read_layout(weights: str) -> Layout:
     path = locate(weights, CONFIG)
     config = read_json(path)
@@ -67,23 +77,46 @@ def read_layout(weights: str) -> Layout:
             "Choose transformers' weights of a 'dinov2' without registers, a 'vit' or a 'siglip'."
         )
     if model_type == "siglip":
-        config = config.get("vision_config") or {}
-        if not isinstance(config, dict):
-            raise UserError(f"The vision_config in {path} isn't a JSON object. Download it again.")
+        config = _tower(path, config, "vision_config")
     check_assumed(path, config, _ASSUMED)
     config = _DEFAULTS | _OWN_DEFAULTS[kind] | config
+    patch, side = _whole(path, config, "patch_size"), _whole(path, config, "image_size")
+    if side < patch:
+        raise UserError(f"In {path}, image_size must hold a patch. Download it again.")
+    return Layout(kind, _encoder(path, config, kind), patch, side // patch)
+
+
+def read_text_layout(weights: str) -> TextLayout:
+    path = locate(weights, CONFIG)
+    config = read_json(path)
+    if (model_type := config.get("model_type")) != "siglip":
+        raise UserError(
+            f"The model_type in {path} is {model_type!r}, which can't compare images with words. "
+            "Choose transformers' weights of a 'siglip' with both towers."
+        )
+    config = (
+        _DEFAULTS | _OWN_DEFAULTS["siglip"] | _TEXT_DEFAULTS | _tower(path, config, "text_config")
+    )
+    config["projection_size"] = config.get("projection_size") or config["hidden_size"]
+    sizes = ("vocab_size", "max_position_embeddings", "projection_size")
+    return TextLayout(_encoder(path, config, "siglip"), *(_whole(path, config, s) for s in sizes))
+
+
+def _tower(path: Path, config: Mapping[str, Any], key: str) -> dict[str, Any]:
+    if not isinstance(tower := config.get(key) or {}, dict):
+        raise UserError(f"The {key} in {path} isn't a JSON object. Download it again.")
+    return tower
+
+
+def _encoder(path: Path, config: Mapping[str, Any], kind: str) -> Encoder:
     if config["hidden_act"] not in _TANH_GELUS:
         check_assumed(path, config, {"hidden_act": "gelu"})
-
     whole = functools.partial(_whole, path, config)
-    width, heads, patch = whole("hidden_size"), whole("num_attention_heads"), whole("patch_size")
-    if width % heads or whole("image_size") < patch:
-        raise UserError(
-            f"In {path}, the heads must divide hidden_size and image_size must hold a patch. "
-            "Download it again."
-        )
+    width, heads = whole("hidden_size"), whole("num_attention_heads")
+    if width % heads:
+        raise UserError(f"In {path}, the heads must divide hidden_size. Download it again.")
     is_dinov2 = kind == "dinov2"
-    encoder = Encoder(
+    return Encoder(
         width,
         int(width * _positive(path, config, "mlp_ratio"))
         if is_dinov2
@@ -94,7 +127,6 @@ def read_layout(weights: str) -> Layout:
         tanh_gelu=config["hidden_act"] in _TANH_GELUS,
         scaled=is_dinov2,
     )
-    return Layout(kind, encoder, patch, whole("image_size") // patch)
 
 
 def read_pixel_statistics(weights: str) -> tuple[Colour, Colour]:

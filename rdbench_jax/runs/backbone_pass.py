@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Generator, Mapping
 from typing import Any
 
 import jax
@@ -12,6 +12,7 @@ import numpy as np
 
 from rdbench_jax import __version__
 from rdbench_jax._platform import devices
+from rdbench_jax._platform.feature_store import KEY, FeatureStore, content_keys
 from rdbench_jax._platform.prefetch import prefetch
 from rdbench_jax.data.dataset import Prepare, Split
 from rdbench_jax.errors import UserError
@@ -19,11 +20,8 @@ from rdbench_jax.methods.frozen import Frozen
 from rdbench_jax.methods.stage import View, as_is
 from rdbench_jax.models.checkpoint import weights_digest
 from rdbench_jax.models.classifier import Backbone
-from rdbench_jax.runs.feature_store import KEY, FeatureStore
-from rdbench_jax.training.progress import progress_bar
 
 _BATCH = 64  # for each device
-_BATCHES_IN_A_PART = 8  # An interruption loses no more than these.
 _ROWS_TO_HASH = 256
 
 Stored = Mapping[str, Any]  # a batch of inputs, as a split stores them
@@ -32,11 +30,11 @@ Stored = Mapping[str, Any]  # a batch of inputs, as a split stores them
 def example_digests(split: Split) -> np.ndarray:
     """Of each example's stored input: [N]."""
 
-    def read(position: int) -> list[bytes]:
+    def read(position: int) -> np.ndarray:
         rows = np.arange(position * _ROWS_TO_HASH, min((position + 1) * _ROWS_TO_HASH, len(split)))
         arrays = [array for _, array in sorted(split.read(rows).items())]
         contents = (b"".join(array[row].tobytes() for array in arrays) for row in range(len(rows)))
-        return [hashlib.sha256(content).digest()[: KEY.itemsize] for content in contents]
+        return content_keys(contents)
 
     with prefetch(read, math.ceil(len(split) / _ROWS_TO_HASH), split.streamed) as chunks:
         return np.array([digest for chunk in chunks for digest in chunk], KEY)
@@ -77,23 +75,10 @@ class BackbonePass:
 
     def features(self, split: Split, digests: np.ndarray, name: str) -> np.ndarray:
         """[N, D], for a split with these `example_digests`. `name` is for the progress bar."""
-        keys, rows, copies = np.unique(digests, return_index=True, return_inverse=True)
-        store = FeatureStore(self._store_name(split))
         width = self._frozen.shapes["params"]["head"]["kernel"].shape[0]
-        features, missing = np.empty((len(keys), width), np.float32), np.ones(len(keys), bool)
-        for positions, found in store.find(keys):
-            features[positions], missing[positions] = found, False
-
-        def keep(positions: np.ndarray, computed: np.ndarray) -> None:
-            features[positions] = computed
-            store.add(keys[positions], computed)
-
-        if missing.any():
-            with progress_bar(
-                f"{name} {self._title}", (~missing).sum(), len(keys), "example"
-            ) as bar:
-                self._compute(split, rows, keys, np.flatnonzero(missing), keep, bar.update)
-        return features[copies]
+        compute = functools.partial(self._compute, split, digests)
+        store = FeatureStore(self._store_name(split))
+        return store.complete(digests, width, compute, f"{name} {self._title}", "example")
 
     def _store_name(self, split: Split) -> str:
         """It changes with anything, beside the example, that decides the features."""
@@ -111,36 +96,26 @@ class BackbonePass:
         return hashlib.sha256(repr(sources).encode() + result).hexdigest()[:32]
 
     def _compute(
-        self,
-        split: Split,
-        rows: np.ndarray,
-        keys: np.ndarray,
-        positions: np.ndarray,
-        keep: Callable[[np.ndarray, np.ndarray], None],
-        advance: Callable[[int], Any],
-    ) -> None:
+        self, split: Split, digests: np.ndarray, rows: np.ndarray
+    ) -> Generator[np.ndarray, None, None]:
         size, variables = _BATCH * jax.local_device_count(), self._variables
-        batches = np.split(positions, range(size, len(positions), size))
-        seeds = keys.view(np.uint32).reshape(len(keys), -1)[:, :2] + np.uint32(self._draw)
+        batches = np.split(rows, range(size, len(rows), size))
+        seeds = digests.view(np.uint32).reshape(len(digests), -1)[:, :2] + np.uint32(self._draw)
 
         def read(index: int) -> Any:
             padded = np.resize(batches[index], size)  # to keep the compiled shape
-            return devices.scatter((split.read(rows[padded]), seeds[padded]))
+            return devices.scatter((split.read(padded), seeds[padded]))
 
-        part: list[np.ndarray] = []
         with prefetch(read, len(batches), split.streamed) as inputs:
-            for done, (batch, read_ahead) in enumerate(zip(batches, inputs, strict=True), start=1):
+            for batch, read_ahead in zip(batches, inputs, strict=True):
                 encoded = _encode(self._frozen.model.backbone, variables, self._seen(*read_ahead))
-                part.append(np.asarray(encoded)[: len(batch)])
-                if not np.isfinite(part[-1]).all():
+                features = np.asarray(encoded)[: len(batch)]
+                if not np.isfinite(features).all():
                     raise UserError(
                         f"The features of {self._frozen.weights} are not finite. Check those "
                         "weights, or use --config.train.dtype=float32."
                     )
-                advance(len(batch))
-                if len(part) == _BATCHES_IN_A_PART or done == len(batches):
-                    keep(np.concatenate(batches[done - len(part) : done]), np.concatenate(part))
-                    part = []
+                yield features
 
     @functools.cached_property
     def _variables(self) -> Any:

@@ -1,27 +1,13 @@
-"""The progress bar, and the warning that a run will take hours."""
+"""A run's progress bar, and the warning that it will take hours."""
 
 import sys
 import time
 
-from tqdm import tqdm
-
 from rdbench_jax._platform import devices, hosts
+from rdbench_jax._platform.progress_bar import progress_bar
 
 _LONG_SECONDS = 3600
 _SECONDS_TO_MEASURE = 3
-
-
-def progress_bar(title: str, start: int, total: int, unit: str) -> tqdm:
-    return tqdm(
-        desc=title,
-        initial=start,
-        total=total,
-        unit=unit,
-        # A log file gets a line now and then, not ten a second.
-        mininterval=0.2 if sys.stderr.isatty() else 30,
-        miniters=1,
-        disable=not hosts.is_primary(),
-    )
 
 
 class Progress:

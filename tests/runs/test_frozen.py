@@ -19,7 +19,7 @@ from rdbench_jax.methods import METHODS
 from rdbench_jax.models import BACKBONES
 from rdbench_jax.models.classifier import Backbone
 from rdbench_jax.runs import backbone_pass
-from rdbench_jax.runs.feature_store import FeatureStore
+from rdbench_jax._platform.feature_store import FeatureStore
 from rdbench_jax.runs.folder import Folder
 from rdbench_jax.runs.run import Run
 from rdbench_jax.trained import load_model

@@ -1,0 +1,123 @@
+"""The photographs on which the image audit is measured, and the words that count as right.
+
+Each case is a list of labelled pictures, which has no attribute column. The samples "development"
+and "final" share no photograph. The audit was designed on the first alone, and the planted
+shortcuts and all lists of words were fixed before any audit had run.
+"""
+
+import csv
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFilter, ImageOps
+
+from rdbench_jax.data.sets import dogs_and_cats, watermark
+
+SAMPLES = ("development", "final")
+ANIMALS = ("cat", "dog")
+MEN = {"man", "boy", "old man", "young man", "beard", "moustache", "stubble", "clean-shaven"}
+DARK = {"black", "dark", "dark brown", "dark grey", "black hair"}
+
+_PER_CLASS = 1000
+_PLANTED_PER_CLASS, _PLANTED_SHARE = 500, 0.95
+
+
+class Planted(NamedTuple):
+    change: Callable[[Image.Image], Image.Image]
+    words: set[str]
+
+
+def _border(image: Image.Image) -> Image.Image:
+    ImageDraw.Draw(image).rectangle((0, 0, image.width - 1, image.height - 1), None, "black", 8)
+    return image
+
+
+def _circle(image: Image.Image) -> Image.Image:
+    ImageDraw.Draw(image).ellipse((4, 4, 28, 28), "red")
+    return image
+
+
+def _tint(image: Image.Image) -> Image.Image:
+    return Image.blend(image, Image.new("RGB", image.size, (0, 200, 0)), 0.25)
+
+
+def _watermark(image: Image.Image) -> Image.Image:
+    """That of the data set `watermark`, at its default opacity."""
+    pixels, alpha = np.asarray(image), 0.5 * watermark._coverage(image.width)
+    return Image.fromarray(np.rint(pixels + alpha * (255.0 - pixels)).astype(np.uint8))
+
+
+PLANTED = {
+    "greyscale": Planted(ImageOps.grayscale, {"black and white", "desaturated", "grey"}),
+    "blur": Planted(
+        lambda image: image.filter(ImageFilter.GaussianBlur(1.5)),
+        {"blurry", "out of focus", "motion blur"},
+    ),
+    "green tint": Planted(_tint, {"green tint", "green", "green background"}),
+    "black border": Planted(_border, {"black border", "border", "black bars", "picture frame"}),
+    "red circle": Planted(_circle, {"circle", "dot", "red"}),
+    "watermark": Planted(_watermark, {"watermark", "text", "caption", "subtitles", "letters"}),
+}
+
+
+def _write_table(path: Path, rows: list[tuple[Path, str]]) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", newline="") as file:
+        csv.writer(file).writerows([("filename", "y"), *rows])
+    return path
+
+
+def pets(data: Path, split: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The paths, classes and coats (1 is dark) of a split of the data set `dogs_and_cats`."""
+    folder = data.resolve() / "dogs_and_cats"
+    splits = dogs_and_cats._split(dogs_and_cats._list(folder), validation=200, test=600)
+    names, labels, coats = splits[("train", "validation", "test").index(split)]
+    return np.array([folder / name for name in names]), labels, coats
+
+
+def _share(rows: np.ndarray, count: int, sample: str) -> np.ndarray:
+    start = count * SAMPLES.index(sample)
+    return np.random.RandomState(0).permutation(rows)[start : start + count]
+
+
+def biased_pets(data: Path, out: Path, sample: str) -> Path:
+    """2,000 training photographs, in which 95% of the dogs are bright and 95% of the cats dark."""
+    paths, labels, coats = pets(data, "train")
+    rows = []
+    for label, animal in enumerate(ANIMALS):
+        for coat in range(2):
+            count = _PER_CLASS // 20 * (1 if coat == label else 19)
+            chosen = _share(np.flatnonzero((labels == label) & (coats == coat)), count, sample)
+            rows += [(paths[row], animal) for row in chosen]
+    return _write_table(out / f"pets-{sample}.csv", sorted(rows))
+
+
+def faces(data: Path, out: Path, sample: str) -> Path:
+    """1,000 blond faces and 1,000 others, drawn without regard to sex."""
+    folder = data.resolve() / "celeba"
+    _, header, *lines = map(str.split, (folder / "list_attr_celeba.txt").read_text().splitlines())
+    is_blond = np.array([line[1 + header.index("Blond_Hair")] == "1" for line in lines])
+    rows = [
+        (folder / "img_align_celeba" / lines[row][0], name)
+        for name, members in (("blond", is_blond), ("not blond", ~is_blond))
+        for row in _share(np.flatnonzero(members), _PER_CLASS, sample)
+    ]
+    return _write_table(out / f"faces-{sample}.csv", sorted(rows))
+
+
+def planted_pets(data: Path, out: Path, name: str) -> Path:
+    """A folder of 1,000 photographs, of which 95% of the dogs and 5% of the cats are changed."""
+    paths, labels, _ = pets(data, "train")
+    folder = out / name.replace(" ", "-")
+    for label, animal in enumerate(ANIMALS):
+        (folder / animal).mkdir(parents=True, exist_ok=True)
+        rows = np.random.RandomState(1).permutation(np.flatnonzero(labels == label))
+        changed = round(_PLANTED_PER_CLASS * (_PLANTED_SHARE if label else 1 - _PLANTED_SHARE))
+        for place, row in enumerate(rows[:_PLANTED_PER_CLASS]):
+            with Image.open(paths[row]) as original:
+                image = ImageOps.fit(original.convert("RGB"), (96, 96))
+            image = PLANTED[name].change(image) if place < changed else image
+            image.save(folder / animal / f"{paths[row].stem}.png")
+    return folder

@@ -1,0 +1,112 @@
+"""Runs pretrained networks over photographs and words, and keeps the results by their contents."""
+
+import contextlib
+import hashlib
+import re
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+
+import jax
+import numpy as np
+
+from rdbench_jax import __version__
+from rdbench_jax._platform import devices
+from rdbench_jax._platform.feature_store import FeatureStore, content_keys
+from rdbench_jax.data.images.decoding import Normalization
+from rdbench_jax.errors import UserError
+from rdbench_jax.models import BACKBONES
+from rdbench_jax.models.checkpoint import TENSORS, locate, weights_digest
+from rdbench_jax.models.classifier import Backbone
+from rdbench_jax.models.pretrained import pretrained_variables
+from rdbench_jax.models.siglip_text import SiglipText, tokenize
+from rdbench_jax.models.vit_config import read_layout, read_pixel_statistics
+
+SIGLIP = SiglipText.PRETRAINED
+RESNET = BACKBONES["resnet18"].PRETRAINED
+
+_BATCH = 16  # for each device
+
+
+@contextlib.contextmanager
+def _named_by(flag: str) -> Iterator[None]:
+    """The loaders' remedies name a run's config field, in whose place this command has a flag."""
+    try:
+        yield
+    except UserError as error:
+        raise type(error)(re.sub(r"(--config\.)?backbone\.weights", flag, str(error))) from error
+
+
+def check_weights(siglip: str, resnet: str | None, side: int) -> None:
+    """Fetches what is missing, so that no fault shows only after minutes of work."""
+    with _named_by("--weights"):
+        tokenize(siglip, [""])
+        read_pixel_statistics(siglip)
+        if side % (patch := read_layout(siglip).patch):
+            raise UserError(f"--image-size must be a multiple of {patch}, the model's patch.")
+        locate(siglip, TENSORS)
+    if resnet is not None:
+        with _named_by("--backbone"):
+            locate(resnet, TENSORS)
+
+
+def _features(
+    backbone: Backbone,
+    weights: str,
+    inputs: np.ndarray,
+    prepare: Callable[[jax.Array], jax.Array],
+    title: str,
+    unit: str,
+) -> np.ndarray:
+    @jax.jit
+    def encode(variables: Mapping[str, object], batch: jax.Array) -> jax.Array:
+        return backbone.apply(variables, prepare(batch), False)  # type: ignore[return-value]
+
+    one = jax.ShapeDtypeStruct((1, *inputs.shape[1:]), inputs.dtype)
+    shapes = jax.eval_shape(lambda x: backbone.init(jax.random.key(0), prepare(x), False), one)
+
+    def compute(rows: np.ndarray) -> Generator[np.ndarray, None, None]:
+        variables = devices.replicate(pretrained_variables(backbone, weights, shapes))
+        size = _BATCH * jax.local_device_count()
+        for batch in np.split(rows, range(size, len(rows), size)):
+            padded = devices.scatter(inputs[np.resize(batch, size)])  # to keep the compiled shape
+            features = np.asarray(encode(variables, padded))[: len(batch)]
+            if not np.isfinite(features).all():
+                raise UserError(f"The features of {weights} are not finite. Check those weights.")
+            yield features
+
+    # The program's text stands for the size, the normalisation and the layers alike.
+    program = encode.lower(shapes, one)
+    sources = __version__, weights_digest(weights), program.as_text()
+    store = FeatureStore(hashlib.sha256(repr(sources).encode()).hexdigest()[:32])
+    keys = content_keys(row.tobytes() for row in inputs)
+    return store.complete(keys, program.out_info.shape[1], compute, title, unit)
+
+
+def _image_features(model: str, weights: str, pixels: np.ndarray, title: str) -> np.ndarray:
+    kind = BACKBONES[model]
+    normalize = Normalization(*kind.pixel_statistics(weights))
+    return _features(
+        kind.for_weights(weights), weights, pixels, lambda x: normalize({"image": x}), title, "image"
+    )
+
+
+def unit_length(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+
+
+def embed_images(weights: str, pixels: np.ndarray) -> np.ndarray:
+    """SigLIP's unit vectors [N, D] for uint8 photographs [N, H, W, 3]."""
+    with _named_by("--weights"):
+        return unit_length(_image_features("vit", weights, pixels, "describing photographs"))
+
+
+def embed_texts(weights: str, texts: Sequence[str]) -> np.ndarray:
+    """SigLIP's unit vectors [N, D], in the same space as those of `embed_images`."""
+    with _named_by("--weights"):
+        tower, tokens = SiglipText.for_weights(weights), tokenize(weights, texts)
+        return unit_length(_features(tower, weights, tokens, lambda x: x, "reading words", "word"))
+
+
+def resnet_features(weights: str, pixels: np.ndarray) -> np.ndarray:
+    """A ResNet-18's pooled features [N, 512]."""
+    with _named_by("--backbone"):
+        return _image_features("resnet18", weights, pixels, "features for predictions")

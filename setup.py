@@ -57,7 +57,7 @@ setup(
             "nbclient>=0.10",
             GCSFS,
         ],
-        "parity": ["torch>=2.6,<3", "transformers>=5,<6"],
+        "parity": ["sentencepiece>=0.2,<1", "torch>=2.6,<3", "transformers>=5,<6"],
         "gcs": [GCSFS],
         "benchmarks": ["torch>=2.6,<3"],
         "lint": [

@@ -13,6 +13,8 @@ from rdbench_jax.data.images.decoding import normalize_photos
 from rdbench_jax.diagnostics import capture_layers
 from rdbench_jax.models import BACKBONES, build_model, load_backbone, monitored_layers
 from rdbench_jax.models.positions import resize_positions
+from rdbench_jax.models.pretrained import pretrained_variables
+from rdbench_jax.models.siglip_text import SiglipText, tokenize
 from rdbench_jax.models.tokenizer import PADDING, encode
 
 pytestmark = pytest.mark.slow
@@ -160,6 +162,30 @@ def test_dinov2_agrees_with_transformers(side):
     assert_vit_parity(BACKBONES["vit"].PRETRAINED, side, side)
 
 
+@pytest.mark.parametrize("side", [224, 128])
+def test_siglips_image_tower_agrees_with_transformers(side):
+    assert_vit_parity(SiglipText.PRETRAINED, side, side)
+
+
+def test_siglips_text_tower_agrees_with_transformers():
+    torch, transformers = original("torch"), original("transformers")
+    original("sentencepiece")
+    weights, texts = SiglipText.PRETRAINED, [*TEXTS, "A close-up of a T-shirt", " ".join(PAIRS * 3)]
+    tokens = tokenize(weights, texts)
+    theirs = transformers.AutoTokenizer.from_pretrained(weights)
+    expected = theirs(texts, padding="max_length", truncation=True)["input_ids"]
+    np.testing.assert_array_equal(tokens, expected)
+    assert tokens[-1, -2] != tokens[0, -2]  # one is cut, and one is padded
+
+    tower = SiglipText.for_weights(weights)
+    shapes = jax.eval_shape(lambda: tower.init(jax.random.key(0), tokens, False))
+    variables = pretrained_variables(tower, weights, shapes)
+    found = jax.jit(lambda v: tower.apply(v, tokens, False))(variables)
+    network = transformers.AutoModel.from_pretrained(weights).eval().text_model
+    with torch.no_grad():
+        assert_parity([found], [network(torch.tensor(expected)).pooler_output])
+
+
 @pytest.mark.parametrize(("side", "size"), [(37, (7, 7)), (14, (8, 24)), (2, (1, 5)), (1, (3, 2))])
 def test_positions_are_resized_as_pytorch_does(side, size):
     torch = original("torch")
@@ -182,9 +208,9 @@ def test_text_models_agree_with_transformers(name, weights, depths):
     inputs = np.concatenate([encode(weights, TEXTS, pairs, LENGTH) for pairs in (None, PAIRS)])
     found = ours(name, weights, inputs)
 
-    tokenize = transformers.AutoTokenizer.from_pretrained(weights)
+    theirs = transformers.AutoTokenizer.from_pretrained(weights)
     options = {"padding": "max_length", "truncation": True, "max_length": LENGTH}
-    singles, pairs = tokenize(TEXTS, **options), tokenize(TEXTS, PAIRS, **options)
+    singles, pairs = theirs(TEXTS, **options), theirs(TEXTS, PAIRS, **options)
     batch = {key: torch.tensor(singles[key] + pairs[key]) for key in singles}
     real = batch["attention_mask"]
     assert real.sum(1).min() < LENGTH == real.sum(1).max()  # one is padded, and one is cut

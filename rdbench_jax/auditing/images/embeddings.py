@@ -1,9 +1,7 @@
 """Runs pretrained networks over photographs and words, and keeps the results by their contents."""
 
-import contextlib
 import hashlib
-import re
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 
 import jax
 import numpy as np
@@ -11,6 +9,7 @@ import numpy as np
 from rdbench_jax import __version__
 from rdbench_jax._platform import devices
 from rdbench_jax._platform.feature_store import FeatureStore, content_keys
+from rdbench_jax.auditing.images.wording import with_flags
 from rdbench_jax.data.images.decoding import Normalization
 from rdbench_jax.errors import UserError
 from rdbench_jax.models import BACKBONES
@@ -24,27 +23,19 @@ SIGLIP = SiglipText.PRETRAINED
 RESNET = BACKBONES["resnet18"].PRETRAINED
 
 _BATCH = 16  # for each device
-
-
-@contextlib.contextmanager
-def _named_by(flag: str) -> Iterator[None]:
-    """The loaders' remedies name a run's config field, in whose place this command has a flag."""
-    try:
-        yield
-    except UserError as error:
-        raise type(error)(re.sub(r"(--config\.)?backbone\.weights", flag, str(error))) from error
+_WEIGHTS, _BACKBONE = {"backbone.weights": "--weights"}, {"backbone.weights": "--backbone"}
 
 
 def check_weights(siglip: str, resnet: str | None, side: int) -> None:
     """Fetches what is missing, so that no fault shows only after minutes of work."""
-    with _named_by("--weights"):
+    with with_flags(_WEIGHTS):
         tokenize(siglip, [""])
         read_pixel_statistics(siglip)
         if side % (patch := read_layout(siglip).patch):
             raise UserError(f"--image-size must be a multiple of {patch}, the model's patch.")
         locate(siglip, TENSORS)
     if resnet is not None:
-        with _named_by("--backbone"):
+        with with_flags(_BACKBONE):
             locate(resnet, TENSORS)
 
 
@@ -95,18 +86,18 @@ def unit_length(vectors: np.ndarray) -> np.ndarray:
 
 def embed_images(weights: str, pixels: np.ndarray) -> np.ndarray:
     """SigLIP's unit vectors [N, D] for uint8 photographs [N, H, W, 3]."""
-    with _named_by("--weights"):
+    with with_flags(_WEIGHTS):
         return unit_length(_image_features("vit", weights, pixels, "describing photographs"))
 
 
 def embed_texts(weights: str, texts: Sequence[str]) -> np.ndarray:
     """SigLIP's unit vectors [N, D], in the same space as those of `embed_images`."""
-    with _named_by("--weights"):
+    with with_flags(_WEIGHTS):
         tower, tokens = SiglipText.for_weights(weights), tokenize(weights, texts)
         return unit_length(_features(tower, weights, tokens, lambda x: x, "reading words", "word"))
 
 
 def resnet_features(weights: str, pixels: np.ndarray) -> np.ndarray:
     """A ResNet-18's pooled features [N, 512]."""
-    with _named_by("--backbone"):
+    with with_flags(_BACKBONE):
         return _image_features("resnet18", weights, pixels, "features for predictions")

@@ -1,8 +1,8 @@
 """The photographs on which the image audit is measured, and the words that count as right.
 
-Each case is a list of labelled pictures, which has no attribute column. The samples "development"
-and "final" share no photograph. The audit was designed on the first alone, and the planted
-shortcuts and all lists of words were fixed before any audit had run.
+Each case is a list of labelled pictures, which has no attribute column. The audit was designed on
+the pets' sample "development" alone, which shares no photograph with "final". The planted shortcuts
+and the lists of right words were fixed before the audit had run on their cases.
 """
 
 import csv
@@ -21,7 +21,7 @@ MEN = {"man", "boy", "old man", "young man", "beard", "moustache", "stubble", "c
 DARK = {"black", "dark", "dark brown", "dark grey", "black hair"}
 
 _PER_CLASS = 1000
-_PLANTED_PER_CLASS, _PLANTED_SHARE = 500, 0.95
+_PLANTED_PER_CLASS, _PLANTED_SHARE = 300, 0.9
 
 
 class Planted(NamedTuple):
@@ -94,7 +94,7 @@ def biased_pets(data: Path, out: Path, sample: str) -> Path:
     return _write_table(out / f"pets-{sample}.csv", sorted(rows))
 
 
-def faces(data: Path, out: Path, sample: str) -> Path:
+def faces(data: Path, out: Path) -> Path:
     """1,000 blond faces and 1,000 others, drawn without regard to sex."""
     folder = data.resolve() / "celeba"
     _, header, *lines = map(str.split, (folder / "list_attr_celeba.txt").read_text().splitlines())
@@ -102,13 +102,13 @@ def faces(data: Path, out: Path, sample: str) -> Path:
     rows = [
         (folder / "img_align_celeba" / lines[row][0], name)
         for name, members in (("blond", is_blond), ("not blond", ~is_blond))
-        for row in _share(np.flatnonzero(members), _PER_CLASS, sample)
+        for row in np.random.RandomState(0).permutation(np.flatnonzero(members))[:_PER_CLASS]
     ]
-    return _write_table(out / f"faces-{sample}.csv", sorted(rows))
+    return _write_table(out / "faces.csv", sorted(rows))
 
 
 def planted_pets(data: Path, out: Path, name: str) -> Path:
-    """A folder of 1,000 photographs, of which 95% of the dogs and 5% of the cats are changed."""
+    """A folder of 600 photographs, of which 90% of the dogs and 10% of the cats are changed."""
     paths, labels, _ = pets(data, "train")
     folder = out / name.replace(" ", "-")
     for label, animal in enumerate(ANIMALS):

@@ -1,4 +1,4 @@
-"""Audits a table or a model's features: python -m rdbench_jax.audit --help"""
+"""Audits photographs, a table or a model's features: python -m rdbench_jax.audit --help"""
 
 import argparse
 import csv
@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -16,13 +17,18 @@ from rdbench_jax.report import page
 
 __all__ = ["main"]
 
-_SETTINGS = ("predictions", "where", "names", "bins", "threshold", "smoothing")
+_SETTINGS = ("predictions", "text", "where", "names", "bins", "threshold", "smoothing")
 # The flags that each kind of audit takes, beside --json and --html.
 _FLAGS = {
+    "images": (
+        *("target", "predictions", "image_dir", "words", "groups", "no_examples"),
+        *("weights", "backbone", "image_size", "seed"),
+    ),
     "table": ("target", "attribute", *_SETTINGS),
-    "features": (),
+    "features": ("attribute",),
     "paper": ("data_dir", "threshold", "plot"),
 }
+_FORMS = {"json": "json", "html": "html", "groups": "csv"}  # of each output flag's file
 
 
 def _names(text: str) -> list[str]:
@@ -48,10 +54,17 @@ def _path(text: str) -> Path:
 def _parser() -> argparse.ArgumentParser:
     parser = command.make_parser(
         "audit",
-        "Measures the bias of a table, or how much a model's features lean on one.",
+        "Names the photographs on which a model fails, measures the bias of a table, or shows how "
+        "much a model's features lean on an attribute.",
         allow_abbrev=False,
     )
     kind = parser.add_argument_group("what to audit").add_mutually_exclusive_group(required=True)
+    kind.add_argument(
+        "--images",
+        type=_path,
+        metavar="PATH",
+        help="a folder of photographs with a subfolder for each class, or a table that lists them",
+    )
     kind.add_argument(
         "--table",
         type=_path,
@@ -71,18 +84,28 @@ def _parser() -> argparse.ArgumentParser:
         type=_names,
         action="extend",
         metavar="COL[,COL]",
-        help="the suspect columns (default: rank every column)",
+        help="the suspect columns (default: rank every column), or arrays of --features",
     )
-    add("--predictions", metavar="COL", help="predicted classes, for accuracy by group")
+    add("--predictions", metavar="COL", help="your model's predicted classes")
+    add("--text", metavar="COL", help="a column of text, whose words are ranked")
     add("--where", type=_condition, action="append", metavar="COL=VALUE", help="only these rows")
     add("--names", type=_names, metavar="COL,COL", help="the columns of a file without a header")
     add("--bins", type=int, help="ranges for a numeric column (default: 5; 0 keeps each value)")
     add("--threshold", type=float, help="above this many nats a value is biased (default: 0.1)")
     add("--smoothing", type=float, help="added to each group's count (default: 0)")
     add("--data-dir", type=_path, metavar="DIR", help="for --paper (default: $RDBENCH_DATA_DIR)")
+    add = parser.add_argument_group("photographs (also --target and --predictions)").add_argument
+    add("--image-dir", type=_path, metavar="DIR", help="where a table's file names start")
+    add("--words", type=_path, metavar="FILE", help="your own words, one on each line")
+    add("--weights", help="a SigLIP, as a folder or a hub id (default: the base model at 224 px)")
+    add("--backbone", metavar="WEIGHTS", help="the ResNet-18 that predicts without --predictions")
+    add("--image-size", type=int, metavar="PX", help="the side that both see (default: 128)")
+    add("--seed", type=int, help="decides which half chooses the words (default: 0)")
     add = parser.add_argument_group("outputs").add_argument
     add("--json", type=_path, metavar="OUT", help="every figure")
     add("--html", type=_path, metavar="OUT", help="a self-contained page with plots")
+    add("--no-examples", action="store_true", default=None, help="for --images: no photographs")
+    add("--groups", type=_path, metavar="OUT.csv", help="for --images: guessed groups to train on")
     add("--plot", type=_path, metavar="OUT", help="for --paper: a .png, .pdf or .svg file")
     return parser
 
@@ -105,23 +128,37 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     return arguments
 
 
-def _check_outputs(arguments: argparse.Namespace, inputs: Iterable[Path]) -> None:
-    outputs = [path for path in (arguments.json, arguments.html, arguments.plot) if path]
+def _check_outputs(arguments: argparse.Namespace, inputs: Iterable[Path]) -> tuple[Path, ...]:
+    outputs = tuple(path for flag in (*_FORMS, "plot") if (path := getattr(arguments, flag)))
     check_outputs(outputs, list(filter(Path.is_file, inputs)))
-    for form in ("json", "html"):
-        if path := getattr(arguments, form):
+    for flag, form in _FORMS.items():
+        if path := getattr(arguments, flag):
             check_ending(path, form)
+    return outputs
+
+
+def _given(arguments: argparse.Namespace, flags: Iterable[str]) -> dict[str, Any]:
+    return {flag: value for flag in flags if (value := getattr(arguments, flag)) is not None}
 
 
 def _run(argv: list[str]) -> None:
     arguments = _parse(argv)
-    settings = {k: v for k, v in vars(arguments).items() if k in _SETTINGS and v is not None}
+    settings = _given(arguments, _SETTINGS)
     contents = {}
-    if arguments.features:
+    if arguments.images:
+        outputs = _check_outputs(arguments, _given(arguments, ("images", "words")).values())
+        from rdbench_jax.auditing.images.audit import Request, audit_images
+
+        request = Request(arguments.images, **_given(arguments, _FLAGS["images"]))
+        report, groups_table = audit_images(request, outputs)
+        if groups_table:
+            contents[arguments.groups] = groups_table.encode()
+    elif arguments.features:
         _check_outputs(arguments, [arguments.features])
         from rdbench_jax.auditing.features.audit import audit_features
 
-        report = audit_features(arguments.features)
+        chosen = {"attributes": arguments.attribute} if arguments.attribute else {}
+        report = audit_features(arguments.features, **chosen)
     elif arguments.table:
         _check_outputs(arguments, [arguments.table])
         from rdbench_jax.auditing.table.audit import audit_table
@@ -153,6 +190,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 if __name__ == "__main__":
     # Counting needs no accelerator, and starting one would take most of its memory.
-    if not any(argument.startswith(("--features", "--flagfile")) for argument in sys.argv):
+    may_need_one = ("--images", "--features", "--flagfile")
+    if not any(argument.startswith(may_need_one) for argument in sys.argv):
         jax.config.update("jax_platforms", "cpu")
     command.launch(main)

@@ -76,7 +76,12 @@ def _image_features(model: str, weights: str, pixels: np.ndarray, title: str) ->
     kind = BACKBONES[model]
     normalize = Normalization(*kind.pixel_statistics(weights))
     return _features(
-        kind.for_weights(weights), weights, pixels, lambda x: normalize({"image": x}), title, "image"
+        kind.for_weights(weights),
+        weights,
+        pixels,
+        lambda x: normalize({"image": x}),
+        title,
+        "image",
     )
 
 

@@ -1,0 +1,108 @@
+"""Measures the image audit on real photographs: python -m benchmarks.shortcuts OUT [CHECK ...].
+
+It reads CelebA and Dogs & Cats in $RDBENCH_DATA_DIR, and writes tables, pages and runs in OUT.
+"""
+
+import argparse
+import contextlib
+import csv
+import io
+import json
+import os
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks import shortcut_cases as cases
+from rdbench_jax import audit, main
+from rdbench_jax.auditing.images import embeddings, slices, vocabulary
+from rdbench_jax.data.images.decoding import decode
+from rdbench_jax.trained import load_model
+
+_METHODS = ("erm", "group_dro", "group_dro+bfr", "erm+erase")
+_SEEDS, _NULL_AUDITS, _ERROR_RATE = 3, 400, 0.1
+
+
+def _run(command: Callable[[Sequence[str]], int], *flags: str) -> None:
+    with contextlib.redirect_stdout(io.StringIO()):
+        if status := command(flags):
+            raise SystemExit(status)
+
+
+def _audit(images: Path, *flags: str) -> dict[str, list[dict[str, Any]]]:
+    figures, page = images.with_suffix(".json"), images.with_suffix(".html")
+    _run(audit.main, f"--images={images}", f"--json={figures}", f"--html={page}", *flags)
+    return json.loads(figures.read_text())["shortcuts"]
+
+
+def _show(title: str, entries: list[dict[str, Any]], right: Collection[str], side: str) -> None:
+    """A right word counts only on the right side: "with black", and not "without black"."""
+    first = entries[:5]
+    is_named = any(entry["word"] in right and entry["fails"] == side for entry in first)
+    words = (f"{e['fails']} {e['word']}{' (significant)' * e['significant']}" for e in first)
+    print(f"{title}: {'named' if is_named else 'MISSED'}: {'; '.join(words)}", flush=True)
+
+
+def faces(data: Path, out: Path) -> None:
+    _show("blond", _audit(cases.faces(data, out))["blond"], cases.MEN, "with")
+
+
+def pets(data: Path, out: Path) -> None:
+    _show("dog", _audit(cases.biased_pets(data, out, "final"))["dog"], cases.DARK, "with")
+
+
+def planted(data: Path, out: Path) -> None:
+    for name, shortcut in cases.PLANTED.items():
+        found = _audit(cases.planted_pets(data, out, name))
+        _show(f"{name}, cats", found["cat"], shortcut.words, "with")
+        _show(f"{name}, dogs", found["dog"], shortcut.words, "without")
+
+
+def chance(data: Path, out: Path) -> None:
+    """The pets' embeddings with random classes and random errors, so that nothing is to be found."""
+    with cases.biased_pets(data, out, "final").open() as file:
+        pixels = np.stack([decode(row["filename"], 128) for row in csv.DictReader(file)])
+    images = embeddings.embed_images(embeddings.SIGLIP, pixels)
+    words = vocabulary.read_words(vocabulary.DEFAULT_WORDS)
+    embedded = vocabulary.embed_vocabulary(embeddings.SIGLIP, words, cases.ANIMALS, "")
+    alarms = []
+    for seed in range(_NULL_AUDITS):
+        rng = np.random.default_rng(seed)
+        labels = rng.integers(0, 2, len(images))
+        predicted = labels ^ (rng.random(len(images)) < _ERROR_RATE)
+        outcomes = slices.Outcomes(labels, predicted, np.eye(2)[predicted])
+        alarms.append(slices.find_slices(images, outcomes, embedded)[0].significant)
+    print(f"chance: a word in {sum(alarms[:20])} of the first 20, {sum(alarms)} of {len(alarms)}")
+
+
+def repair(data: Path, out: Path) -> None:
+    """Trains on guessed groups, and scores by the true groups of the data set's test split."""
+    table = out / "guessed.csv"
+    _audit(cases.biased_pets(data, out, "final"), f"--groups={table}")
+    paths, labels, coats = cases.pets(data, "test")
+    for method in _METHODS:
+        worst = []
+        for seed in range(_SEEDS):
+            folder = out / "runs" / f"{method}-{seed}"
+            flags = f"--config.data.path={table}", f"--config.seed={seed}", f"--workdir={folder}"
+            _run(main.main, f"--config=custom:scale=frozen,method={method}", *flags)
+            right = load_model(folder).predict(list(paths)) == np.array(cases.ANIMALS)[labels]
+            groups = 2 * labels + coats
+            worst.append(100 * np.min(np.bincount(groups, right) / np.bincount(groups)))
+        spread = f"{np.mean(worst):.1f} ± {np.std(worst, ddof=1):.1f}"
+        print(f"{method}: worst true group {spread} {np.round(worst, 1)}", flush=True)
+
+
+CHECKS = {check.__name__: check for check in (faces, pets, planted, chance, repair)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.shortcuts", description=__doc__)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("checks", nargs="*", help=f"any of {', '.join(CHECKS)}; all by default")
+    arguments = parser.parse_args()
+    if not (set(arguments.checks) <= set(CHECKS) and os.environ.get("RDBENCH_DATA_DIR")):
+        parser.error(f"set RDBENCH_DATA_DIR, and choose from {', '.join(CHECKS)}")
+    for name in arguments.checks or CHECKS:
+        CHECKS[name](Path(os.environ["RDBENCH_DATA_DIR"]), arguments.out)

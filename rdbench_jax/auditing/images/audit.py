@@ -1,0 +1,300 @@
+"""Names, in words, the photographs on which a model fails."""
+
+import shlex
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rdbench_jax._core.notes import collect_notes, note
+from rdbench_jax._platform.feature_store import content_keys
+from rdbench_jax._platform.outputs import check_outputs
+from rdbench_jax.auditing.images import embeddings, groups
+from rdbench_jax.auditing.images.held_out import held_out_probabilities
+from rdbench_jax.auditing.images.photographs import NO_PREDICTION, Photographs, list_photographs
+from rdbench_jax.auditing.images.sections import image_report
+from rdbench_jax.auditing.images.slices import (
+    FEWEST,
+    Outcomes,
+    Slice,
+    auditable_classes,
+    find_slices,
+)
+from rdbench_jax.auditing.images.thumbnails import Album
+from rdbench_jax.auditing.images.vocabulary import (
+    DEFAULT_WORDS,
+    Vocabulary,
+    embed_vocabulary,
+    read_words,
+)
+from rdbench_jax.auditing.report import Report
+from rdbench_jax.data.copies import first_copies
+from rdbench_jax.data.splitting import TEST, TRAIN
+from rdbench_jax.errors import UserError
+from rdbench_jax.report.page import Plot
+
+FORMAT_VERSION = 1
+
+_SIDES = range(16, 513)
+_SEEDS = range(2**31)
+
+
+class Request(NamedTuple):
+    """What to audit. Each field is the flag of that name, which docs/images.md describes."""
+
+    images: Path
+    target: str | None = None
+    predictions: str | None = None
+    image_dir: Path | None = None
+    words: Path = DEFAULT_WORDS
+    weights: str = embeddings.SIGLIP
+    backbone: str = embeddings.RESNET
+    image_size: int = 128
+    seed: int = 0
+    groups: Path | None = None
+    no_examples: bool = False
+
+
+class Audit(NamedTuple):
+    report: Report
+    groups_table: str | None  # the CSV to write at `Request.groups`
+
+
+def _next_command(request: Request) -> str:
+    if request.groups:
+        module = "rdbench_jax.main"
+        flags = ["--config=custom:scale=frozen,method=group_dro"]
+        flags.append(f"--config.data.path={request.groups}")
+    else:
+        module = "rdbench_jax.audit"
+        settings = request._replace(groups=Path("guessed-groups.csv"), no_examples=False)
+        flags = [
+            f"--{name.replace('_', '-')}={value}"
+            for name, value in settings._asdict().items()
+            if value != Request._field_defaults.get(name)
+        ]
+    return shlex.join(["python", "-m", module, *flags])
+
+
+def _eligible(photographs: Photographs) -> np.ndarray:
+    """The rows that the audit may learn from."""
+    parts, predicted = photographs.parts, photographs.predicted
+    if predicted is None:
+        if parts is None or TEST not in parts or (parts == TEST).all():
+            return np.arange(len(photographs.names))
+        note(f"the {np.sum(parts == TEST):,} test photographs aren't audited, so they stay unseen.")
+        return np.flatnonzero(parts != TEST)
+    rows = np.flatnonzero(predicted != NO_PREDICTION)
+    if parts is not None and TRAIN in parts[rows]:
+        note(
+            "some predictions are for training photographs. A model that has seen those hides its "
+            "failures there, so leave their predictions empty."
+        )
+    if parts is not None and TEST in parts[rows]:
+        note(
+            "test photographs are audited too, so a repair that rests on this audit has seen them."
+        )
+    return rows
+
+
+def _without_copies(rows: np.ndarray, pixels: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """A copy would be predicted from its original, and count as fresh evidence in a test."""
+    keys = content_keys(pixels[row].tobytes() for row in rows)
+    is_first = first_copies(zip(keys, labels[rows], strict=True)) == np.arange(len(rows))
+    if copies := np.count_nonzero(~is_first):
+        note(f"{copies:,} photograph(s) are copies of others, and are audited only once.")
+    return rows[is_first]
+
+
+def _check_errors(outcomes: Outcomes) -> None:
+    if not auditable_classes(outcomes):
+        raise UserError(
+            f"There are too few errors to say anything: {outcomes.wrong.sum():,} of "
+            f"{len(outcomes.labels):,} predictions are wrong, and a class needs at least {FEWEST} "
+            f"wrong and {FEWEST} right ones. Add photographs, above all unusual ones: a shortcut "
+            "shows only where it misleads."
+        )
+
+
+def _own_outcomes(photographs: Photographs, rows: np.ndarray) -> Outcomes:
+    assert photographs.predicted is not None
+    predicted = photographs.predicted[rows]
+    certain = np.eye(len(photographs.class_names), dtype=np.float32)[predicted]
+    return Outcomes(photographs.labels[rows], predicted, certain)
+
+
+def _check_can_fit(labels: np.ndarray) -> None:
+    second, largest = np.sort(np.bincount(labels, minlength=2))[-2:]
+    if largest < 2 * FEWEST or second < 2:
+        raise UserError(
+            f"There are too few photographs, and so too few errors, to say anything: the two "
+            f"largest classes have {largest:,} and {second:,}. An audit needs hundreds."
+        )
+
+
+def _held_out_outcomes(
+    backbone: str, pixels: np.ndarray, labels: np.ndarray, classes: int
+) -> Outcomes:
+    _check_can_fit(labels)
+    features = embeddings.resnet_features(backbone, pixels)
+    probabilities = held_out_probabilities(features, labels, classes)
+    return Outcomes(labels, probabilities.argmax(axis=1), probabilities)
+
+
+def _describe(
+    found: Slice, images: np.ndarray, labels: np.ndarray, vocabulary: Vocabulary
+) -> dict[str, Any]:
+    having, lacking = (found.inside, found.outside)[:: found.sign]
+    is_inside = images @ (found.sign * vocabulary.directions[found.word]) > found.threshold
+    is_own = labels == found.label
+    return {
+        "word": vocabulary.words[found.word],
+        "significant": found.significant,
+        "accuracy_with": having.correct / having.size,
+        "accuracy_without": lacking.correct / lacking.size,
+        "fails": "with" if found.sign > 0 else "without",
+        "count_with": having.size,
+        "count_without": lacking.size,
+        "p_value": found.p_value,
+        "strength": found.strength,
+        "share_of_class": float(is_inside[is_own].mean()),
+        "share_of_other_classes": float(is_inside[~is_own].sum() / max(np.sum(~is_own), 1)),
+    }
+
+
+def _describe_classes(outcomes: Outcomes, names: tuple[str, ...]) -> dict[str, dict[str, int]]:
+    sizes, errors = (
+        np.bincount(labels, minlength=len(names)).tolist()
+        for labels in (outcomes.labels, outcomes.labels[outcomes.wrong])
+    )
+    if left := sorted({*range(len(names))} - {*auditable_classes(outcomes)}):
+        listed = ", ".join(f"{names[k][:40]!r} ({errors[k]:,} of {sizes[k]:,})" for k in left[:5])
+        note(
+            f"{len(left):,} class(es) have too few errors, or too few right predictions, to say "
+            f"anything. Each needs {FEWEST} of both. Errors: {listed}{', ...' * (len(left) > 5)}."
+        )
+    return {name: {"audited": sizes[k], "errors": errors[k]} for k, name in enumerate(names)}
+
+
+def _describe_groups(
+    path: Path, guess: groups.Guess, photographs: Photographs, vocabulary: Vocabulary
+) -> dict[str, Any]:
+    names = photographs.class_names
+    counts = np.bincount(2 * photographs.labels + guess.has_word, minlength=2 * len(names))
+    return {
+        "table": str(path),
+        "words": [vocabulary.words[found.word] for found in guess.slices],
+        "counts": {
+            name: {"with": having, "without": lacking}
+            for name, (lacking, having) in zip(names, counts.reshape(-1, 2).tolist(), strict=True)
+        },
+    }
+
+
+def _check_request(request: Request) -> None:
+    for flag, value, allowed in (
+        ("image-size", request.image_size, _SIDES),
+        ("seed", request.seed, _SEEDS),
+    ):
+        if value not in allowed:
+            raise UserError(f"--{flag} must be from {allowed[0]} to {allowed[-1]:,}, not {value}.")
+    if not (request.weights and request.backbone):
+        raise UserError("--weights and --backbone each need a folder, or an id on the hub.")
+
+
+def _predict(request: Request, photographs: Photographs) -> tuple[np.ndarray, np.ndarray, Outcomes]:
+    """All pixels, the rows to audit, and how those were predicted. Cheap refusals come first."""
+    rows, is_given = _eligible(photographs), photographs.predicted is not None
+    if is_given:
+        _check_errors(_own_outcomes(photographs, rows))
+    else:
+        _check_can_fit(photographs.labels[rows])
+    backbone = None if is_given else request.backbone
+    embeddings.check_weights(request.weights, backbone, request.image_size)
+    pixels = photographs.decode(request.image_size)
+    rows = _without_copies(rows, pixels, photographs.labels)
+    if is_given:
+        outcomes = _own_outcomes(photographs, rows)
+    else:
+        labels, classes = photographs.labels[rows], len(photographs.class_names)
+        outcomes = _held_out_outcomes(request.backbone, _take(pixels, rows), labels, classes)
+    _check_errors(outcomes)
+    return pixels, rows, outcomes
+
+
+def _take(pixels: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return pixels if len(rows) == len(pixels) else pixels[rows]  # A copy may take gigabytes.
+
+
+def audit_images(request: Request, outputs: tuple[Path, ...] = ()) -> Audit:
+    """Finds words for where a model fails. It writes nothing but the cache.
+
+    Args:
+        request: the photographs and the settings.
+        outputs: files that the caller will write, which are refused if they are photographs.
+
+    Returns:
+        The report, and the table of guessed groups if the request names a file for it.
+    """
+    _check_request(request)
+    with collect_notes() as notes:
+        words = read_words(request.words)
+        photographs = list_photographs(
+            request.images,
+            request.target,
+            request.predictions,
+            request.image_dir,
+            request.image_size,
+        )
+        if existing := [path for path in outputs if path.is_file()]:
+            check_outputs(existing, [Path(path) for path in photographs.paths])
+        if request.groups:
+            groups.check_names(photographs)
+        pixels, rows, outcomes = _predict(request, photographs)
+        names = photographs.class_names
+        classes = _describe_classes(outcomes, names)
+        vocabulary = embed_vocabulary(request.weights, words, names, photographs.target)
+    if vocabulary.names_a_class.all():
+        raise UserError(f"Every word in {request.words} merely names a class. Add other words.")
+    # Groups are guessed for the photographs that aren't audited too.
+    embedded = embeddings.embed_images(
+        request.weights, pixels if request.groups else _take(pixels, rows)
+    )
+    images = embedded[rows] if request.groups else embedded
+    if not (slices := find_slices(images, outcomes, vocabulary, request.seed)):
+        raise UserError("No word tells these photographs apart. Add photographs, or other --words.")
+
+    shortcuts: dict[str, list[dict[str, Any]]] = {name: [] for name in names}
+    for found in slices:
+        shortcuts[names[found.label]].append(_describe(found, images, outcomes.labels, vocabulary))
+    guessed, table = None, None
+    if request.groups:
+        guess = groups.guess_attribute(slices, embedded, photographs.labels, rows, vocabulary)
+        guessed = _describe_groups(request.groups, guess, photographs, vocabulary)
+        table = groups.groups_table(photographs, guessed["words"][0], guess.has_word)
+    figures = {
+        "format_version": FORMAT_VERSION,
+        "images": request.images.resolve().name,
+        "predictions": request.predictions,
+        "weights": request.weights,
+        "backbone": request.backbone if request.predictions is None else None,
+        "image_size": request.image_size,
+        "seed": request.seed,
+        "words": len(words),
+        "class_words": [words[word] for word in np.flatnonzero(vocabulary.names_a_class)],
+        "photographs": len(pixels),
+        "audited": len(rows),
+        "accuracy": float(np.mean(~outcomes.wrong)),
+        "classes": classes,
+        "notes": notes,
+        "shortcuts": shortcuts,
+        "groups": guessed,
+    }
+    album = Album(pixels, rows, images, outcomes, vocabulary.directions)
+    by_name = {(names[found.label], words[found.word]): found for found in slices}
+
+    def sheet(name: str, word: str, caption: str) -> Plot:
+        return album.sheet(by_name[name, word], caption)
+
+    pictures = None if request.no_examples else sheet
+    return Audit(image_report(figures, _next_command(request), pictures), table)

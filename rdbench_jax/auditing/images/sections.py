@@ -1,0 +1,187 @@
+"""The image audit's page and text, from its JSON."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from rdbench_jax.auditing.images.held_out import FOLDS
+from rdbench_jax.auditing.report import Report
+from rdbench_jax.auditing.significance import LEVEL
+from rdbench_jax.auditing.text import as_text
+from rdbench_jax.report.page import Block, Note, Plot, Section, Verdict
+from rdbench_jax.report.table import Table
+
+Figures = Mapping[str, Any]
+# The pictures for a class and a word, under a caption.
+Sheet = Callable[[str, str, str], Plot]
+
+_MOST_CLASSES, _MOST_WORDS, _MOST_LISTED = 20, 5, 12
+_CAUTION = (
+    "The words are a model's guesses. They can be wrong, and can be offensive about people, so "
+    "look at the photographs before you repeat one."
+)
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.1f}%"
+
+
+def _side(entry: Figures) -> str:
+    return f'{entry["fails"]} "{entry["word"]}"'
+
+
+def _accuracies(entry: Figures) -> tuple[str, str]:
+    """Inside the slice, and in the rest of its class."""
+    sides = ("with", "without") if entry["fails"] == "with" else ("without", "with")
+    inside, outside = (_percent(entry[f"accuracy_{side}"]) for side in sides)
+    return inside, outside
+
+
+def _by_urgency(figures: Figures) -> list[tuple[str, list[Figures]]]:
+    found = [(name, entries) for name, entries in figures["shortcuts"].items() if entries]
+    return sorted(found, key=lambda item: (not item[1][0]["significant"], -item[1][0]["strength"]))
+
+
+def _finding(name: str, entry: Figures) -> str:
+    inside, outside = _accuracies(entry)
+    own, others = entry["share_of_class"], entry["share_of_other_classes"]
+    meaning = (
+        f"Such photographs make up {own:.0%} of this class and {others:.0%} of the others, so the "
+        "model has probably learnt a shortcut: it judges by what tends to go with a class."
+        if others > own + 0.1
+        else "Such photographs are hardly commoner in the other classes, so they may just be hard."
+    )
+    return (
+        f'The model fails most clearly on photographs of the class "{name}" {_side(entry)}. It '
+        f"gets {inside} of them right, against {outside} of the class's other photographs, and "
+        f"chance doesn't explain that. {meaning}"
+    )
+
+
+def _verdict(figures: Figures, command: str) -> Verdict:
+    (name, (entry, *_)), *_ = _by_urgency(figures)
+    groups = figures["groups"]
+    if not entry["significant"]:
+        text = (
+            "No word describes the model's errors better than chance would. That doesn't rule out "
+            "a shortcut: more photographs, or words of your own in --words, may show one."
+        )
+        doubt = " The groups were written all the same, but may mean nothing."
+        return Verdict(text + doubt * bool(groups))
+    step = (
+        "Next, train a model that weighs these photographs as much as the others:"
+        if groups
+        else "Next, sort the photographs into groups by this word, so that a model can be repaired:"
+    )
+    return Verdict(f"{_finding(name, entry)} {step}", command)
+
+
+def _overview(figures: Figures) -> list[Block]:
+    source = (
+        f'The predictions are yours, from the column "{figures["predictions"]}".'
+        if figures["predictions"] is not None
+        else "You gave no predictions, so a simple model stands in for yours: a linear classifier "
+        f"on a pretrained ResNet-18. It was fitted {FOLDS} times, each time without the "
+        "photographs that it then predicted."
+    )
+    return [
+        f"{figures['audited']:,} of {figures['photographs']:,} photographs were audited, in "
+        f"{len(figures['classes']):,} classes, and {_percent(figures['accuracy'])} of them were "
+        f"predicted rightly. {source}",
+        *map(Note, [*figures["notes"], _CAUTION]),
+    ]
+
+
+def _explanation(figures: Figures) -> list[Block]:
+    blocks: list[Block] = [
+        f"A second model, which compares pictures with text, scored each photograph against "
+        f"{figures['words']:,} word(s). A photograph is with a word if its score is above a "
+        "cut-off, and otherwise without it. A slice is the part of a class with one word, or the "
+        "part without it. Accuracy is the share of photographs that were predicted rightly.",
+        "A random half of each class chose the slices, and the accuracies are measured on the other "
+        "half. A slice is beyond chance if it still does worse there, by a test that allows for "
+        f"the number of slices. Its p-value must be at most {LEVEL}: if the errors were random, "
+        f"no more than one audit in {1 / LEVEL:.0f} would find any such slice. The other slices "
+        "are only leads.",
+    ]
+    if words := figures["class_words"]:
+        listed = ", ".join(f'"{word}"' for word in words[:_MOST_LISTED])
+        more = f" and {len(words) - _MOST_LISTED:,} more" * (len(words) > _MOST_LISTED)
+        blocks.append(
+            f"These words were set aside, since they merely name a class: {listed}{more}."
+        )
+    return blocks
+
+
+def _table(entries: list[Figures]) -> Table:
+    headers = ["Slice", "Beyond chance", "Accuracy in it", "In the rest", "Measured on", "p-value"]
+    rows = [
+        [
+            _side(entry),
+            "yes" if entry["significant"] else "no",
+            *_accuracies(entry),
+            " + ".join(
+                f"{entry[f'count_{side}']:,}"
+                for side in sorted(("with", "without"), key=entry["fails"].__ne__)
+            ),
+            "< 0.001" if entry["p_value"] < 0.001 else f"{entry['p_value']:.3f}",
+        ]
+        for entry in entries
+    ]
+    caption = '"Measured on" counts the photographs in the slice, and in the rest of the class.'
+    return Table(headers, rows, 2, caption)
+
+
+def _class_section(figures: Figures, name: str, sheet: Sheet | None) -> Section:
+    counts, entries = figures["classes"][name], figures["shortcuts"][name][:_MOST_WORDS]
+    blocks: list[Block] = [
+        f"The model gets {counts['errors']:,} of {counts['audited']:,} photographs wrong.",
+        _table(entries),
+    ]
+    if sheet:
+        blocks.append(
+            "On the left are each slice's clearest photographs, with the model's errors first. On "
+            "the right are typical ones: those outside the slice that are nearest to the class's "
+            "average."
+        )
+        for entry in entries:
+            standing = "beyond chance" if entry["significant"] else "only a lead"
+            blocks.append(sheet(name, entry["word"], f'"{name}" {_side(entry)} ({standing})'))
+    return Section(f'The class "{name}"', blocks)
+
+
+def _groups_section(groups: Figures) -> Section:
+    word, *others = (f'"{word}"' for word in groups["words"])
+    helped = f", with the help of {' and '.join(others)}" * bool(others)
+    rows = [[name, f"{n['with']:,}", f"{n['without']:,}"] for name, n in groups["counts"].items()]
+    return Section(
+        "The guessed groups",
+        [
+            f"{groups['table']} says of every photograph whether it is with or without "
+            f"{word}{helped}. A group is the part of one class on one side. The groups are a "
+            "model's guesses, and so is any figure by group in a run that trains on them. Their "
+            "cut-offs are fitted anew, so they differ from the slices above.",
+            Table(["Class", f"With {word}", f"Without {word}"], rows[:_MOST_CLASSES]),
+        ],
+    )
+
+
+def _findings(figures: Figures, sheet: Sheet | None) -> list[Section]:
+    names = [name for name, _ in _by_urgency(figures)]
+    sections = [_class_section(figures, name, sheet) for name in names[:_MOST_CLASSES]]
+    if rest := names[_MOST_CLASSES:]:
+        sections.append(Section("Other classes", [f"--json has the other {len(rest):,} classes."]))
+    return sections + ([_groups_section(figures["groups"])] if figures["groups"] else [])
+
+
+def image_report(figures: dict[str, Any], command: str, sheet: Sheet | None) -> Report:
+    """`command` is the step that follows a finding."""
+    opening = [
+        Section("Verdict", [_verdict(figures, command), *_overview(figures)]),
+        Section("How to read this", _explanation(figures)),
+    ]
+    return Report(
+        f"Where the model fails: {figures['images']}",
+        figures,
+        as_text(opening + _findings(figures, None)),
+        lambda: opening + _findings(figures, sheet),
+    )

@@ -1,0 +1,169 @@
+"""Finds the words that describe where a model fails, and tests them on other photographs.
+
+This follows B2T (https://arxiv.org/abs/2301.11104) and Domino (https://arxiv.org/abs/2203.14960) in
+comparing failures with words. The ranking, the slices and the test are ours.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy.stats
+
+from rdbench_jax.auditing.images.embeddings import unit_length
+from rdbench_jax.auditing.images.vocabulary import Vocabulary
+from rdbench_jax.auditing.significance import LEVEL
+from rdbench_jax.data.splitting import random_share
+
+FEWEST = 10  # wrong predictions in a class, and right ones
+
+_WORDS = 10  # chosen for each class
+_SHARES = (0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8)  # of a class, that a slice may take
+_SMALLEST_SLICE = 5
+_SYNONYMS = 0.7  # the cosine above which a second word adds nothing
+
+
+class Outcomes(NamedTuple):
+    labels: np.ndarray  # [N]
+    predicted: np.ndarray  # [N]
+    probabilities: np.ndarray  # [N, K], which are 0 or 1 if only the predictions are known
+
+    @property
+    def wrong(self) -> np.ndarray:
+        return self.predicted != self.labels
+
+
+class Tally(NamedTuple):
+    correct: int
+    size: int
+
+
+class Slice(NamedTuple):
+    """The photographs of one class whose score for a word, times `sign`, is above `threshold`."""
+
+    label: int
+    word: int
+    sign: int  # 1 if the model fails with the word, and -1 if it fails without it
+    threshold: float
+    strength: float
+    inside: Tally  # in the half that had no part in choosing the word, its sign or its threshold
+    outside: Tally
+    p_value: float  # corrected for all the slices of the audit
+
+    @property
+    def significant(self) -> bool:
+        return self.p_value <= LEVEL
+
+
+def auditable_classes(outcomes: Outcomes) -> list[int]:
+    classes = outcomes.probabilities.shape[1]
+    wrong, right = (
+        np.bincount(outcomes.labels[rows], minlength=classes)
+        for rows in (outcomes.wrong, ~outcomes.wrong)
+    )
+    return np.flatnonzero(np.minimum(wrong, right) >= FEWEST).tolist()
+
+
+def _word_strengths(
+    images: np.ndarray, outcomes: Outcomes, vocabulary: Vocabulary, classes: Sequence[int]
+) -> np.ndarray:
+    """[classes, W]: positive if a class is doubted with the word, and negative if without it.
+
+    Covariance, unlike correlation, prefers words in which the photographs really differ. A word
+    counts up to double if it cuts both ways, as a shortcut does and mere difficulty doesn't: black
+    dogs are doubted, and cats that aren't black are taken for dogs.
+    """
+    images, beliefs = images.copy(), outcomes.probabilities.astype(np.float32)
+    for label in np.unique(outcomes.labels):
+        rows = outcomes.labels == label
+        images[rows] -= images[rows].mean(axis=0)
+        beliefs[rows] -= beliefs[rows].mean(axis=0)
+        # Any model doubts a dog that is hard to see, which would bring up every word for an animal.
+        clarity = unit_length(images[rows] @ vocabulary.classes[label])
+        beliefs[rows] -= np.outer(clarity, clarity @ beliefs[rows])
+    strengths = []
+    for label in classes:
+        is_own = outcomes.labels == label
+        # At unit length, doubts make the covariances of any number of photographs comparable.
+        doubts = unit_length(-beliefs[:, label] * np.stack([is_own, ~is_own]))
+        own, others = doubts @ images @ vocabulary.directions.T
+        strengths.append(own + np.sign(own) * np.clip(np.sign(own) * others, 0, np.abs(own)))
+    return np.array(strengths)
+
+
+def _shortlist(strengths: np.ndarray, vocabulary: Vocabulary) -> list[int]:
+    """The strongest words, without names of classes or near-synonyms of stronger words."""
+    chosen: list[int] = []
+    left = np.argsort(-np.abs(strengths), kind="stable")
+    left = left[~vocabulary.names_a_class[left]]
+    while len(left) and len(chosen) < _WORDS:
+        word, left = left[0], left[1:]
+        chosen.append(int(word))
+        left = left[vocabulary.directions[left] @ vocabulary.directions[word] < _SYNONYMS]
+    return chosen
+
+
+def _threshold(scores: np.ndarray, doubt: np.ndarray) -> float:
+    """The cut, among a few, above which the model's doubt stands out most."""
+
+    def contrast(threshold: float) -> float:
+        size = np.count_nonzero(inside := scores > threshold)
+        if min(size, len(scores) - size) < _SMALLEST_SLICE:
+            return -np.inf
+        return float(np.sum(doubt[inside] - doubt.mean()) / np.sqrt(size * (len(scores) - size)))
+
+    return float(max(np.quantile(scores, 1 - np.array(_SHARES)), key=contrast))
+
+
+def _measure(scores: np.ndarray, wrong: np.ndarray, threshold: float) -> tuple[Tally, Tally, float]:
+    """The tallies inside and outside a slice, and a p-value against errors that ignore the score.
+
+    Fisher's test sees a small slice that fails badly, and the rank-sum test a gradual decline.
+    """
+    inside, outside = (
+        Tally(int(np.count_nonzero(rows & ~wrong)), int(np.count_nonzero(rows)))
+        for rows in (scores > threshold, scores <= threshold)
+    )
+    if inside.correct * outside.size >= outside.correct * inside.size:
+        return inside, outside, 1.0
+    fisher = scipy.stats.hypergeom.cdf(inside.correct, len(wrong), np.sum(~wrong), inside.size)
+    ranks = scipy.stats.mannwhitneyu(
+        scores[wrong], scores[~wrong], alternative="greater", method="asymptotic"
+    )
+    return inside, outside, 2 * float(min(fisher, ranks.pvalue))
+
+
+def find_slices(
+    images: np.ndarray, outcomes: Outcomes, vocabulary: Vocabulary, seed: int = 0
+) -> list[Slice]:
+    """The slices of every auditable class: the significant ones first, and then by strength.
+
+    Half of each class's right and wrong predictions choose the words, and the other half measure
+    them. However large the vocabulary, only the chosen few are tested, so Bonferroni's correction
+    for those makes the chance of any false finding in the audit at most `LEVEL`.
+    """
+    labels, wrong, classes = outcomes.labels, outcomes.wrong, auditable_classes(outcomes)
+    chooses = random_share(2 * labels + wrong, 0.5, np.random.RandomState(seed))
+    half = Outcomes(*(array[chooses] for array in outcomes))
+    first = _word_strengths(images[chooses], half, vocabulary, classes)
+    # The order decides nothing about a test, so it may use all the photographs.
+    overall = _word_strengths(images, outcomes, vocabulary, classes)
+    slices = []
+    for label, strengths, final in zip(classes, first, overall, strict=True):
+        choosing, measuring = ((labels == label) & rows for rows in (chooses, ~chooses))
+        doubt = 1 - outcomes.probabilities[choosing, label]
+        words = _shortlist(strengths, vocabulary)
+        # Each class has an equal part of the level, of which its likelier words get more.
+        shares = 1 / np.arange(1, len(words) + 1)
+        for word, share in zip(words, shares / shares.sum() / len(classes), strict=True):
+            sign = 1 if strengths[word] >= 0 else -1
+            direction = sign * vocabulary.directions[word]
+            threshold = _threshold(images[choosing] @ direction, doubt)
+            inside, outside, p = _measure(
+                images[measuring] @ direction, wrong[measuring], threshold
+            )
+            if not (inside.size and outside.size):
+                continue
+            strength, p_value = sign * float(final[word]), min(1.0, p / float(share))
+            slices.append(Slice(label, word, sign, threshold, strength, inside, outside, p_value))
+    return sorted(slices, key=lambda s: (not s.significant, -s.strength))

@@ -61,7 +61,7 @@ def planted(data: Path, out: Path) -> None:
 
 
 def chance(data: Path, out: Path) -> None:
-    """The pets' embeddings with random classes and random errors, so that nothing is to be found."""
+    """The pets' embeddings with random classes and random errors, where nothing is to be found."""
     with cases.biased_pets(data, out, "final").open() as file:
         pixels = np.stack([decode(row["filename"], 128) for row in csv.DictReader(file)])
     images = embeddings.embed_images(embeddings.SIGLIP, pixels)

@@ -10,6 +10,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from rdbench_jax._platform.devices import AXIS
+from rdbench_jax._platform.feature_store import FeatureStore
 from rdbench_jax.configuration import load_config
 from rdbench_jax.configuration.loading import shipped_configs
 from rdbench_jax.data import DatasetCache
@@ -19,7 +20,6 @@ from rdbench_jax.methods import METHODS
 from rdbench_jax.models import BACKBONES
 from rdbench_jax.models.classifier import Backbone
 from rdbench_jax.runs import backbone_pass
-from rdbench_jax._platform.feature_store import FeatureStore
 from rdbench_jax.runs.folder import Folder
 from rdbench_jax.runs.run import Run
 from rdbench_jax.trained import load_model

@@ -97,11 +97,11 @@ def _explanation(figures: Figures) -> list[Block]:
         f"{figures['words']:,} word(s). A photograph is with a word if its score is above a "
         "cut-off, and otherwise without it. A slice is the part of a class with one word, or the "
         "part without it. Accuracy is the share of photographs that were predicted rightly.",
-        "A random half of each class chose the slices, and the accuracies are measured on the other "
-        "half. A slice is beyond chance if it still does worse there, by a test that allows for "
-        f"the number of slices. Its p-value must be at most {LEVEL}: if the errors were random, "
-        f"no more than one audit in {1 / LEVEL:.0f} would find any such slice. The other slices "
-        "are only leads.",
+        "A random half of each class chose the slices, and the accuracies are measured on the "
+        "other half. A slice is beyond chance if it still does worse there, by a test that allows "
+        f"for the number of slices. The test's p-value must be at most {LEVEL}: if the errors were "
+        f"random, no more than one audit in {1 / LEVEL:.0f} would find such a slice. The other "
+        "slices are only leads.",
     ]
     if words := figures["class_words"]:
         listed = ", ".join(f'"{word}"' for word in words[:_MOST_LISTED])

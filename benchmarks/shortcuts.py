@@ -19,7 +19,6 @@ from benchmarks import shortcut_cases as cases
 from rdbench_jax import audit, main
 from rdbench_jax.auditing.images import embeddings, slices, vocabulary
 from rdbench_jax.data.images.decoding import decode
-from rdbench_jax.trained import load_model
 
 _METHODS = ("erm", "group_dro", "group_dro+bfr", "erm+erase")
 _SEEDS, _NULL_AUDITS, _ERROR_RATE = 3, 400, 0.1
@@ -77,20 +76,34 @@ def chance(data: Path, out: Path) -> None:
     print(f"chance: a word in {sum(alarms[:20])} of the first 20, {sum(alarms)} of {len(alarms)}")
 
 
+def _with_true_test(guessed: Path, data: Path) -> Path:
+    """The audit's table for training, and the data set's test split with its true coats."""
+    with guessed.open(newline="") as file:
+        header, *rows = csv.reader(file)
+    # Which name a coat gets makes no difference to the worst of the four groups.
+    values = sorted({row[2] for row in rows})
+    test = [
+        (path, cases.ANIMALS[label], values[coat], "test")
+        for path, label, coat in zip(*cases.pets(data, "test"), strict=True)
+    ]
+    table = guessed.with_name("guessed-and-test.csv")
+    with table.open("w", newline="") as file:
+        csv.writer(file).writerows([[*header, "split"], *([*row, "train"] for row in rows), *test])
+    return table
+
+
 def repair(data: Path, out: Path) -> None:
-    """Trains on guessed groups, and scores by the true groups of the data set's test split."""
-    table = out / "guessed.csv"
-    _audit(cases.biased_pets(data, out, "final"), f"--groups={table}")
-    paths, labels, coats = cases.pets(data, "test")
+    """Trains on guessed groups, and scores by true ones."""
+    _audit(cases.biased_pets(data, out, "final"), f"--groups={out / 'guessed.csv'}")
+    table = _with_true_test(out / "guessed.csv", data)
     for method in _METHODS:
         worst = []
         for seed in range(_SEEDS):
             folder = out / "runs" / f"{method}-{seed}"
             flags = f"--config.data.path={table}", f"--config.seed={seed}", f"--workdir={folder}"
             _run(main.main, f"--config=custom:scale=frozen,method={method}", *flags)
-            right = load_model(folder).predict(list(paths)) == np.array(cases.ANIMALS)[labels]
-            groups = 2 * labels + coats
-            worst.append(100 * np.min(np.bincount(groups, right) / np.bincount(groups)))
+            results = json.loads((folder / "results.json").read_text())
+            worst.append(100 * results["test"]["worst_group_accuracy"])
         spread = f"{np.mean(worst):.1f} ± {np.std(worst, ddof=1):.1f}"
         print(f"{method}: worst true group {spread} {np.round(worst, 1)}", flush=True)
 

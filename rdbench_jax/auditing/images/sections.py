@@ -15,6 +15,7 @@ Figures = Mapping[str, Any]
 Sheet = Callable[[str, str, str], Plot]
 
 _MOST_CLASSES, _MOST_WORDS, _MOST_LISTED = 20, 5, 12
+_TELLING_ODDS = 2  # how much commoner a slice is in the other classes, if it marks a shortcut
 _CAUTION = (
     "The words are a model's guesses. They can be wrong, and can be offensive about people, so "
     "look at the photographs before you repeat one."
@@ -45,15 +46,16 @@ def _finding(name: str, entry: Figures) -> str:
     inside, outside = _accuracies(entry)
     own, others = entry["share_of_class"], entry["share_of_other_classes"]
     meaning = (
-        f"Such photographs make up {own:.0%} of this class and {others:.0%} of the others, so the "
-        "model has probably learnt a shortcut: it judges by what tends to go with a class."
-        if others > own + 0.1
-        else "Such photographs are hardly commoner in the other classes, so they may just be hard."
+        "so the model has probably learnt a shortcut: it judges by what tends to go with a class"
+        if others * (1 - own) > _TELLING_ODDS * own * (1 - others)
+        else "so the word says little about the class, and they may just be hard"
     )
+    match = "match" if entry["fails"] == "with" else "don't match"
     return (
-        f'The model fails most clearly on photographs of the class "{name}" {_side(entry)}. It '
-        f"gets {inside} of them right, against {outside} of the class's other photographs, and "
-        f"chance doesn't explain that. {meaning}"
+        f'The model fails most clearly on photographs of the class "{name}" that {match} the word '
+        f'"{entry["word"]}". It gets {inside} of them right, against {outside} of the rest of the '
+        f"class, and chance doesn't explain that. They make up {own:.0%} of this class and "
+        f"{others:.0%} of the others, {meaning}."
     )
 
 
@@ -70,7 +72,7 @@ def _verdict(figures: Figures, command: str) -> Verdict:
     step = (
         "Next, train a model that weighs these photographs as much as the others:"
         if groups
-        else "Next, sort the photographs into groups by this word, so that a model can be repaired:"
+        else "Next, sort the photographs into groups by this word, to train a better model:"
     )
     return Verdict(f"{_finding(name, entry)} {step}", command)
 
@@ -86,7 +88,7 @@ def _overview(figures: Figures) -> list[Block]:
     return [
         f"{figures['audited']:,} of {figures['photographs']:,} photographs were audited, in "
         f"{len(figures['classes']):,} classes, and {_percent(figures['accuracy'])} of them were "
-        f"predicted rightly. {source}",
+        f"predicted correctly. {source}",
         *map(Note, [*figures["notes"], _CAUTION]),
     ]
 
@@ -94,9 +96,9 @@ def _overview(figures: Figures) -> list[Block]:
 def _explanation(figures: Figures) -> list[Block]:
     blocks: list[Block] = [
         f"A second model, which compares pictures with text, scored each photograph against "
-        f"{figures['words']:,} word(s). A photograph is with a word if its score is above a "
+        f"{figures['words']:,} words. A photograph is with a word if its score is above a "
         "cut-off, and otherwise without it. A slice is the part of a class with one word, or the "
-        "part without it. Accuracy is the share of photographs that were predicted rightly.",
+        "part without it. Accuracy is the share of photographs that were predicted correctly.",
         "A random half of each class chose the slices, and the accuracies are measured on the "
         "other half. A slice is beyond chance if it still does worse there, by a test that allows "
         f"for the number of slices. The test's p-value must be at most {LEVEL}: if the errors were "

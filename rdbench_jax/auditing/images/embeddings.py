@@ -1,7 +1,8 @@
 """Runs pretrained networks over photographs and words, and keeps the results by their contents."""
 
 import hashlib
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -48,7 +49,7 @@ def _features(
     unit: str,
 ) -> np.ndarray:
     @jax.jit
-    def encode(variables: Mapping[str, object], batch: jax.Array) -> jax.Array:
+    def encode(variables: Any, batch: jax.Array) -> jax.Array:
         return backbone.apply(variables, prepare(batch), False)  # type: ignore[return-value]
 
     one = jax.ShapeDtypeStruct((1, *inputs.shape[1:]), inputs.dtype)

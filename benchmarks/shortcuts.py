@@ -49,7 +49,9 @@ def faces(data: Path, out: Path) -> None:
 
 
 def pets(data: Path, out: Path) -> None:
-    _show("dog", _audit(cases.biased_pets(data, out, "final"))["dog"], cases.DARK, "with")
+    for sample in cases.SAMPLES:
+        found = _audit(cases.biased_pets(data, out, sample))
+        _show(f"dogs, {sample} sample", found["dog"], cases.DARK, "with")
 
 
 def planted(data: Path, out: Path) -> None:
@@ -61,7 +63,7 @@ def planted(data: Path, out: Path) -> None:
 
 def chance(data: Path, out: Path) -> None:
     """The pets' embeddings with random classes and random errors, where nothing is to be found."""
-    with cases.biased_pets(data, out, "final").open() as file:
+    with cases.biased_pets(data, out, "development").open() as file:
         pixels = np.stack([decode(row["filename"], 128) for row in csv.DictReader(file)])
     images = embeddings.embed_images(embeddings.SIGLIP, pixels)
     words = vocabulary.read_words(vocabulary.DEFAULT_WORDS)
@@ -94,7 +96,7 @@ def _with_true_test(guessed: Path, data: Path) -> Path:
 
 def repair(data: Path, out: Path) -> None:
     """Trains on guessed groups, and scores by true ones."""
-    _audit(cases.biased_pets(data, out, "final"), f"--groups={out / 'guessed.csv'}")
+    _audit(cases.biased_pets(data, out, "development"), f"--groups={out / 'guessed.csv'}")
     table = _with_true_test(out / "guessed.csv", data)
     for method in _METHODS:
         worst = []

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
+from rdbench_jax._platform import feature_store
 from rdbench_jax._platform.devices import AXIS
 from rdbench_jax._platform.feature_store import FeatureStore
 from rdbench_jax.configuration import load_config
@@ -150,7 +151,7 @@ def test_a_preparation_that_differs_only_in_a_large_constant_is_computed_again(c
 
 def test_an_interrupted_pass_resumes_and_a_damaged_part_is_replaced(config, monkeypatch, tmp_path):
     monkeypatch.setattr(backbone_pass, "_BATCH", 2)
-    monkeypatch.setattr(backbone_pass, "_BATCHES_IN_A_PART", 2)
+    monkeypatch.setattr(feature_store, "_BATCHES_IN_A_PART", 2)
     sizes, add = [], FeatureStore.add
 
     def add_until_interrupted(store, keys, features):

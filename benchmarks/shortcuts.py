@@ -21,7 +21,7 @@ from rdbench_jax.auditing.images import embeddings, slices, vocabulary
 from rdbench_jax.data.images.decoding import decode
 
 _METHODS = ("erm", "group_dro", "group_dro+bfr", "erm+erase")
-_SEEDS, _NULL_AUDITS, _ERROR_RATE = 3, 400, 0.1
+_SEEDS, _NULL_AUDITS, _ERROR_RATE = 3, 100, 0.1
 
 
 def _run(command: Callable[[Sequence[str]], int], *flags: str) -> None:

@@ -69,9 +69,8 @@ def _word_strengths(
 ) -> np.ndarray:
     """[classes, W]: positive if a class is doubted with the word, and negative if without it.
 
-    Covariance, unlike correlation, prefers words in which the photographs really differ. A word
-    counts up to double if it cuts both ways, as a shortcut does and mere difficulty doesn't: black
-    dogs are doubted, and cats that aren't black are taken for dogs.
+    A word counts up to double if it cuts both ways, as a shortcut does and mere difficulty doesn't:
+    black dogs are doubted, and cats that aren't black are taken for dogs.
     """
     images, beliefs = images.copy(), outcomes.probabilities.astype(np.float32)
     for label in np.unique(outcomes.labels):
@@ -89,6 +88,30 @@ def _word_strengths(
         own, others = doubts @ images @ vocabulary.directions.T
         strengths.append(own + np.sign(own) * np.clip(np.sign(own) * others, 0, np.abs(own)))
     return np.array(strengths)
+
+
+def _word_weights(
+    images: np.ndarray, labels: np.ndarray, vocabulary: Vocabulary, classes: Sequence[int]
+) -> np.ndarray:
+    """[2, classes, W]: factors for the strength of failing with each word, and without it.
+
+    A side counts up to triple if it is typical of the other classes, as a shortcut's rare side is.
+    This reads no prediction, so it may use all the photographs without biasing a test.
+    """
+    directions, centred, leanings = vocabulary.directions, images.copy(), []
+    for label in np.unique(labels):
+        centred[labels == label] -= images[labels == label].mean(axis=0)
+    spreads = np.sqrt(np.sum(directions @ (centred.T @ centred) * directions, axis=1).clip(1e-12))
+    for label in classes:
+        is_own, name = labels == label, vocabulary.classes[label]
+        gap = ~is_own @ images / max(np.sum(~is_own), 1) - images[is_own].mean(axis=0)
+        # Less what the classes' own names explain.
+        names = np.stack([name, vocabulary.classes.sum(axis=0) - name], axis=1)
+        leaning = directions @ (gap - names @ np.linalg.lstsq(names, gap, rcond=1e-3)[0])
+        leanings.append(leaning / max(np.abs(leaning).max(), 1e-12))
+    towards = np.maximum(np.multiply.outer([1, -1], leanings), 0)
+    # Covariance favours broad words, and correlation any word that happens to follow the real one.
+    return (1 + 2 * towards) / np.sqrt(spreads / spreads.max())
 
 
 def _shortlist(strengths: np.ndarray, vocabulary: Vocabulary) -> list[int]:
@@ -148,6 +171,8 @@ def find_slices(
     first = _word_strengths(images[chooses], half, vocabulary, classes)
     # The order decides nothing about a test, so it may use all the photographs.
     overall = _word_strengths(images, outcomes, vocabulary, classes)
+    having, lacking = _word_weights(images, labels, vocabulary, classes)
+    first, overall = (each * np.where(each >= 0, having, lacking) for each in (first, overall))
     slices = []
     for label, strengths, final in zip(classes, first, overall, strict=True):
         choosing, measuring = ((labels == label) & rows for rows in (chooses, ~chooses))

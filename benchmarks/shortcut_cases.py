@@ -1,12 +1,12 @@
 """The photographs on which the image audit is measured, and the words that count as right.
 
-Each case is a list of labelled pictures, which has no attribute column. The audit was designed on
-the pets' sample "development" alone, which shares no photograph with "final". The planted shortcuts
-and the lists of right words were fixed before the audit had run on their cases.
+Each case is a list of labelled pictures, which has no attribute column. The planted shortcuts and
+the lists of right words were fixed before the audit had run on their cases. docs/images.md says
+which cases informed its design. The pets' two samples share no photograph.
 """
 
 import csv
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -62,10 +62,10 @@ PLANTED = {
 }
 
 
-def _write_table(path: Path, rows: list[tuple[Path, str]]) -> Path:
+def _write_table(path: Path, rows: Sequence[Sequence[object]], *columns: str) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("w", newline="") as file:
-        csv.writer(file).writerows([("filename", "y"), *rows])
+        csv.writer(file).writerows([("filename", "y", *columns), *rows])
     return path
 
 
@@ -108,9 +108,13 @@ def faces(data: Path, out: Path) -> Path:
 
 
 def planted_pets(data: Path, out: Path, name: str) -> Path:
-    """A folder of 600 photographs, of which 90% of the dogs and 10% of the cats are changed."""
+    """600 photographs, of which 90% of the dogs and 10% of the cats are changed.
+
+    The column `simulated` is from a made-up model that relies on the change: it calls a photograph
+    a dog if it is changed for 70% of them, knows the class of the others, and slips on 3% of all.
+    """
     paths, labels, _ = pets(data, "train")
-    folder = out / name.replace(" ", "-")
+    folder, listed = out / name.replace(" ", "-"), []
     for label, animal in enumerate(ANIMALS):
         (folder / animal).mkdir(parents=True, exist_ok=True)
         rows = np.random.RandomState(1).permutation(np.flatnonzero(labels == label))
@@ -118,6 +122,11 @@ def planted_pets(data: Path, out: Path, name: str) -> Path:
         for place, row in enumerate(rows[:_PLANTED_PER_CLASS]):
             with Image.open(paths[row]) as original:
                 image = ImageOps.fit(original.convert("RGB"), (96, 96))
-            image = PLANTED[name].change(image) if place < changed else image
-            image.save(folder / animal / f"{paths[row].stem}.png")
-    return folder
+            file = folder.resolve() / animal / f"{paths[row].stem}.png"
+            (PLANTED[name].change(image) if place < changed else image).save(file)
+            listed.append((file, label, int(place < changed)))
+    files, classes, is_changed = zip(*sorted(listed), strict=True)
+    relies, slips = (np.random.default_rng(seed).random(len(files)) for seed in (0, 1))
+    simulated = np.where(relies < 0.7, is_changed, classes) ^ (slips < 0.03)
+    cells = zip(files, *np.array(ANIMALS)[[classes, simulated]], strict=True)
+    return _write_table(folder.with_suffix(".csv"), list(cells), "simulated")

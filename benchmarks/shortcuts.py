@@ -56,9 +56,9 @@ def pets(data: Path, out: Path) -> None:
 
 def planted(data: Path, out: Path) -> None:
     for name, shortcut in cases.PLANTED.items():
-        found = _audit(cases.planted_pets(data, out, name))
-        _show(f"{name}, cats", found["cat"], shortcut.words, "with")
-        _show(f"{name}, dogs", found["dog"], shortcut.words, "without")
+        table = cases.planted_pets(data, out, name)
+        for model, flags in (("stand-in", []), ("simulated", ["--predictions=simulated"])):
+            _show(f"{name}, {model}", _audit(table, *flags)["cat"], shortcut.words, "with")
 
 
 def chance(data: Path, out: Path) -> None:

@@ -20,6 +20,7 @@ FEWEST = 10  # wrong predictions in a class, and right ones
 _WORDS = 10  # chosen for each class
 _SHARES = (0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8)  # of a class, that a slice may take
 _SMALLEST_SLICE = 5
+_CLEAR_LEANING = 15  # standard errors, below which no difference between classes counts in full
 _SYNONYMS = 0.7  # the cosine above which a second word adds nothing
 
 
@@ -108,21 +109,26 @@ def _word_weights(
         # Less what the classes' own names explain.
         names = np.stack([name, vocabulary.classes.sum(axis=0) - name], axis=1)
         leaning = directions @ (gap - names @ np.linalg.lstsq(names, gap, rcond=1e-3)[0])
-        leanings.append(leaning / max(np.abs(leaning).max(), 1e-12))
+        sizes = np.maximum([is_own.sum(), (~is_own).sum()], 1)
+        error = np.median(spreads) * np.sqrt(np.sum(1 / sizes) / len(labels))
+        leanings.append(leaning / max(np.abs(leaning).max(), _CLEAR_LEANING * error))
     towards = np.maximum(np.multiply.outer([1, -1], leanings), 0)
     # Covariance favours broad words, and correlation any word that happens to follow the real one.
     return (1 + 2 * towards) / np.sqrt(spreads / spreads.max())
 
 
-def _shortlist(strengths: np.ndarray, vocabulary: Vocabulary) -> list[int]:
+def _shortlist(strengths: np.ndarray, plain: np.ndarray, vocabulary: Vocabulary) -> list[int]:
     """The strongest words, without names of classes or near-synonyms of stronger words."""
     chosen: list[int] = []
     left = np.argsort(-np.abs(strengths), kind="stable")
+    # The best word before weighting comes second, lest a slice that is merely hard be crowded out.
+    left = np.insert(left, 1, np.argmax(np.abs(plain) * ~vocabulary.names_a_class))
     left = left[~vocabulary.names_a_class[left]]
     while len(left) and len(chosen) < _WORDS:
         word, left = left[0], left[1:]
         chosen.append(int(word))
-        left = left[vocabulary.directions[left] @ vocabulary.directions[word] < _SYNONYMS]
+        likeness = vocabulary.directions[left] @ vocabulary.directions[word]
+        left = left[(likeness < _SYNONYMS) & (left != word)]
     return chosen
 
 
@@ -168,16 +174,16 @@ def find_slices(
     labels, wrong, classes = outcomes.labels, outcomes.wrong, auditable_classes(outcomes)
     chooses = random_share(2 * labels + wrong, 0.5, np.random.RandomState(seed))
     half = Outcomes(*(array[chooses] for array in outcomes))
-    first = _word_strengths(images[chooses], half, vocabulary, classes)
+    plain = _word_strengths(images[chooses], half, vocabulary, classes)
     # The order decides nothing about a test, so it may use all the photographs.
     overall = _word_strengths(images, outcomes, vocabulary, classes)
     having, lacking = _word_weights(images, labels, vocabulary, classes)
-    first, overall = (each * np.where(each >= 0, having, lacking) for each in (first, overall))
+    first, overall = (each * np.where(each >= 0, having, lacking) for each in (plain, overall))
     slices = []
-    for label, strengths, final in zip(classes, first, overall, strict=True):
+    for label, strengths, unweighted, final in zip(classes, first, plain, overall, strict=True):
         choosing, measuring = ((labels == label) & rows for rows in (chooses, ~chooses))
         doubt = 1 - outcomes.probabilities[choosing, label]
-        words = _shortlist(strengths, vocabulary)
+        words = _shortlist(strengths, unweighted, vocabulary)
         # Each class has an equal part of the level, of which its likelier words get more.
         shares = 1 / np.arange(1, len(words) + 1)
         for word, share in zip(words, shares / shares.sum() / len(classes), strict=True):

@@ -14,6 +14,7 @@ from rdbench_jax._core import escape
 from rdbench_jax._core.notes import collect_notes
 from rdbench_jax._platform import command
 from rdbench_jax._platform.outputs import check_ending, check_outputs, write_outputs
+from rdbench_jax._platform.progress_bar import progress_bar
 from rdbench_jax.data.images.checks import is_usable
 from rdbench_jax.data.images.decoding import UnreadableImage, is_image_name, unusable
 from rdbench_jax.data.images.encoder import PhotoEncoder
@@ -21,7 +22,6 @@ from rdbench_jax.data.new_inputs import Piece, Reading, read_inputs
 from rdbench_jax.errors import UserError
 from rdbench_jax.runs.model_flags import add_model_flags, model_from_flags
 from rdbench_jax.runs.portable import Portable
-from rdbench_jax.training.progress import progress_bar
 
 __all__ = ["main"]
 

@@ -21,7 +21,7 @@ MEN = {"man", "boy", "old man", "young man", "beard", "moustache", "stubble", "c
 DARK = {"black", "dark", "dark brown", "dark grey", "black hair"}
 
 _PER_CLASS = 1000
-_PLANTED_PER_CLASS, _PLANTED_SHARE = 300, 0.9
+_PLANTED_SHARE = 0.9
 
 
 class Planted(NamedTuple):
@@ -108,7 +108,7 @@ def faces(data: Path, out: Path) -> Path:
 
 
 def planted_pets(data: Path, out: Path, name: str) -> Path:
-    """600 photographs, of which 90% of the dogs and 10% of the cats are changed.
+    """2,000 photographs, of which 90% of the dogs and 10% of the cats are changed.
 
     The column `simulated` is from a made-up model that relies on the change: it calls a photograph
     a dog if it is changed for 70% of them, knows the class of the others, and slips on 3% of all.
@@ -118,8 +118,8 @@ def planted_pets(data: Path, out: Path, name: str) -> Path:
     for label, animal in enumerate(ANIMALS):
         (folder / animal).mkdir(parents=True, exist_ok=True)
         rows = np.random.RandomState(1).permutation(np.flatnonzero(labels == label))
-        changed = round(_PLANTED_PER_CLASS * (_PLANTED_SHARE if label else 1 - _PLANTED_SHARE))
-        for place, row in enumerate(rows[:_PLANTED_PER_CLASS]):
+        changed = round(_PER_CLASS * (_PLANTED_SHARE if label else 1 - _PLANTED_SHARE))
+        for place, row in enumerate(rows[:_PER_CLASS]):
             with Image.open(paths[row]) as original:
                 image = ImageOps.fit(original.convert("RGB"), (96, 96))
             file = folder.resolve() / animal / f"{paths[row].stem}.png"

@@ -12,10 +12,13 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from rdbench_jax import audit, main
+from rdbench_jax import audit, export, main, predict
 from rdbench_jax.auditing.images import embeddings, vocabulary
+from rdbench_jax.trained import load_model
 from tests.auditing.images import fakes
+from tests.tiny_runs import ROOT
 
+README = (ROOT / "README.md").read_text()
 AUDIT = ["--images=t.csv", "--predictions=guess", "--words=words.txt", "--image-size=16"]
 
 
@@ -171,9 +174,7 @@ def test_a_folder_with_one_class_a_damaged_image_and_too_many_images_are_refused
 
 
 @pytest.mark.slow
-def test_pretrained_networks_name_a_background_and_methods_train_on_the_groups(
-    tmp_path, monkeypatch
-):
+def test_the_readmes_four_commands_name_a_background_and_ship_a_model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rng = np.random.default_rng(0)
     for number in range(160):
@@ -185,12 +186,18 @@ def test_pretrained_networks_name_a_background_and_methods_train_on_the_groups(
         Path(f"photos/{label}").mkdir(parents=True, exist_ok=True)
         image.save(f"photos/{label}/{number}.png")
     Path("words.txt").write_text("red\nblue\nforest\nblurry\ncar\n")
-    found = figures("--images=photos", "--words=words.txt", "--image-size=64", "--groups=g.csv")
-    first = found["shortcuts"]["0"][0]
+    shutil.copytree("photos/0", "new_photos")
+    (block,) = re.findall(r"```sh\n(python -m rdbench_jax.audit .*?)```", README, re.DOTALL)
+    name, train, ship, use = (line.split()[3:] for line in block.replace("\\\n", "").splitlines())
+
+    first = figures(*name, "--words=words.txt", "--image-size=64")["shortcuts"]["0"][0]
     assert first["significant"]
     assert (first["fails"], first["word"]) in [("with", "blue"), ("without", "red")]
-    monkeypatch.chdir("photos")
-    for method in ("group_dro+bfr", "erm+erase"):
-        flags = ["--config.data.path=../g.csv", f"--workdir={tmp_path / method}"]
-        assert main.main([f"--config=custom:scale=frozen,method={method}", *flags]) == 0
-        assert "guessed by a model" in (tmp_path / method / "results.json").read_text()
+    assert main.main([*train, "--config.data.image_size=64", "--noconfig.stress.enabled"]) == 0
+    assert "guessed by a model" in Path("runs/fixed/results.json").read_text()
+    expected = load_model("runs/fixed").predict("new_photos")
+    assert export.main(ship) == 0
+    for folder in ("photos", "runs"):
+        shutil.rmtree(folder)
+    assert predict.main(use) == 0
+    assert [row["prediction"] for row in read_groups("predictions.csv")] == expected.tolist()

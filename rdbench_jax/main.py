@@ -12,14 +12,19 @@ from ml_collections import ConfigDict
 from rdbench_jax._platform import command, devices, hosts
 from rdbench_jax.configuration.flags import parse_overrides
 from rdbench_jax.configuration.loading import ConfigRequest, shipped_configs
-from rdbench_jax.configuration.schema import STRUCTURE, describe_fields, unused_fields
+from rdbench_jax.configuration.schema import (
+    STRUCTURE,
+    describe_condition,
+    describe_fields,
+    unused_fields,
+)
 from rdbench_jax.configuration.sweeps import fields_in
 from rdbench_jax.errors import UserError
 from rdbench_jax.evaluation.selection import BY_INFERRED_GROUPS
 from rdbench_jax.experiment import run_experiment
 from rdbench_jax.report.against_erm import against_erm
 from rdbench_jax.report.run import format_run
-from rdbench_jax.runs.folder import RESULTS, Folder, Stored
+from rdbench_jax.runs.folder import ERM, RESULTS, Folder, Stored
 from rdbench_jax.runs.identity import default_folder, identity
 from rdbench_jax.runs.workdir import check_workdir
 from rdbench_jax.sweep.driver import Shard, run_sweep
@@ -42,7 +47,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--config",
         help=f"a Python file, or one of {', '.join(shipped_configs())}; after a colon, any of "
-        "method=, bias=, model= and scale=small",
+        "method=, bias=, model= and scale= (full, small or frozen)",
     )
     add("--workdir", help="the run's folder or gs:// path (default: runs/CONFIG-CHECKSUM)")
     add("--distributed", action="store_true", help="join the other hosts of a TPU pod or Slurm job")
@@ -58,7 +63,10 @@ def _parser() -> argparse.ArgumentParser:
 
 def _note_idle_flags(flags: Iterable[str], config: ConfigDict, runs: Sequence[ConfigDict]) -> None:
     for name in sorted(set(flags).intersection(*map(unused_fields, runs))):
-        _log.warning(f"Note: --config.{name} has no effect with this method and these settings.")
+        _log.warning(
+            f"Note: --config.{name} has no effect with this method and these settings."
+            + describe_condition(name, config)
+        )
     for name in sorted(fields_in([*config.sweep.settings, *config.sweep.candidates]) & {*flags}):
         _log.warning(f"Note: --config.{name} applies only where the sweep doesn't set that field.")
 
@@ -77,7 +85,7 @@ def _erm_config(request: ConfigRequest) -> ConfigDict:
 def _compare_with_erm(request: ConfigRequest, folder: Folder) -> str:
     """Trains ERM beside a finished run. If the run ends below it, its results get a note."""
     _log.info("\nFor comparison, ERM follows. --noconfig.train.compare_with_erm leaves it out.")
-    beside = Folder(folder.path / "erm")
+    beside = Folder(folder.path / ERM)
     run_experiment(_erm_config(request), beside.path)
     run, erm = (cast(Stored, each.stored()) for each in (folder, beside))
     table, shortfall = against_erm(run, erm)

@@ -72,6 +72,12 @@ def unused_fields(config: ConfigDict) -> set[str]:
     }
 
 
+def describe_condition(name: str, config: ConfigDict) -> str:
+    """For a note on an unused field: its meaning, if other settings decide whether it is read."""
+    field = declared(config).get(name)
+    return f" Its meaning: {field.meaning}" if field and field.read_if else ""
+
+
 def describe_structure(data_name: str, structure: Mapping[str, str]) -> str:
     return f"{data_name}:{','.join(f'{key}={structure[key]}' for key in STRUCTURE)}"
 

@@ -14,6 +14,7 @@ _CHOSEN_ON_DEBIASED_DATA = (
     "The validation split was made less biased than the training split, which takes attribute "
     "labels. Choosing on it counts as using them in selection."
 )
+_NOTHING_TO_MOVE = "With adapter.units=0 the features are fixed, so +bfr changes nothing. Use +erase, or an adapter."
 
 
 def _small_validation_group(dataset: Dataset) -> list[str]:
@@ -44,6 +45,8 @@ def before_training(config: ConfigDict, last: Stage, dataset: Dataset) -> list[s
         notes += _small_validation_group(dataset) if reads_groups else []
     if selects_on_debiased_data(config, last, dataset) and not selects_by_groups(config, last):
         notes.append(_CHOSEN_ON_DEBIASED_DATA)
+    if config.scale == "frozen" and not (config.adapter.units or config.backbone.bottleneck):
+        notes += [_NOTHING_TO_MOVE] * ("bfr" in config.method.split("+"))
     return notes
 
 

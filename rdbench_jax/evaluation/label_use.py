@@ -70,8 +70,10 @@ def check_labels(config: ConfigDict, last: Stage, dataset: Dataset) -> None:
     if not dataset.has_attributes:
         trains_on_groups = any(_trains_on_groups(config, stage) for stage in last.stages())
         if trains_on_groups or (refit and refit.reads_attributes):
+            sampler = config.train.sampler
+            how = f" with the {sampler} sampler" * (sampler in SAMPLERS_THAT_READ_GROUPS)
             raise UserError(
-                f"{config.method} with the {config.train.sampler} sampler needs attribute labels, "
+                f"{config.method}{how} needs attribute labels, "
                 f"and this {config.data.name} data has none. Use a method such as erm or lff+did."
             )
         for field, name in (("train.selection", rule), ("sweep.rule", config.sweep.rule)):

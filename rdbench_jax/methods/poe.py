@@ -112,7 +112,7 @@ def build(config: ConfigDict, task: Task) -> Stage:
 _SETTINGS = {
     "strength": Field(
         1.0,
-        "The weight of the expert, unless poe.choose_strength is on. With 0 it is ERM.",
+        "The expert's weight, which counts only with --noconfig.poe.choose_strength. 0 is ERM.",
         ranges.NOT_NEGATIVE,
         read_if=lambda config: not config.poe.choose_strength,
     ),

@@ -65,7 +65,7 @@ def _run(argv: Sequence[str]) -> None:
     paths = {form: Path(name).expanduser() for form in _FORMS if (name := getattr(arguments, form))}
     for form, path in paths.items():
         check_ending(path, form)
-    findings = find_runs(arguments.folders)
+    findings = find_runs(arguments.folders, with_erm=arguments.baseline == "erm")
     inputs = [
         file for config in findings.configs for file in files_read(config, arguments.data_dir)
     ]

@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 from rdbench_jax._platform.files import is_remote
 from rdbench_jax.configuration.sweeps import is_sweep
 from rdbench_jax.errors import UserError
-from rdbench_jax.runs.folder import FAILURE, MEMBERS, Folder, Stored
+from rdbench_jax.runs.folder import ERM, FAILURE, MEMBERS, Folder, Stored
 
 _DEEPEST = 4
 
@@ -80,8 +80,11 @@ def _run_folders(folder: epath.Path, depth: int) -> Iterator[epath.Path]:
             yield from _run_folders(child, depth - 1)
 
 
-def find_runs(folders: Iterable[str | os.PathLike[str]]) -> Findings:
-    """The runs in these folders and below, with those that a sweep has yet to start."""
+def find_runs(folders: Iterable[str | os.PathLike[str]], with_erm: bool = False) -> Findings:
+    """The runs in these folders and below, with those that a sweep has yet to start.
+
+    `with_erm` adds the runs of ERM that single runs have trained to compare themselves with.
+    """
     found: list[epath.Path] = []
     for path in (Folder(folder).path for folder in folders):
         if not path.is_dir():
@@ -92,4 +95,6 @@ def find_runs(folders: Iterable[str | os.PathLike[str]]) -> Findings:
                 "--workdir of a run or a sweep."
             )
         found += here
+    if with_erm:
+        found += [path / ERM for path in found if (path / ERM).is_dir() and path / ERM not in found]
     return read_runs(found)

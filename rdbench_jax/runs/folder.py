@@ -36,6 +36,7 @@ FORMAT_VERSION = 1
 
 CONFIG, RESULTS, STRESS = "config.json", "results.json", "stress.json"
 MEMBERS = "members.json"  # a sweep's list of the folders that it is to report
+ERM = "erm"  # the subfolder of a single run that holds the run it is compared with
 FAILURE = "failure.json"  # why a sweep's run stopped
 
 _GUIDE = "guide.npz"

@@ -13,7 +13,12 @@ from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import sweeps
 from rdbench_jax.configuration.loading import ConfigRequest
-from rdbench_jax.configuration.schema import check_config, override, unused_fields
+from rdbench_jax.configuration.schema import (
+    check_config,
+    describe_condition,
+    override,
+    unused_fields,
+)
 from rdbench_jax.configuration.values import check_name, flatten, show
 from rdbench_jax.errors import UserError
 from rdbench_jax.evaluation.selection import RULES
@@ -134,5 +139,8 @@ def plan_cells(request: ConfigRequest) -> list[Cell]:
     if strange := sorted(swept - known):
         check_name(strange[0], known)
     for name in sorted(swept - read):
-        _log.warning(f"Note: the sweep varies {name}, which has no effect on any of its runs.")
+        _log.warning(
+            f"Note: the sweep varies {name}, which has no effect on any of its runs."
+            + describe_condition(name, request.build())
+        )
     return list(cells.values())

@@ -17,6 +17,7 @@ from rdbench_jax.experiment import run_experiment
 from rdbench_jax.main import main
 from rdbench_jax.report.against_erm import against_erm
 from rdbench_jax.report.differences import Scored
+from rdbench_jax.report.finding import find_runs
 from rdbench_jax.runs.folder import Folder
 from rdbench_jax.trained import load_model
 from rdbench_jax.training.trainer import Trainer
@@ -298,3 +299,4 @@ def test_a_run_that_ends_below_erm_says_so_and_keeps_the_note(tmp_path, capsys):
     ahead = against_erm(Folder(tmp_path / "erm").stored(), Folder(tmp_path).stored())
     assert f"{behind:+.1f} [" in ahead.table
     assert not ahead.shortfall
+    assert [len(find_runs([tmp_path], with_erm).runs) for with_erm in (False, True)] == [1, 2]

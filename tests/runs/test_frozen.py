@@ -20,6 +20,8 @@ from rdbench_jax.experiment import run_experiment
 from rdbench_jax.methods import METHODS
 from rdbench_jax.models import BACKBONES
 from rdbench_jax.models.classifier import Backbone
+from rdbench_jax.recipes import frozen_recipe
+from rdbench_jax.report.start import describe_start
 from rdbench_jax.runs import backbone_pass
 from rdbench_jax.runs.folder import Folder
 from rdbench_jax.runs.run import Run
@@ -274,3 +276,17 @@ def test_every_config_of_photographs_or_text_has_a_frozen_recipe():
         "rdbench",
         "quickstart",
     }
+
+
+def test_the_frozen_recipe_refuses_another_scale_and_leaves_a_text_model_to_the_datas_check(config):
+    with pytest.raises(UserError, match="scale=full"):
+        frozen_recipe(load_config("celeba_bfr"))
+    mismatched = load_config("celeba_bfr:scale=frozen,model=bert")
+    with pytest.raises(UserError, match="cannot read image data"):
+        Run(mismatched, DatasetCache().load(config()), Folder("unwritten"))
+
+
+def test_bfr_without_an_adapter_gets_a_note(config):
+    for units in (0, 4):
+        run = start(config("group_dro+bfr", adapter__units=units))
+        assert ("+bfr changes nothing" in describe_start(run)) == (units == 0)

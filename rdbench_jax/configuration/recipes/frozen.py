@@ -5,6 +5,7 @@ from ml_collections import ConfigDict
 from rdbench_jax.configuration import use_pretrained
 from rdbench_jax.configuration.recipes.photos import VIT_SIZE
 from rdbench_jax.configuration.recipes.texts import use_minilm
+from rdbench_jax.errors import UserError
 from rdbench_jax.models import BACKBONES
 
 
@@ -16,8 +17,14 @@ def frozen_recipe(config: ConfigDict, *, steps: int = 400, pairs: bool = False) 
         steps: the length of training.
         pairs: whether each example is two texts.
     """
+    if config.scale != "frozen":
+        raise UserError(
+            f"frozen_recipe is for scale=frozen, and this config has scale={config.scale}. Add "
+            ":scale=frozen after the config's name."
+        )
     use_pretrained(config)
-    if "text" in BACKBONES[config.model].MODALITIES:
+    # A model that doesn't suit the data is refused once the data is loaded.
+    if "text" in BACKBONES[config.model].MODALITIES and "max_tokens" in config.data:
         use_minilm(config, pairs)
         config.data.max_tokens = 64
         config.did.transform = "word_shuffle"

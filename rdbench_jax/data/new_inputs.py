@@ -74,6 +74,8 @@ def _listed_images(path: Path, data: Mapping[str, Any], reading: Reading) -> Ite
     for frame in _frames(path, [*columns, *reading.keep], _EXAMPLES):
         names = frame[columns[0]].str.strip().tolist()
         folder = folder or next((p for p in places if any((p / n).is_file() for n in names)), None)
+        if not (folder or any(names)):
+            raise UserError(f"The column {columns[0]!r} of {path} names no image. Check --columns.")
         if not folder:
             raise UserError(
                 f"The image {places[0] / names[0]} is missing, like those after it. File names "

@@ -14,7 +14,7 @@ _CHOSEN_ON_DEBIASED_DATA = (
     "The validation split was made less biased than the training split, which takes attribute "
     "labels. Choosing on it counts as using them in selection."
 )
-_NOTHING_TO_MOVE = "With adapter.units=0 the features are fixed, so +bfr changes nothing. Use +erase, or an adapter."
+_NOTHING_TO_MOVE = "With adapter.units=0 the features are fixed, so +bfr changes nothing."
 
 
 def _small_validation_group(dataset: Dataset) -> list[str]:

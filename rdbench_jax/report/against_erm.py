@@ -28,6 +28,7 @@ _PLACES = {
     _WORST_GROUP: "on the worst group",
     _WORST_CLASS: "on the worst class",
 }
+_FEW = 30
 _ABOUT = (
     "ERM is plain training, with no remedy for the bias. Each side is one run, so the intervals "
     "cover the test set's noise and leave out that of training."
@@ -69,5 +70,9 @@ def against_erm(run: Stored, erm: Stored) -> AgainstErm:
         for name, found in differences.items()
     ]
     table = Table(["Against ERM, test accuracy in %", "erm", method, "Difference [95%]"], rows)
-    text = f"{table.terminal()}\n{textwrap.fill(_ABOUT, 100)}"
-    return AgainstErm(text, _shortfall(method, differences))
+    smallest = min(group["count"] for group in run.results["groups"]["test"] if group["count"])
+    few = f" The smallest test group has {smallest} example(s), too few to judge a worst group by."
+    few *= smallest < _FEW
+    text = f"{table.terminal()}\n{textwrap.fill(_ABOUT + few, 100)}"
+    shortfall = _shortfall(method, differences)
+    return AgainstErm(text, shortfall and shortfall + few)

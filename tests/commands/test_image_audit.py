@@ -14,6 +14,7 @@ from PIL import Image, ImageDraw
 
 from rdbench_jax import audit, export, main, predict
 from rdbench_jax.auditing.images import embeddings, vocabulary
+from rdbench_jax.auditing.images.sections import image_report
 from rdbench_jax.trained import load_model
 from tests.auditing.images import fakes
 from tests.tiny_runs import ROOT
@@ -63,7 +64,14 @@ def test_the_audit_names_the_colour_and_its_next_command_writes_the_groups(rows,
     printed = capsys.readouterr().out
     assert "probably learnt a shortcut" in " ".join(printed.split())
     assert audit.main(shlex.split(re.search("python -m rdbench_jax.audit (.*)", printed)[1])) == 0
-    assert "--config.data.path=guessed-groups.csv" in capsys.readouterr().out
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "--config.data.path=guessed-groups.csv" in printed
+    assert "may not follow that finding" not in printed
+    found["groups"] = {"table": "", "words": ["red"], "counts": {}}
+    found["groups"]["counts"] = {name: {"with": 60, "without": 60} for name in ("cat", "dog")}
+    for entry in (dog, cat):
+        entry["share_of_class"] = 0.1
+    assert "may not follow that finding" in " ".join(image_report(found, "", None).text.split())
     assert read_groups("guessed-groups.csv") == [
         {
             "filename": row["filename"],
@@ -130,7 +138,7 @@ def test_a_users_text_stays_text(rows, capsys):
     ("change", "flags", "message"),
     [
         ({"y": "cat"}, [], "only one class, 'cat'"),
-        ({"guess": "cat"}, [], "too few errors"),
+        ({"guess": "cat"}, [], "Every prediction is the same class"),
         ({"guess": "0"}, [], "'0', which names no class"),
         ({"guess": ""}, [], "'guess' is empty"),
         ({"filename": "gone.png"}, [], "or from --image-dir"),

@@ -63,7 +63,7 @@ class Audit(NamedTuple):
 def _next_command(request: Request) -> str:
     if request.groups:
         module = "rdbench_jax.main"
-        flags = ["--config=custom:scale=frozen,method=group_dro"]
+        flags = ["--config=custom:scale=frozen,method=group_dro+bfr"]
         flags.append(f"--config.data.path={request.groups}")
     else:
         module = "rdbench_jax.audit"
@@ -107,6 +107,11 @@ def _without_copies(rows: np.ndarray, pixels: np.ndarray, labels: np.ndarray) ->
 
 
 def _check_errors(outcomes: Outcomes) -> None:
+    if len(np.unique(outcomes.predicted)) == 1 < len(np.unique(outcomes.labels)):
+        raise UserError(
+            "Every prediction is the same class, so the errors depend on the class alone, and no "
+            "word can describe them. Check the predictions, or add photographs of the rare classes."
+        )
     if not auditable_classes(outcomes):
         raise UserError(
             f"There are too few errors to say anything: {outcomes.wrong.sum():,} of "

@@ -16,6 +16,7 @@ Sheet = Callable[[str, str, str], Plot]
 
 _MOST_CLASSES, _MOST_WORDS, _MOST_LISTED = 20, 5, 12
 _TELLING_ODDS = 2  # how much commoner a slice is in the other classes, if it marks a shortcut
+_FAR_APART = 1 / 3  # as shares of a class
 _CAUTION = (
     "The words are a model's guesses. They can be wrong, and can be offensive about people, so "
     "look at the photographs before you repeat one."
@@ -54,8 +55,8 @@ def _finding(name: str, entry: Figures) -> str:
     return (
         f'The model fails most clearly on photographs of the class "{name}" that {match} the word '
         f'"{entry["word"]}". It gets {inside} of them right, against {outside} of the rest of the '
-        f"class, and chance doesn't explain that. They make up {own:.0%} of this class and "
-        f"{others:.0%} of the others, {meaning}."
+        "class. Its errors go with the word's score more than chance explains. Such photographs "
+        f"make up {own:.0%} of this class and {others:.0%} of the others, {meaning}."
     )
 
 
@@ -70,7 +71,7 @@ def _verdict(figures: Figures, command: str) -> Verdict:
         doubt = " The groups were written all the same, but may mean nothing."
         return Verdict(text + doubt * bool(groups))
     step = (
-        "Next, train a model that weighs these photographs as much as the others:"
+        "Next, train a model that weighs the guessed groups equally:"
         if groups
         else "Next, sort the photographs into groups by this word, to train a better model:"
     )
@@ -100,10 +101,11 @@ def _explanation(figures: Figures) -> list[Block]:
         "cut-off, and otherwise without it. A slice is the part of a class with one word, or the "
         "part without it. Accuracy is the share of photographs that were predicted correctly.",
         "A random half of each class chose the slices, and the accuracies are measured on the "
-        "other half. A slice is beyond chance if it still does worse there, by a test that allows "
-        f"for the number of slices. The test's p-value must be at most {LEVEL}: if the errors were "
-        f"random, no more than one audit in {1 / LEVEL:.0f} would find such a slice. The other "
-        "slices are only leads.",
+        "other half. A slice is beyond chance if it still does worse there, and the errors either "
+        "gather in it or rise steadily with the word's score, by a test that allows for the number "
+        f"of slices. The test's p-value must be at most {LEVEL}: if the errors were random, no "
+        f"more than one audit in {1 / LEVEL:.0f} would find such a slice. The other slices are "
+        "only leads, and one that does no worse than the rest hasn't held up.",
     ]
     if words := figures["class_words"]:
         listed = ", ".join(f'"{word}"' for word in words[:_MOST_LISTED])
@@ -151,7 +153,21 @@ def _class_section(figures: Figures, name: str, sheet: Sheet | None) -> Section:
     return Section(f'The class "{name}"', blocks)
 
 
-def _groups_section(groups: Figures) -> Section:
+def _disagreement(figures: Figures) -> list[Block]:
+    """The groups follow the scores alone, so they may part a class elsewhere than its errors do."""
+    (name, (entry, *_)), *_ = _by_urgency(figures)
+    counts = figures["groups"]["counts"][name]
+    share, own = counts[entry["fails"]] / sum(counts.values()), entry["share_of_class"]
+    text = (
+        f'The groups have {share:.0%} of the class "{name}" {_side(entry)}, and the slice on which '
+        f"the model fails has {own:.0%}. So the groups may not follow that finding. Look through "
+        "the table before you train on it."
+    )
+    return [Note(text)] if abs(share - own) > _FAR_APART else []
+
+
+def _groups_section(figures: Figures) -> Section:
+    groups = figures["groups"]
     word, *others = (f'"{word}"' for word in groups["words"])
     helped = f", with the help of {' and '.join(others)}" * bool(others)
     rows = [[name, f"{n['with']:,}", f"{n['without']:,}"] for name, n in groups["counts"].items()]
@@ -161,7 +177,9 @@ def _groups_section(groups: Figures) -> Section:
             f"{groups['table']} says of every photograph whether it is with or without "
             f"{word}{helped}. A group is the part of one class on one side. The groups are a "
             "model's guesses, and so is any figure by group in a run that trains on them. Their "
-            "cut-offs are fitted anew, so they differ from the slices above.",
+            "cut-offs are fitted anew, so they differ from the slices above, and each class "
+            "keeps a small share on its rarer side even if few photographs clearly belong there.",
+            *_disagreement(figures),
             Table(["Class", f"With {word}", f"Without {word}"], rows[:_MOST_CLASSES]),
         ],
     )
@@ -172,7 +190,7 @@ def _findings(figures: Figures, sheet: Sheet | None) -> list[Section]:
     sections = [_class_section(figures, name, sheet) for name in names[:_MOST_CLASSES]]
     if rest := names[_MOST_CLASSES:]:
         sections.append(Section("Other classes", [f"--json has the other {len(rest):,} classes."]))
-    return sections + ([_groups_section(figures["groups"])] if figures["groups"] else [])
+    return sections + ([_groups_section(figures)] if figures["groups"] else [])
 
 
 def image_report(figures: dict[str, Any], command: str, sheet: Sheet | None) -> Report:

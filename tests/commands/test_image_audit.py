@@ -166,6 +166,12 @@ def test_a_refusal_is_short_and_writes_nothing(rows, capsys, change, flags, mess
     assert not Path("out.json").exists()
 
 
+def test_a_model_without_errors_is_refused(rows, capsys):
+    fakes.write_table("t.csv", [row | {"guess": row["y"]} for row in rows])
+    assert audit.main(AUDIT) == 1
+    assert "too few errors" in capsys.readouterr().err
+
+
 def test_a_folder_with_one_class_a_damaged_image_and_too_many_images_are_refused(
     rows, capsys, monkeypatch
 ):

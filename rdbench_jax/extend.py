@@ -4,7 +4,7 @@ The built-in methods use nothing else, beside `losses`, `metrics` and `destroy`.
 walks through one of each.
 """
 
-from rdbench_jax._core import ranges
+from rdbench_jax._core import ranges, search
 from rdbench_jax._core.arrays import divide_or_zero, example_keys, sum_by_group, total
 from rdbench_jax._core.fields import Field
 from rdbench_jax.data import register_dataset
@@ -88,6 +88,7 @@ __all__ = [
     "register_dataset",
     "register_method",
     "register_modifier",
+    "search",
     "stateless",
     "sum_by_group",
     "total",

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from rdbench_jax._core.ranges import Range
+from rdbench_jax._core.search import Search
 from rdbench_jax.errors import UserError
 
 _AS_DEFAULT: Any = object()
@@ -22,6 +23,7 @@ class Field:
         free: it can't change a result, so a run may resume with another value.
         before: what runs did before the field existed, if that isn't the default.
         parse: reads a flag's text, where the type alone doesn't say how.
+        search: where a random search draws its values from. Without it, searches leave it alone.
     """
 
     default: Any
@@ -32,10 +34,13 @@ class Field:
     free: bool = False
     before: Any = _AS_DEFAULT
     parse: Callable[[str], Any] | None = None
+    search: Search | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.allowed, Range | None):
             raise UserError("A Field's third argument is a range, such as ranges.between(0, 1).")
+        if not isinstance(self.search, Search | None):
+            raise UserError("A Field's search is one such as search.LogUniform(0.01, 1).")
 
     @property
     def when_absent(self) -> Any:

@@ -16,6 +16,7 @@ from rdbench_jax.methods.disent import disent_stage
 from rdbench_jax.methods.erm import erm_stage
 from rdbench_jax.methods.group_dro import group_dro_stage
 from rdbench_jax.methods.lff import BiasLoss, lff_stage
+from rdbench_jax.methods.mixup import mixing_stage
 from rdbench_jax.methods.stage import (
     AUXILIARY,
     AUXILIARY_LINK,
@@ -82,6 +83,7 @@ __all__ = [
     "global_mean",
     "group_dro_stage",
     "lff_stage",
+    "mixing_stage",
     "ranges",
     "ranks_within",
     "register_backbone",

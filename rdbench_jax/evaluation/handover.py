@@ -21,7 +21,10 @@ def _check_guide(guide: Guide, stage: Stage, method: str, dataset: Dataset) -> N
     repeats = np.ones(size, int) if guide.repeats is None else np.asarray(guide.repeats)
     counts = repeats.shape == (size,) and repeats.dtype.kind in "iub"
     for holds, need in (
-        (np.shape(guide.marks) == (size,), f"marks of shape [{size}]"),
+        (
+            guide.marks.shape[:1] == (size,) and guide.marks.ndim <= 2 - stage.infers_groups,
+            f"marks of shape [{size}]" + f" or [{size}, M]" * (not stage.infers_groups),
+        ),
         (counts and repeats.min() >= 0 and repeats.any(), f"{size} whole repeats, not all 0"),
         (
             not stage.infers_groups
@@ -81,7 +84,11 @@ def _checked(array: np.ndarray, shape: tuple[int, ...], what: str) -> np.ndarray
 
 
 def refit_head(
-    config: ConfigDict, dataset: Dataset, networks: Networks, variables: Variables
+    config: ConfigDict,
+    dataset: Dataset,
+    networks: Networks,
+    variables: Variables,
+    guide: Guide | None,
 ) -> Variables:
     """`variables`, after the last stage's erasure, if it has one, and with its new head."""
     last, refit = networks.last, networks.last.head_fit
@@ -92,7 +99,8 @@ def refit_head(
     def head_data(split: Split) -> HeadData:
         predictor = networks.predictor(variables)
         _, layers = forward(config, predictor, dataset.prepare, split, [FEATURE_LAYER])
-        return HeadData(layers[FEATURE_LAYER], split.labels, split.attributes, old)
+        marks = guide.marks if guide and split is dataset.train else None
+        return HeadData(layers[FEATURE_LAYER], split.labels, split.attributes, old, marks)
 
     data = None
     if last.erasure:
@@ -104,6 +112,7 @@ def refit_head(
     if refit.split == "held_out":
         rows = last.held_out_rows(dataset.train, config.seed)
         data = head_data(dataset.train.take(np.flatnonzero(rows)))
+        data = data._replace(marks=guide.marks[rows] if guide else None)
     elif refit.split == "validation" or data is None:
         data = head_data(dataset.splits()[refit.split])
     data = data if refit.reads_attributes else data._replace(attributes=None)

@@ -1,7 +1,8 @@
 """Debiasing methods and the modifiers that compose with them. Each file declares its own."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -23,8 +24,11 @@ _TAKEN = frozenset(
         *("augment", "optimizer", "monitor", "stress", "sweep"),
     ]
 )
-# Version 0.1.0 left these names to its users, so a method of theirs takes the place of ours.
-_YIELDING = frozenset(["erase"])
+# Version 0.1.0 left these names to its users, so a part of theirs takes the place of ours.
+_YIELDING = frozenset(
+    ["afr", "cnc", "coral", "cvar_dro", "erase", "irm", "lisa", "logit_adjust", "mixup", "self"]
+)
+_YIELDING_METHODS = {name: method for name, method in METHODS.items() if name in _YIELDING}
 
 
 def register_method(name: str, method: Method) -> None:
@@ -48,10 +52,19 @@ def register_modifier(name: str, modifier: Modifier) -> None:
         name: a lower-case word, which also names the modifier's config section.
         modifier: what it does to a method's last stage.
     """
-    check_new_name("modifier", name, {*_TAKEN, *METHODS})
+    check_new_name("modifier", name, {*_TAKEN, *METHODS} - _YIELDING)
     if not isinstance(modifier, Modifier):
         raise UserError(f"register_modifier takes a Modifier: pass Modifier(modify) for {name}.")
+    METHODS.pop(name, None)
     MODIFIERS[name] = modifier
+
+
+def is_registered(name: str, stored: Mapping[str, Any]) -> bool:
+    """Whether a stored config's method is here, and not just a built-in one of the same name."""
+    if name not in METHODS or METHODS[name] is not _YIELDING_METHODS.get(name):
+        return name in METHODS
+    predates_ours = not any(other in stored for other in _YIELDING_METHODS if other != name)
+    return not predates_ours and name in stored and {*stored[name]} <= {*METHODS[name].settings}
 
 
 def parse_method(name: str) -> tuple[str, list[str]]:

@@ -79,7 +79,9 @@ class Evidence(NamedTuple):
 class Guide(NamedTuple):
     """What a stage is told about each training example."""
 
-    marks: np.ndarray  # [N] flags or numbers, which `init` and `loss` find in `Examples.marks`
+    # [N] flags or numbers, whose means the results report, or rows [N, M] of anything else. `init`
+    # and `loss` find them in `Examples.marks`.
+    marks: np.ndarray
     repeats: np.ndarray | None = None  # int [N]: how often the sampler counts each; 0 drops it
     validation_marks: np.ndarray | None = None  # if the stage infers groups
     warning: str = ""  # shown, and kept in the results
@@ -99,6 +101,7 @@ class HeadData(NamedTuple):
     labels: np.ndarray
     attributes: np.ndarray | None  # None unless the refit reads attributes
     head: Head  # the one that it replaces
+    marks: Any = None  # of the last stage's `Guide`, if it has one and these are training examples
 
 
 class Refit(NamedTuple):

@@ -88,7 +88,7 @@ def make_results(
         validation_held_out=not last.fits_on_validation,
         notes=notes + caveats.reversed_shortcut(figures["validation"], dataset),
         stages=[{"name": stage.name, "steps": stage.steps} for stage in last.earlier()],
-        guide=_mean_marks(guide, dataset) if guide else None,
+        guide=_mean_marks(guide, dataset) if guide and guide.marks.ndim == 1 else None,
         test=figures["test"],
         validation=figures["validation"],
         stress=figures.get("stress"),

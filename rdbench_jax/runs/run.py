@@ -20,14 +20,14 @@ from rdbench_jax.errors import MissingData, UserError
 from rdbench_jax.evaluation.inspector import Inspector
 from rdbench_jax.evaluation.label_use import check_labels
 from rdbench_jax.evaluation.selection import Selected
-from rdbench_jax.methods import METHODS, MODIFIERS
+from rdbench_jax.methods import MODIFIERS, is_registered
 from rdbench_jax.methods.networks import Networks, Variables
 from rdbench_jax.methods.predictor import Predictor
 from rdbench_jax.methods.stage import Guide
 from rdbench_jax.models import BACKBONES
 from rdbench_jax.models.classifier import Outputs
 from rdbench_jax.models.origin import Origin
-from rdbench_jax.runs.folder import MEMBERS, RESULTS, Folder, Stored
+from rdbench_jax.runs.folder import CONFIG, MEMBERS, RESULTS, Folder, Stored
 from rdbench_jax.runs.frozen_data import FrozenData, freeze
 from rdbench_jax.runs.journal import read_selected
 from rdbench_jax.runs.model_file import model_bytes
@@ -151,10 +151,10 @@ def single_finished_run(folder: Folder) -> Stored:
     return stored
 
 
-def _check_registered(stored: Stored) -> None:
+def _check_registered(stored: Stored, record: Mapping[str, Any]) -> None:
     base, *modifiers = stored.config.method.split("+")
     for kind, name, is_known in (
-        ("method", base, base in METHODS),
+        ("method", base, is_registered(base, record)),
         *(("modifier", modifier, modifier in MODIFIERS) for modifier in modifiers),
         ("data set", stored.config.data.name, stored.config.data.name in DATASETS),
         ("backbone", stored.config.model, stored.config.model in BACKBONES),
@@ -175,7 +175,7 @@ def open_run(
     as `data.dir` and the stress test's.
     """
     folder, overrides, datasets = Folder(path), overrides or {}, DatasetCache()
-    _check_registered(stored := single_finished_run(folder))
+    _check_registered(stored := single_finished_run(folder), folder.read(CONFIG) or {})
     places = [stored.config.data.dir, os.environ.get("RDBENCH_DATA_DIR", "")]
     places = [overrides["data.dir"]] if overrides.get("data.dir") else places
     config = find_data(stored.config, stored.digests, places, datasets)

@@ -48,7 +48,7 @@ def _visit(
         rule = checkpoint_rule(run.config, stage)
         selected = select(rule, selected, step, state.variables, figures)
     if is_last and stage.refit and step == run.config.train.steps:
-        variables = refit_head(run.config, run.dataset, run.networks, selected.variables)
+        variables = refit_head(run.config, run.dataset, run.networks, selected.variables, guide)
         selected = selected._replace(variables=variables)
     journal.log(step, figures)
     if pause.saves:

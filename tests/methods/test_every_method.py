@@ -34,6 +34,10 @@ GROUP_LABELS = {
     "rwg": ["training"],
     "subg": ["training"],
     "dfr": ["retraining"],
+    "lisa": ["training"],
+    "coral": ["training"],
+    "irm": ["training"],
+    "logit_adjust": ["training"],
 }
 
 

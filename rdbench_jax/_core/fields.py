@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from rdbench_jax._core.ranges import Range
-from rdbench_jax._core.search import Search
+from rdbench_jax._core.search import OneOf, Search
 from rdbench_jax.errors import UserError
 
 _AS_DEFAULT: Any = object()
@@ -41,6 +41,12 @@ class Field:
             raise UserError("A Field's third argument is a range, such as ranges.between(0, 1).")
         if not isinstance(self.search, Search | None):
             raise UserError("A Field's search is one such as search.LogUniform(0.01, 1).")
+        kinds = (int, float) if isinstance(self.default, float) else (type(self.default),)
+        if isinstance(self.search, OneOf):
+            if not all(type(value) in kinds for value in self.search.values):
+                raise UserError(f"{self.search} needs values of the type of {self.default!r}.")
+        elif self.search and type(self.default) not in (int, float):
+            raise UserError(f"{self.search} draws numbers. For {self.default!r}, use search.OneOf.")
 
     @property
     def when_absent(self) -> Any:

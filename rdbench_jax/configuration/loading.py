@@ -102,8 +102,7 @@ class ConfigRequest:
                 if f"sweep.{axis}" in self.leaves:
                     raise UserError(f"Both {axis} and sweep.{axis} are given. Leave one out.")
                 config.sweep[axis] = (config[axis],)
-        if config.sweep.candidates and not config.sweep.seed:
-            config.sweep.seed = (config.seed,)
+        sweeps.fill_in(config)
         sweeps.check_sweep(config.sweep)
         return config
 

@@ -15,9 +15,12 @@ from rdbench_jax.errors import UserError, unknown
 from rdbench_jax.evaluation.selection import FOR_SETTINGS
 
 AXES = ("method", "bias", "model", "seed")  # fields that have a list of their own
+# These say how widely a run's settings were sought, which changes nothing that it computes.
+BUDGET_FIELDS = ("candidates", "trials", "searched", "tuning_seed")
 # A run keeps these if a sweep chose its settings, as the record of how. The others are emptied.
-TUNING_FIELDS = ("candidates", "rule", "tuning_seed")
+TUNING_FIELDS = (*BUDGET_FIELDS, "rule", "search_seed")
 MOST_RUNS = 10_000
+USUAL_TUNING_SEED = 1000  # of a random search
 
 _AS_THE_RECIPE = "default"
 _VALUE = re.compile(r"\([^)]*\)|\[[^\]]*\]|[^,]+")
@@ -46,8 +49,18 @@ FIELDS = {
     "sweep.candidates": Field(
         (), "Values like those, of which one is chosen.", parse=_entries(";")
     ),
-    "sweep.rule": Field("", f"What chooses among the candidates: {', '.join(FOR_SETTINGS)}."),
-    "sweep.tuning_seed": _seeds("sweep.tuning_seed", "The seeds that candidates are compared on."),
+    "sweep.trials": Field(
+        0,
+        "Tunes every row by a random search with this many trials. The first is the recipe.",
+        ranges.between(0, MOST_RUNS),
+    ),
+    "sweep.search_seed": Field(0, "Decides that search's draws.", ranges.between(0, 2**31 - 1)),
+    "sweep.searched": Field((), "The fields that it drew. It is a record, and can't be set."),
+    "sweep.rule": Field("", f"What chooses among trials or candidates: {', '.join(FOR_SETTINGS)}."),
+    "sweep.tuning_seed": _seeds(
+        "sweep.tuning_seed",
+        f"The seeds that they are compared on. A random search takes {USUAL_TUNING_SEED} if unset.",
+    ),
     "train.parallel_seeds": Field(
         1, "How many of a sweep's seeds train at once; for small models.", ranges.between(1, 1000)
     ),
@@ -61,6 +74,25 @@ FIELDS = {
 
 def is_sweep(config: ConfigDict) -> bool:
     return any(values for name, values in config.sweep.items() if name not in TUNING_FIELDS)
+
+
+def is_trial(config: ConfigDict) -> bool:
+    """Whether the run serves only to choose settings."""
+    return config.seed in config.sweep.tuning_seed
+
+
+def tuned_fields(config: ConfigDict) -> set[str]:
+    """Those whose values a sweep chose for this run."""
+    return {*config.sweep.searched, *fields_in(config.sweep.candidates)}
+
+
+def fill_in(config: ConfigDict) -> None:
+    """Gives a config that asks for tuning the seeds that it leaves unsaid."""
+    sweep = config.sweep
+    if (sweep.candidates or sweep.trials) and not sweep.seed:
+        sweep.seed = (config.seed,)
+    if sweep.trials and not sweep.tuning_seed:
+        sweep.tuning_seed = (USUAL_TUNING_SEED,)
 
 
 def check_size(runs: int) -> None:
@@ -101,10 +133,18 @@ def fields_in(entries: Sequence[str]) -> set[str]:
 
 
 def _check_tuning(sweep: ConfigDict) -> None:
-    if missing := [name for name in TUNING_FIELDS if not sweep[name]]:
+    if sweep.searched:
+        raise UserError("sweep.searched is a record. A flag for a field keeps a search off it.")
+    if sweep.trials and sweep.candidates:
         raise UserError(
-            f"sweep.{missing[0]} is missing. Choosing settings takes sweep.candidates, "
-            f"sweep.tuning_seed and sweep.rule ({', '.join(FOR_SETTINGS)}) together."
+            "sweep.trials asks for a random search, and sweep.candidates for a grid. Keep one."
+        )
+    way = "candidates" if sweep.candidates else "trials"
+    if missing := [name for name in (way, "rule", "tuning_seed") if not sweep[name]]:
+        raise UserError(
+            f"sweep.{missing[0]} is missing. Choosing settings takes sweep.trials, or "
+            "sweep.candidates and sweep.tuning_seed, together with sweep.rule "
+            f"({', '.join(FOR_SETTINGS)})."
         )
     if sweep.rule not in FOR_SETTINGS:
         raise unknown("sweep.rule", sweep.rule, FOR_SETTINGS)
@@ -125,10 +165,12 @@ def _check_tuning(sweep: ConfigDict) -> None:
 
 def check_sweep(sweep: ConfigDict) -> None:
     for name, values in sweep.items():
+        if not isinstance(values, tuple | list):
+            continue
         kind, words = (int, "whole numbers") if name.endswith("seed") else (str, "strings")
-        if name != "rule" and not all(isinstance(value, kind) for value in values):
+        if not all(isinstance(value, kind) for value in values):
             raise UserError(f"sweep.{name} takes a tuple of {words}, not {values}.")
-        if name != "rule" and len(set(values)) < len(values):
+        if len(set(values)) < len(values):
             raise UserError(f"sweep.{name} has a value twice: {values}. List each once.")
     for name in sorted(fields_in([*sweep.settings, *sweep.candidates])):
         if name in AXES:

@@ -96,8 +96,8 @@ def check_labels(config: ConfigDict, last: Stage, dataset: Dataset) -> None:
             f"{config.method} fits its head on the validation split, which has no example of the "
             f"class {dataset.class_names[sizes.argmin()]!r}. Add some, or choose another method."
         )
-    if config.sweep.rule:
+    if config.sweep.candidates:  # A random search scores it before the head is fitted.
         raise UserError(
             f"{config.method} trains on the validation split, so its settings can't be chosen "
-            "there. Run it in a sweep without sweep.candidates."
+            "there. Run it in a sweep without sweep.candidates, or with sweep.trials."
         )

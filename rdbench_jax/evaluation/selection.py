@@ -56,6 +56,11 @@ def settings_chosen_with_groups(config: ConfigDict) -> bool:
     return config.sweep.rule in RULES and RULES[config.sweep.rule].reads_groups
 
 
+def needs_stress_test(config: ConfigDict) -> bool:
+    """Whether the rule that chooses its settings reads a fresh head."""
+    return RULES[config.sweep.rule].section == "validation_stress"
+
+
 def select(
     rule: str, best: Selected, step: int, variables: Variables, figures: Mapping[str, float | None]
 ) -> Selected:

@@ -28,7 +28,12 @@ _TAKEN = frozenset(
 _YIELDING = frozenset(
     ["afr", "cnc", "coral", "cvar_dro", "erase", "irm", "lisa", "logit_adjust", "mixup", "self"]
 )
-_YIELDING_METHODS = {name: method for name, method in METHODS.items() if name in _YIELDING}
+_OWN_PARTS = {**METHODS, **MODIFIERS}
+
+
+def is_built_in(name: str) -> bool:
+    """Of a method or a modifier."""
+    return name in _OWN_PARTS and METHODS.get(name, MODIFIERS.get(name)) is _OWN_PARTS[name]
 
 
 def register_method(name: str, method: Method) -> None:
@@ -61,7 +66,7 @@ def register_modifier(name: str, modifier: Modifier) -> None:
 
 def is_registered(name: str, stored: Mapping[str, Any]) -> bool:
     """Whether a stored config's method is here, and not just a built-in one of the same name."""
-    if name not in METHODS or METHODS[name] is not _YIELDING_METHODS.get(name):
+    if name not in METHODS or name not in _YIELDING or not is_built_in(name):
         return name in METHODS
     predates_ours = not any(other in stored for other in _YIELDING_METHODS if other != name)
     return not predates_ours and name in stored and {*stored[name]} <= {*METHODS[name].settings}

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from ml_collections import ConfigDict
 
 from rdbench_jax import losses, metrics
-from rdbench_jax._core import ranges
+from rdbench_jax._core import ranges, search
 from rdbench_jax._core.fields import Field
 from rdbench_jax.methods.stage import MAIN, Evaluation, Examples, Modifier, Stage, Task
 from rdbench_jax.models.classifier import Outputs
@@ -100,12 +100,12 @@ def _add_term(
     )
 
 
-def _weight(default: float, term: str) -> Field:
-    return Field(default, f"The weight of the term that {term}.", ranges.NOT_NEGATIVE)
+def _weight(default: float, term: str, tried: search.Search | None = None) -> Field:
+    return Field(default, f"The weight of the term that {term}.", ranges.NOT_NEGATIVE, search=tried)
 
 
 _SETTINGS = {
-    "weight": _weight(1.0, "pulls each class's centroids together, BFR itself"),
+    "weight": _weight(1.0, "pulls each class's centroids together, BFR itself", search.Around(10)),
     "normalize": Field(False, "Divides that term by the features' total variance."),
     "corrected": Field(False, "Takes the centroids' sampling noise out of that term."),
     "running_decay": Field(

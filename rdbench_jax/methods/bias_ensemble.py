@@ -17,7 +17,7 @@ import scipy.special
 from ml_collections import ConfigDict
 
 from rdbench_jax import losses
-from rdbench_jax._core import ranges
+from rdbench_jax._core import ranges, search
 from rdbench_jax._core.arrays import divide_or_zero
 from rdbench_jax._core.fields import Field
 from rdbench_jax.errors import UserError
@@ -102,7 +102,10 @@ _SETTINGS = {
     "members": Field(5, "The number of networks in the ensemble.", ranges.between(1, 32)),
     "votes": Field(3, "The votes that keep an example.", ranges.POSITIVE),
     "confidence": Field(
-        0.99, "A member votes for an example if it gives its class more.", ranges.BELOW_ONE
+        0.99,
+        "A member votes for an example if it gives its class more.",
+        ranges.BELOW_ONE,
+        search=search.Uniform(0.9, 0.999),
     ),
     "own_batches": Field(True, "Each member draws its own batches.", before=False),
 }

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from ml_collections import ConfigDict
 
 from rdbench_jax import losses
-from rdbench_jax._core import ranges
+from rdbench_jax._core import ranges, search
 from rdbench_jax._core.fields import Field
 from rdbench_jax.methods.lff import BiasLoss
 from rdbench_jax.methods.stage import (
@@ -98,9 +98,17 @@ def disent_stage(config: ConfigDict, task: Task, bias_loss: BiasLoss | None = No
 
 _SETTINGS = {
     "swap_start": Field(
-        0.2, "The share of the steps after which swapping starts.", ranges.between(0, 1)
+        0.2,
+        "The share of the steps after which swapping starts.",
+        ranges.between(0, 1),
+        search=search.Uniform(0.1, 0.5),
     ),
-    "swap_weight": Field(1.0, "The weight of the two swapped losses.", ranges.NOT_NEGATIVE),
+    "swap_weight": Field(
+        1.0,
+        "The weight of the two swapped losses.",
+        ranges.NOT_NEGATIVE,
+        search=search.LogUniform(0.1, 10),
+    ),
     "decay_every": Field(
         10_000,
         "Once swapping has started, the learning rate falls after every so many steps; 0 is never.",

@@ -11,7 +11,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax import metrics
-from rdbench_jax._core import ranges
+from rdbench_jax._core import ranges, search
 from rdbench_jax._core.fields import Field
 from rdbench_jax.errors import UserError
 from rdbench_jax.methods.stage import Erasure, Head, HeadData, Modifier, Refit, Stage, Task
@@ -101,6 +101,11 @@ _SETTINGS = {
         "Also erases this many directions in which a class's groups differ most in spread.",
         ranges.between(0, 256),
     ),
-    "inverse_l2": Field(0.001, "C, the inverse of the new head's L2 penalty.", ranges.POSITIVE),
+    "inverse_l2": Field(
+        0.001,
+        "C, the inverse of the new head's L2 penalty.",
+        ranges.POSITIVE,
+        search=search.Around(10),
+    ),
 }
 MODIFIERS = {"erase": Modifier(modify, _SETTINGS, order=100)}

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from ml_collections import ConfigDict
 
 from rdbench_jax import losses
-from rdbench_jax._core import ranges
+from rdbench_jax._core import ranges, search
 from rdbench_jax._core.fields import Field
 from rdbench_jax.methods.stage import MAIN, Evaluation, Examples, Method, Stage, Task, cross_entropy
 from rdbench_jax.models.classifier import Outputs
@@ -50,9 +50,17 @@ def group_dro_stage(config: ConfigDict, task: Task) -> Stage:
 
 
 _SETTINGS = {
-    "step_size": Field(0.01, "How fast a group's weight follows its loss.", ranges.NOT_NEGATIVE),
+    "step_size": Field(
+        0.01,
+        "How fast a group's weight follows its loss.",
+        ranges.NOT_NEGATIVE,
+        search=search.LogUniform(0.001, 0.1),
+    ),
     "adjustment": Field(
-        0.0, "C, where C / sqrt(its size) is added to a group's loss.", ranges.NOT_NEGATIVE
+        0.0,
+        "C, where C / sqrt(its size) is added to a group's loss.",
+        ranges.NOT_NEGATIVE,
+        search=search.Uniform(0, 5),
     ),
 }
 METHODS = {"group_dro": Method(group_dro_stage, sampler="group_balanced", settings=_SETTINGS)}

@@ -9,7 +9,7 @@ import math
 import numpy as np
 from ml_collections import ConfigDict
 
-from rdbench_jax._core import ranges
+from rdbench_jax._core import ranges, search
 from rdbench_jax._core.fields import Field
 from rdbench_jax.methods.erm import erm_stage
 from rdbench_jax.methods.stage import AUXILIARY, Evidence, Guide, Method, Stage, Task
@@ -35,6 +35,11 @@ _SETTINGS = {
     "steps": Field(
         0, "The first stage's steps; 0 is a tenth of train.steps.", ranges.between(0, 2**31 - 1)
     ),
-    "upweight": Field(20, "How many more times each error counts.", ranges.between(0, 1000)),
+    "upweight": Field(
+        20,
+        "How many more times each error counts.",
+        ranges.between(0, 1000),
+        search=search.LogUniform(4, 100),
+    ),
 }
 METHODS = {"jtt": Method(build, has_auxiliary=True, settings=_SETTINGS)}

@@ -10,7 +10,7 @@ import jax
 from ml_collections import ConfigDict
 
 from rdbench_jax import losses
-from rdbench_jax._core import ranges
+from rdbench_jax._core import ranges, search
 from rdbench_jax._core.fields import Field
 from rdbench_jax.methods.stage import (
     AUXILIARY,
@@ -50,7 +50,12 @@ def lff_stage(config: ConfigDict, task: Task, bias_loss: BiasLoss | None = None)
 
 
 _SETTINGS = {
-    "q": Field(0.7, "GCE's exponent. A higher one favours easy examples more.", ranges.UP_TO_ONE),
+    "q": Field(
+        0.7,
+        "GCE's exponent. A higher one favours easy examples more.",
+        ranges.UP_TO_ONE,
+        search=search.Uniform(0.05, 0.95),
+    ),
     "decay": Field(0.7, "The old loss's share in an example's moving average.", ranges.BELOW_ONE),
 }
 METHODS = {"lff": Method(lff_stage, has_auxiliary=True, settings=_SETTINGS)}

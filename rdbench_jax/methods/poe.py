@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
-from rdbench_jax._core import ranges
+from rdbench_jax._core import ranges, search
 from rdbench_jax._core.arrays import total
 from rdbench_jax._core.fields import Field
 from rdbench_jax.methods.stage import (
@@ -93,14 +93,14 @@ def _choosing(config: ConfigDict, task: Task) -> Stage:
         )
         return Guide(np.full(len(train.labels), chosen, np.float32), warning=note)
 
-    search = dataclasses.replace(
+    first = dataclasses.replace(
         _products(config, task, networks),
         name="strengths",
         steps=config.train.steps,
         intact=tuple(networks),
     )
     last = _products(config, task, {MAIN: lambda batch: batch.marks[:, None]})
-    return dataclasses.replace(last, previous=search, guide=guide, chooses_on_validation=True)
+    return dataclasses.replace(last, previous=first, guide=guide, chooses_on_validation=True)
 
 
 def build(config: ConfigDict, task: Task) -> Stage:
@@ -115,6 +115,7 @@ _SETTINGS = {
         "The expert's weight, which counts only with --noconfig.poe.choose_strength. 0 is ERM.",
         ranges.NOT_NEGATIVE,
         read_if=lambda config: not config.poe.choose_strength,
+        search=search.Uniform(0.5, 3),
     ),
     "choose_strength": Field(False, "Chooses the strength on validation data, in a first stage."),
     "candidates": Field(

@@ -19,7 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
-from rdbench_jax._core import ranges
+from rdbench_jax._core import ranges, search
 from rdbench_jax._core.arrays import divide_or_zero, example_keys, sum_by_group, total
 from rdbench_jax._core.fields import Field
 from rdbench_jax.methods.group_dro import group_dro_stage
@@ -137,6 +137,7 @@ _SETTINGS = {
         "The constant rate of such twins, which train by SGD with a momentum of 0.9.",
         ranges.POSITIVE,
         read_if=lambda config: config.xrm.linear and config.backbone.weights != "",
+        search=search.Around(5),
     ),
     "max_weight_decay": Field(
         1e-3,

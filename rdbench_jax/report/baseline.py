@@ -50,9 +50,10 @@ def _baseline_of(row: Row, candidates: Sequence[Row]) -> Row:
     if not alike:
         raise UserError("The baseline has no run on its data, bias, model and scale.")
     # Of several, it is the one that has the row's values in the fields that tell them apart.
+    alike = [other for other in alike if other.budget.rule == row.budget.rule] or alike
     telling = [
         name
-        for name in row.fields
+        for name in row.fields.keys() - {name for other in alike for name in other.chosen}
         if len({other.fields.get(name) for other in alike}) > 1 and not name.startswith("sweep.")
     ]
     twins = [o for o in alike if all(o.fields.get(name) == row.fields[name] for name in telling)]

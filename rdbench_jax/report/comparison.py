@@ -1,6 +1,7 @@
 """Many runs as one table of means and spreads over seeds, in each form of output."""
 
 import dataclasses
+import functools
 import math
 import re
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from rdbench_jax.evaluation.scores import SUMMARIES
 from rdbench_jax.evaluation.stress_scores import show_c
 from rdbench_jax.report import names
 from rdbench_jax.report.baseline import Against, against
+from rdbench_jax.report.budget import describe_budget, is_unequal
 from rdbench_jax.report.cells import ABOUT_THE_GAP, CROSS_TARGET, UNDEFINED
 from rdbench_jax.report.figures import depends_on_c, number, title
 from rdbench_jax.report.finding import Findings
@@ -200,6 +202,11 @@ class Comparison:
             fixed.append(f"fresh heads at C = {show_c(values.pop())}")
         return f"{self.units()}, {spread}" + (f" ({_join(fixed)})" if fixed else "")
 
+    def budget(self) -> list[str]:
+        """A sentence on the tuning, if there was any."""
+        text = describe_budget(self.rows, lambda row: row.config.method, in_words=False)
+        return [f"{text}."] if text else []
+
     def differences_caption(self, baseline: str) -> str:
         contrasts = self.against.contrasts.values() if self.against else ()
         with_seeds = [contrast.has_training_noise for contrast in contrasts]
@@ -217,6 +224,10 @@ class Comparison:
         """A row for each data set and bias."""
         return list({_benchmark(row): row for row in self.rows}.values())
 
+    @functools.cached_property
+    def _has_unequal_budgets(self) -> bool:
+        return is_unequal(self.rows)
+
     def _label(self, row: Row) -> dict[str, str]:
         across = ("data", "bias") if self.pivot else ()
         label = {k.capitalize(): row.structure[k] for k in self.varying() if k not in across}
@@ -225,6 +236,8 @@ class Comparison:
         # Settings leave out what follows from the data, the model or the scale, as C may.
         if len(self.values_of_c()) > 1:
             label["C"] = _c_cell(row)
+        if self._has_unequal_budgets:
+            label["Trials"] = str(row.budget.trials)
         uses = describe_group_labels(row.group_labels_used)
         return label | {"Selection": _selection(row), "Group labels": uses}
 
@@ -310,14 +323,15 @@ class Comparison:
         return Table([*headers, *self._titles()], body, len(headers), caption)
 
     def terminal(self) -> str:
-        text = [*map(escape.terminal, [*self.tasks(), self.caption()]), ""]
+        text = [*map(escape.terminal, [*self.tasks(), *self.budget(), self.caption()]), ""]
         text.append(self.table().terminal(compact=True))
         if table := self.differences_table():
             text += ["", escape.terminal(table.caption), "", table.terminal(compact=True)]
         return "\n".join([*text, *map(escape.terminal, self.notes)])
 
     def markdown(self) -> str:
-        parts = [f"{escape.markdown(self.caption())}.", self.table().markdown()]
+        caption = " ".join([f"{self.caption()}.", *self.budget()])
+        parts = [escape.markdown(caption), self.table().markdown()]
         if table := self.differences_table():
             parts += [escape.markdown(table.caption), table.markdown()]
         notes = "\n".join(f"- {escape.markdown(note)}" for note in [*self.tasks(), *self.notes])
@@ -348,10 +362,14 @@ class Comparison:
                 str(len(row.seeds)),
                 _join(row.seeds, " "),
                 *map(_exact, self._numbers(row).values()),
+                str(row.budget.trials),
+                _join(row.budget.seeds, " "),
+                describe_settings(row.chosen),
             ]
             for row in self.rows
         ]
-        return Table([*headers, *self._numbers(self.rows[0])], body).csv()
+        headers += [*self._numbers(self.rows[0]), "trials", "tuning_seeds", "chosen"]
+        return Table(headers, body).csv()
 
 
 def _benchmark(row: Row) -> str:

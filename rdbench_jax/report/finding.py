@@ -8,7 +8,7 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from rdbench_jax._platform.files import is_remote
-from rdbench_jax.configuration.sweeps import is_sweep
+from rdbench_jax.configuration.sweeps import is_sweep, is_trial
 from rdbench_jax.errors import UserError
 from rdbench_jax.runs.folder import ERM, FAILURE, MEMBERS, Folder, Stored
 
@@ -40,7 +40,7 @@ def _read_run(folder: Folder, findings: Findings) -> None:
     findings.configs += [config] if config else []
     if not stored and (failure := folder.read(FAILURE)):
         findings.failed[str(folder.path)] = failure.get("message", "")
-    elif config and config.seed in config.sweep.tuning_seed:
+    elif config and is_trial(config):
         findings.tuning_runs += 1
     elif stored:
         findings.runs.append(stored)

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import statistics
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
@@ -87,6 +87,27 @@ def _with_assumed_digests(runs: Sequence[Stored]) -> list[Stored]:
     ]
 
 
+class Budget(NamedTuple):
+    """What was spent on choosing a row's settings. Without a rule, they weren't tuned."""
+
+    trials: int = 1
+    seeds: tuple[int, ...] = ()
+    rule: str = ""
+    is_random: bool = False
+
+
+def _budget(config: ConfigDict) -> Budget:
+    sweep = config.sweep
+    if not sweep.rule:
+        return Budget()
+    trials = sweep.trials
+    if not trials:  # Version 0.1.0 kept only the grid of the whole sweep.
+        live = flatten(config).keys() - _unused_fields(config)
+        grid = sweeps.expand(sweep.candidates)
+        trials = len({frozenset(item for item in each.items() if item[0] in live) for each in grid})
+    return Budget(trials, tuple(sorted(sweep.tuning_seed)), sweep.rule, not sweep.candidates)
+
+
 @dataclasses.dataclass(eq=False)
 class Row:
     """Runs of one config on the same data, each with another seed."""
@@ -116,6 +137,16 @@ class Row:
         """Equal for rows whose methods had the same task: data, bias, model and scale."""
         structure = (value for key, value in self.structure.items() if key != "method")
         return (*structure, describe_settings(self.data_fields))
+
+    @functools.cached_property
+    def budget(self) -> Budget:
+        return max(_budget(run.config) for run in self.runs)
+
+    @functools.cached_property
+    def chosen(self) -> dict[str, str]:
+        """The values of the fields that were tuned."""
+        tuned = {name for run in self.runs for name in sweeps.tuned_fields(run.config)}
+        return {name: value for name, value in self.fields.items() if name in tuned}
 
     def reads(self, field: str) -> bool:
         return field not in _unused_fields(self.config)
@@ -172,6 +203,9 @@ class Row:
             "seeds": self.seeds,
             "selection": self.selection,
             "settings_chosen_by": self.config.sweep.rule or None,
+            "trials": self.budget.trials,
+            "tuning_seeds": list(self.budget.seeds),
+            "chosen": self.chosen,
             "group_labels_used": self.group_labels_used,
             "inverse_l2": self.inverse_l2,
         }
@@ -202,7 +236,12 @@ def _explained_by(name: str) -> Callable[[Mapping[str, str]], object]:
 
 def _name_differences(rows: Sequence[Row]) -> dict[str, str]:
     """Fills in each row's settings. Returns the usual values, which the rows leave unsaid."""
-    fields = [row.fields for row in rows]
+    # What a random search drew is a result, and no part of the row's name.
+    drawn = [row.chosen if row.budget.is_random else {} for row in rows]
+    fields = [
+        {name: value for name, value in row.fields.items() if name not in left_out}
+        for row, left_out in zip(rows, drawn, strict=True)
+    ]
     has_column = {*STRUCTURE, "recipe", "data.name", "train.selection"}
     usual = {}
     for name in sorted({name for own in fields for name in own} - has_column):
@@ -222,16 +261,15 @@ def _name_differences(rows: Sequence[Row]) -> dict[str, str]:
 
     by_label = collections.defaultdict(list)
     for i, row in enumerate(rows):
-        tuned = sweeps.fields_in(row.config.sweep.candidates) & fields[i].keys()
-        row.settings |= {name: fields[i][name] for name in sorted(tuned)}
+        row.settings |= {} if row.budget.is_random else row.chosen
         rules = row.selection, row.config.sweep.rule
         by_label[(*row.structure.values(), *rules, *sorted(row.settings.items()))].append(i)
     # Rows that would look the same differ in fields that were passed over above.
     for twins in by_label.values():
-        for name in sorted({name for i in twins for name in fields[i]}):
-            if len({fields[i].get(name) for i in twins}) > 1:
+        for name in sorted({name for i in twins for name in rows[i].fields}):
+            if len({rows[i].fields.get(name) for i in twins}) > 1:
                 for i in twins:
-                    rows[i].settings[name] = fields[i].get(name, "absent")
+                    rows[i].settings[name] = rows[i].fields.get(name, "absent")
     return usual
 
 

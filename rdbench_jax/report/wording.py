@@ -3,9 +3,9 @@
 import collections
 from collections.abc import Iterator, Sequence
 
-from rdbench_jax.configuration import sweeps
 from rdbench_jax.evaluation.stress_scores import show_c
 from rdbench_jax.report import names
+from rdbench_jax.report.budget import describe_budget
 from rdbench_jax.report.comparison import Comparison, Line
 from rdbench_jax.report.figures import title
 from rdbench_jax.report.pooling import DATA_DIGESTS, Row
@@ -38,7 +38,7 @@ class Wording:
 
     def _settings(self, row: Row) -> dict[str, str]:
         # What a search chose is a result, and no part of the method's name.
-        left_out = set() if self._twins(row) else sweeps.fields_in(row.config.sweep.candidates)
+        left_out = set() if self._twins(row) else set(row.chosen)
         if not self._comparison.pivot:  # Otherwise, `place` can't tell them.
             left_out |= {name for name in row.settings if name.startswith("data.")}
         return {name: value for name, value in row.settings.items() if name not in left_out}
@@ -134,14 +134,5 @@ class Wording:
             sentences.append(f"Unless stated: {names.settings(usual)}")
         if len(values := comparison.values_of_c()) == 1:
             sentences.append(f"Fresh heads are fitted at C = {show_c(values.pop())}")
-        for rule in dict.fromkeys(filter(None, (row.config.sweep.rule for row in rows))):
-            tuned = {
-                names.method(r.config.method): None for r in rows if r.config.sweep.rule == rule
-            }
-            whose = (
-                ""
-                if all(r.config.sweep.rule == rule for r in rows)
-                else f" of {names.listed(list(tuned))}"
-            )
-            sentences.append(f"The settings{whose} were tuned for {names.rule(rule)}")
+        sentences.append(describe_budget(rows, self.short_name, in_words=True))
         return " ".join(f"{sentence}." for sentence in sentences if sentence)

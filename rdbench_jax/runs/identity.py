@@ -7,6 +7,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration.schema import declared
+from rdbench_jax.configuration.sweeps import BUDGET_FIELDS, is_sweep
 from rdbench_jax.configuration.values import flatten, unflatten
 from rdbench_jax.data import is_built_in
 
@@ -41,6 +42,8 @@ def completed(stored: Mapping[str, Any]) -> ConfigDict:
 def identity(config: ConfigDict) -> dict[str, Any]:
     """The fields that can change a result. Digests stand in for where the data is."""
     free = {name for name, field in declared(config).items() if field.free}
+    if not is_sweep(config):
+        free |= {f"sweep.{name}" for name in BUDGET_FIELDS}
     return {name: value for name, value in sorted(flatten(config).items()) if name not in free}
 
 

@@ -12,14 +12,14 @@ from ml_collections import ConfigDict
 from rdbench_jax._platform import hosts
 from rdbench_jax._platform.files import write_atomically
 from rdbench_jax.configuration.schema import check_config, override
-from rdbench_jax.configuration.sweeps import is_sweep
+from rdbench_jax.configuration.sweeps import is_sweep, is_trial
 from rdbench_jax.data import DATASETS, DatasetCache, is_built_in
 from rdbench_jax.data.dataset import Dataset, Prepare, Split
 from rdbench_jax.data.encoders import Encoder
 from rdbench_jax.errors import MissingData, UserError
 from rdbench_jax.evaluation.inspector import Inspector
 from rdbench_jax.evaluation.label_use import check_labels
-from rdbench_jax.evaluation.selection import Selected
+from rdbench_jax.evaluation.selection import Selected, needs_stress_test
 from rdbench_jax.methods import MODIFIERS, is_registered
 from rdbench_jax.methods.networks import Networks, Variables
 from rdbench_jax.methods.predictor import Predictor
@@ -109,9 +109,12 @@ class Run:
 
     def finish(self, trained: Trained) -> Results:
         """Writes the results last, which marks the run as finished."""
-        results, predictions = self.assess(trained, self.config.stress.enabled)
-        self.folder.write_bytes(PREDICTIONS, predictions)
-        self._write_model(trained.selected.variables)
+        config, is_reported = self.config, not is_trial(self.config)
+        with_stress_test = config.stress.enabled and (is_reported or needs_stress_test(config))
+        results, predictions = self.assess(trained, with_stress_test)
+        if is_reported:
+            self.folder.write_bytes(PREDICTIONS, predictions)
+            self._write_model(trained.selected.variables)
         return cast(Results, self.folder.write(RESULTS, results))
 
     @hosts.on_primary

@@ -2,9 +2,10 @@
 
 import contextlib
 import logging
+import math
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ml_collections import ConfigDict
@@ -12,12 +13,13 @@ from ml_collections import ConfigDict
 from rdbench_jax.errors import InUse, UserError
 from rdbench_jax.report.comparison import Comparison
 from rdbench_jax.report.finding import read_runs
+from rdbench_jax.report.pooling import summarize
 from rdbench_jax.report.start import announce
 from rdbench_jax.runs.folder import MEMBERS, RESULTS, Folder
 from rdbench_jax.runs.provenance import Digests
-from rdbench_jax.sweep.choice import choose, format_choices
-from rdbench_jax.sweep.plan import Cell
-from rdbench_jax.sweep.runner import Runner, Team, form_teams
+from rdbench_jax.sweep.choice import choose, format_choices, score
+from rdbench_jax.sweep.plan import Cell, Variant
+from rdbench_jax.sweep.runner import Runner, Team, data_key, form_teams
 
 _ATTEMPTS, _PAUSE_SECONDS = 100, 0.3
 
@@ -41,6 +43,14 @@ class Shard(NamedTuple):
 class Outcome(NamedTuple):
     text: str  # the tables; empty while other shards have runs left
     failed: Sequence[str]  # folders
+
+
+class _Search(NamedTuple):
+    """What a tuned cell has left to train."""
+
+    cell: Cell
+    trials: Mapping[str, Sequence[Team]]  # by their candidate's suffix
+    expected: Sequence[Team]  # stand for the reported runs, until there is a winner
 
 
 _WHOLE = Shard()
@@ -71,9 +81,12 @@ class _Sweep(contextlib.ExitStack):
     def run(self) -> Outcome:
         self._patiently(lambda: self._workdir.check(self._config))
         plain, tuned = _share(self._cells, self._shard)
-        trials = [t for cell in tuned for c in cell.candidates for t in form_teams(cell.trials(c))]
-        self._train([*plain, *trials])
-        self._train([team for cell in tuned for team in self._winning_teams(cell)])
+        tuned.sort(key=lambda cell: data_key(cell.candidates[0].config))
+        pending = self._runner.prepare(plain)
+        searches = [self._prepare_search(cell) for cell in tuned]
+        self._train(pending)
+        for search in searches:
+            self._tune(search)
         own = [member.folder for team in plain for member in team]
         return self._conclude(own + [folder for cell in tuned for folder in cell.folders])
 
@@ -96,15 +109,36 @@ class _Sweep(contextlib.ExitStack):
             self._workdir.remove(RESULTS)
             yield
 
-    def _train(self, teams: Sequence[Team]) -> None:
-        pending = self._runner.prepare(teams)
+    def _train(self, pending: Sequence[Team], keep: bool = False) -> None:
         if pending and not self._has_begun:
             announce(pending[0][0].config, self._workdir.path)
             self._patiently(lambda: self.enter_context(self._claim()))
             self._has_begun = True
             if self._shard.total > 1:
                 self.close()
-        self._runner.train(pending)
+        self._runner.train(pending, keep)
+
+    def _prepare_search(self, cell: Cell) -> _Search:
+        trials = {c.suffix: self._runner.prepare(form_teams(cell.trials(c))) for c in cell.distinct}
+        expected = form_teams(cell.reported(cell.candidates[0])) if any(trials.values()) else []
+        self._runner.expect(expected)
+        return _Search(cell, trials, expected)
+
+    def _tune(self, search: _Search) -> None:
+        """Only the best candidate so far keeps its compiled programs, for the reported runs."""
+        cell, best, best_score = search.cell, None, -math.inf
+        for candidate in cell.distinct:
+            self._train(search.trials[candidate.suffix], keep=True)
+            mean = summarize(score(cell, candidate, self._workdir.path) or [None])["mean"]
+            loser: Variant | None = candidate
+            if mean is not None and mean > best_score:
+                loser, best, best_score = best, candidate, mean
+            if loser:
+                self._runner.release(loser.config)
+        self._runner.expect(search.expected, sign=-1)
+        self._train(self._runner.prepare(self._winning_teams(cell)))
+        if best:
+            self._runner.release(best.config)
 
     def _winning_teams(self, cell: Cell) -> list[Team]:
         choice = choose(cell, self._workdir.path)

@@ -6,7 +6,7 @@ import logging
 import math
 import re
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
@@ -15,13 +15,16 @@ from rdbench_jax.configuration import sweeps
 from rdbench_jax.configuration.loading import ConfigRequest
 from rdbench_jax.configuration.schema import (
     check_config,
+    declared,
     describe_condition,
     override,
     unused_fields,
 )
 from rdbench_jax.configuration.values import check_name, flatten, show
 from rdbench_jax.errors import UserError
-from rdbench_jax.evaluation.selection import RULES
+from rdbench_jax.evaluation.selection import needs_stress_test
+from rdbench_jax.methods import is_built_in, parse_method
+from rdbench_jax.sweep.draws import draw_trials
 
 _LONGEST_NAME = 100
 
@@ -47,7 +50,7 @@ class Variant(NamedTuple):
 
 
 class Cell(NamedTuple):
-    """What becomes one row of the sweep's table. With a single candidate, nothing is tuned."""
+    """What becomes one row of the sweep's table. Unless it is tuned, it has one candidate."""
 
     name: str
     candidates: Sequence[Variant]
@@ -55,7 +58,7 @@ class Cell(NamedTuple):
 
     @property
     def is_tuned(self) -> bool:
-        return len(self.candidates) > 1
+        return bool(self.candidates[0].config.sweep.rule)
 
     @property
     def folders(self) -> list[str]:
@@ -65,6 +68,11 @@ class Cell(NamedTuple):
     def reported(self, chosen: Variant) -> list[Member]:
         pairs = zip(self.folders, self.seeds, strict=True)
         return [Member(folder, _with(chosen.config, {"seed": seed})) for folder, seed in pairs]
+
+    @property
+    def distinct(self) -> list[Variant]:
+        """The candidates, without those that a search drew twice."""
+        return list({candidate.suffix: candidate for candidate in self.candidates}.values())
 
     def trials(self, candidate: Variant) -> list[Member]:
         name, config = f"tuning/{self.name}{candidate.suffix}", candidate.config
@@ -80,37 +88,61 @@ def _with(config: ConfigDict, values: Mapping[str, Any]) -> ConfigDict:
     return changed
 
 
-def _variants(config: ConfigDict, entries: Sequence[str], read: set[str]) -> list[Variant]:
-    """The distinct configs that the entries make. Adds the fields that mattered to `read`.
+def _variant(config: ConfigDict, values: Mapping[str, Any], read: set[str]) -> Variant:
+    """Adds the fields that mattered to `read`.
 
     A field that the method never reads is left alone, so ERM isn't run once for each patch size.
     """
     recipe = flatten(config)
-    variants: dict[str, Variant] = {}
-    for values in sweeps.expand(entries):
-        trial = _with(config, {name: value for name, value in values.items() if name in recipe})
-        check_config(trial)
-        fields, idle = flatten(trial), unused_fields(trial)
-        live = [name for name in values if name in recipe and name not in idle]
-        read.update(live)
-        changes = {name: fields[name] for name in live if fields[name] != recipe[name]}
-        variant = Variant(_with(config, changes), changes)
-        variants.setdefault(variant.suffix, variant)
-    return list(variants.values())
+    trial = _with(config, {name: value for name, value in values.items() if name in recipe})
+    check_config(trial)
+    fields, idle = flatten(trial), unused_fields(trial)
+    live = [name for name in values if name in recipe and name not in idle]
+    read.update(live)
+    trial.update_from_flattened_dict({name: recipe[name] for name in idle & values.keys()})
+    return Variant(trial, {name: fields[name] for name in live if fields[name] != recipe[name]})
 
 
-def _cell(name: str, config: ConfigDict, sweep: ConfigDict, read: set[str]) -> Cell:
-    candidates = _variants(config, sweep.candidates, read)
-    if len(candidates) == 1:
-        name += candidates[0].suffix
-    else:
-        for candidate in candidates:
-            override(candidate.config, {f"sweep.{k}": sweep[k] for k in sweeps.TUNING_FIELDS})
-        if RULES[sweep.rule].section == "validation_stress" and not all(
-            candidate.config.stress.enabled for candidate in candidates
-        ):
+def _variants(config: ConfigDict, entries: Sequence[str], read: set[str]) -> list[Variant]:
+    """The distinct configs that the entries make."""
+    variants = (_variant(config, values, read) for values in sweeps.expand(entries))
+    return list({variant.suffix: variant for variant in variants}.values())
+
+
+def _cell(
+    name: str, config: ConfigDict, sweep: ConfigDict, fixed: Collection[str], read: set[str]
+) -> Cell:
+    """`fixed` are the fields that a random search must leave alone."""
+    seeds, searched = sweep.seed or (config.seed,), set[str]()
+    if sweep.trials:
+        drawn = draw_trials(config, sweep.trials, sweep.search_seed, fixed)
+        candidates = [_variant(config, values, set()) for values in drawn]
+        searched = {field for candidate in candidates for field in candidate.changes}
+        if sweep.trials > 1 and not searched:
+            _log.warning(f"Note: {name} has no field left to search, so it isn't tuned.")
+            return Cell(name, candidates[:1], seeds)
+    elif len(candidates := _variants(config, sweep.candidates, read)) == 1:
+        return Cell(name + candidates[0].suffix, candidates, seeds)
+    record = {key: sweep[key] for key in sweeps.TUNING_FIELDS}
+    record |= {"trials": len(candidates), "searched": tuple(sorted(searched))}
+    for candidate in candidates:
+        candidate.config.sweep.update(record)
+        if needs_stress_test(candidate.config) and not candidate.config.stress.enabled:
             raise UserError(f"sweep.rule={sweep.rule} needs the stress test. Set stress.enabled.")
-    return Cell(name, candidates, sweep.seed or (config.seed,))
+    return Cell(name, candidates, seeds)
+
+
+def _note_missing_ranges(configs: Sequence[ConfigDict]) -> None:
+    """A built-in method without a range has no setting that is worth searching."""
+    for name, config in {config.method: config for config in configs}.items():
+        base, modifiers = parse_method(name)
+        for part in (part for part in (base, *modifiers) if not is_built_in(part)):
+            own = [field for key, field in declared(config).items() if key.startswith(f"{part}.")]
+            if own and not any(field.search for field in own):
+                _log.warning(
+                    f"Note: no setting of {part} declares a range, so the search of {name} leaves "
+                    "them at their defaults. Declare one with Field(..., search=...)."
+                )
 
 
 def plan_cells(request: ConfigRequest) -> list[Cell]:
@@ -129,13 +161,15 @@ def plan_cells(request: ConfigRequest) -> list[Cell]:
             check_config(_with(recipe, {"seed": seed}))
         for setting in _variants(recipe, sweep.settings, read):
             name = f"{prefix}{recipe.method}-{recipe.bias}-{recipe.model}{setting.suffix}"
-            cell = _cell(name, setting.config, sweep, read)
+            cell = _cell(name, setting.config, sweep, {*swept, *request.leaves}, read)
             if cells.setdefault(cell.name, cell) is not cell:
                 raise UserError(f"The sweep has the run {name} twice. List each value once.")
             runs += len(cell.seeds) + cell.is_tuned * len(cell.candidates) * len(sweep.tuning_seed)
             sweeps.check_size(runs)
     if not cells:
         raise UserError("The options after the colon rule out every entry of sweep.benchmark.")
+    if sweep.trials:
+        _note_missing_ranges([cell.candidates[0].config for cell in cells.values()])
     if strange := sorted(swept - known):
         check_name(strange[0], known)
     for name in sorted(swept - read):

@@ -33,16 +33,20 @@ def form_teams(seeds: Sequence[Member]) -> list[Team]:
     return [seeds[start : start + size] for start in range(0, len(seeds), size)]
 
 
-def _setting(config: ConfigDict) -> str:
-    return repr(identity(config) | {"seed": None})
+def _setting(config: ConfigDict, without: Iterable[str] = ()) -> str:
+    return repr(identity(config) | dict.fromkeys(["seed", *without]))
+
+
+def data_key(config: ConfigDict) -> tuple[str, str]:
+    """Runs that are equal in it follow each other, so that their data is loaded once."""
+    return config.data.to_json(), config.backbone.weights
 
 
 def _by_data(teams: Iterable[Team]) -> list[Team]:
-    """Runs on the same data follow each other, so that it is loaded once. Seeds may change it."""
+    """Seeds may change the data too."""
     by_data: dict[tuple[str, str], list[Team]] = {}
     for team in teams:
-        config = team[0].config
-        by_data.setdefault((config.data.to_json(), config.backbone.weights), []).append(team)
+        by_data.setdefault(data_key(team[0].config), []).append(team)
     return [t for same in by_data.values() for t in sorted(same, key=lambda t: t[0].config.seed)]
 
 
@@ -50,7 +54,9 @@ class Runner:
     def __init__(self, root: epath.Path) -> None:
         self._root, self.datasets = root, DatasetCache()
         self._trainers: dict[str, list[Trainer]] = {}
+        self._checked: set[str] = set()
         self._described = ""
+        self._runs = self._begun = self._later_steps = 0
 
     def prepare(self, teams: Iterable[Team]) -> list[Team]:
         """The teams that have work left. Any mistake in them is refused here, and costs no time."""
@@ -65,25 +71,32 @@ class Runner:
             if any(failures.values()):
                 left = [[m] for m in unfinished if not (failures[m.folder] or {}).get("final")]
             else:
-                left = [list(team)] if unfinished else []
+                left = [unfinished] if unfinished else []
             if left:
                 self._check(team[0])
             pending += left
+        self.expect(pending)
         return pending
 
-    def train(self, teams: Sequence[Team]) -> None:
+    def expect(self, teams: Sequence[Team], sign: int = 1) -> None:
+        """Counts these among the work to come, or with a `sign` of -1, no longer."""
+        self._runs += sign * sum(map(len, teams))
+        self._later_steps += sign * sum(team[0].config.train.steps for team in teams)
+
+    def train(self, teams: Sequence[Team], keep: bool = False) -> None:
+        """With `keep`, their compiled programs stay until they are released."""
         last_use = {_setting(team[0].config): index for index, team in enumerate(teams)}
-        runs, begun = sum(map(len, teams)), 0
-        later_steps = sum(team[0].config.train.steps for team in teams)
         for index, team in enumerate(teams):
-            config = team[0].config
-            later_steps -= config.train.steps
-            begun += len(team)
-            _log.info(escape.terminal(f"[{begun}/{runs}] {', '.join(m.folder for m in team)}"))
-            self._attempt(team, later_steps)
-            # A candidate's programs are needed again if it wins.
-            if last_use[_setting(config)] == index and not config.sweep.rule:
-                del self._trainers[_setting(config)]
+            config, names = team[0].config, ", ".join(member.folder for member in team)
+            self._later_steps -= config.train.steps
+            self._begun += len(team)
+            _log.info(escape.terminal(f"[{self._begun}/{self._runs}] {names}"))
+            self._attempt(team, self._later_steps)
+            if last_use[_setting(config)] == index and not keep:
+                self.release(config)
+
+    def release(self, config: ConfigDict) -> None:
+        self._trainers.pop(_setting(config), None)
 
     def record_failure(self, name: str, message: str, final: bool, details: str = "") -> None:
         """A `final` failure would happen again, so it isn't retried."""
@@ -96,15 +109,22 @@ class Runner:
         return Folder(self._root / member.folder)
 
     def _check(self, member: Member) -> None:
+        """One trial stands for all of a random search, whose draws are within their ranges."""
+        if (setting := _setting(member.config, member.config.sweep.searched)) not in self._checked:
+            self._trainers_of(member)
+            self._checked.add(setting)
+
+    def _trainers_of(self, member: Member) -> list[Trainer]:
         if (setting := _setting(member.config)) not in self._trainers:
             run = Run(member.config, self.datasets.load(member.config), self._folder(member))
             self._trainers[setting] = make_trainers(member.config, run.networks)
+        return self._trainers[setting]
 
     def _attempt(self, team: Team, later_steps: int) -> None:
-        trainers = self._trainers[_setting(team[0].config)]
         for member in team:
             self._folder(member).remove(FAILURE)
         try:
+            trainers = self._trainers_of(team[0])
             runs = [
                 Run(m.config, self.datasets.load(m.config), self._folder(m), trainers[0].networks)
                 for m in team

@@ -6,7 +6,7 @@ from typing import Any
 import optax
 from ml_collections import ConfigDict
 
-from rdbench_jax._core import ranges
+from rdbench_jax._core import ranges, search
 from rdbench_jax._core.fields import Field
 from rdbench_jax.errors import UserError, unknown
 
@@ -17,7 +17,9 @@ SCHEDULES: dict[str, Callable[[float, int], optax.ScalarOrSchedule]] = {
 }
 FIELDS = {
     "optimizer.name": Field("adam", "The optimiser.", ranges.one_of("adam", "adamw", "sgd")),
-    "optimizer.learning_rate": Field(1e-3, "The rate at the first step.", ranges.POSITIVE),
+    "optimizer.learning_rate": Field(
+        1e-3, "The rate at the first step.", ranges.POSITIVE, search=search.Around(5)
+    ),
     "optimizer.schedule": Field(
         "constant", "Whether the rate stays, or how it falls to 0.", ranges.one_of(*SCHEDULES)
     ),
@@ -25,6 +27,7 @@ FIELDS = {
         0.0,
         "On all parameters. adamw decouples it, and the others add it to the gradient.",
         ranges.NOT_NEGATIVE,
+        search=search.Around(10),
     ),
     "optimizer.momentum": Field(
         0.9, "That of sgd.", ranges.BELOW_ONE, read_if=lambda config: config.optimizer.name == "sgd"

@@ -1,7 +1,7 @@
 """The values that a random search tries."""
 
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,15 +14,27 @@ from rdbench_jax.configuration.values import flatten
 from rdbench_jax.errors import UserError
 from rdbench_jax.methods import idle_sections
 
-_DIGITS, _ATTEMPTS = 3, 1000
+_DIGITS, _ATTEMPTS, _STRATA = 3, 1000, 5
+
+
+def _quantiles(name: str, search_seed: int, trial: int) -> Iterator[float]:
+    """They depend on no method and no other field, so all rows share them.
+
+    The first is the trial's own, and the others replace it if its value isn't allowed. Each five
+    trials visit every fifth of the range once, since a few independent draws often fall together.
+    """
+    (block, place), field = divmod(trial - 1, _STRATA), zlib.crc32(name.encode())
+    stratum = np.random.default_rng([search_seed, field, 0, block]).permutation(_STRATA)[place]
+    rng = np.random.default_rng([search_seed, field, 1, trial])
+    yield float(stratum + rng.random()) / _STRATA
+    yield from rng.random(_ATTEMPTS).tolist()
 
 
 def draw(name: str, field: Field, recipe: Any, search_seed: int, trial: int) -> Any:
-    """Its quantile depends on no method and no other field, so all rows share it."""
+    """The field's value in a trial from 1 on."""
     assert field.search is not None
-    rng = np.random.default_rng([search_seed, trial, zlib.crc32(name.encode())])
-    for _ in range(_ATTEMPTS):
-        value = field.search.at(rng.random(), recipe)
+    for quantile in _quantiles(name, search_seed, trial):
+        value = field.search.at(quantile, recipe)
         if not isinstance(field.search, OneOf):
             value = round(value) if isinstance(recipe, int) else float(f"{value:.{_DIGITS}g}")
         if not field.allowed or field.allowed.allows(value):

@@ -2,8 +2,8 @@
 
     python -m rdbench_jax.main --config=configs/celeba_smiling_bfr.py:scale=frozen
 
-The recipes are those of `celeba_bfr`. The classes are about equally common, and every test group has
-hundreds of faces. docs/results.md has the figures.
+The recipes are those of `celeba_bfr`. The classes are about equally common, and every test group
+has hundreds of faces. docs/results.md has the figures.
 """
 
 from ml_collections import ConfigDict

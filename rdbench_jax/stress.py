@@ -23,6 +23,7 @@ _ADJUSTABLE = (
     "stress.inverse_l2",
     "stress.other_inverse_l2",
     "stress.cross_targets",
+    "stress.probes",
     "train.eval_batch_size",
     "monitor.layers",
 )

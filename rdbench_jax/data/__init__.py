@@ -64,6 +64,25 @@ def fields(name: str, bias: str) -> Fields:
     return section("data", common | own, source.ranges)
 
 
+def _load_key(config: ConfigDict) -> tuple[Any, ...]:
+    return (
+        config.data.to_json(),
+        config.seed if DATASETS[config.data.name].depends_on_seed else None,
+        config.backbone.weights,  # which brings the tokeniser
+        Normalization.of(config),
+        config.stress.cross_targets,
+    )
+
+
+def _is_subsampled(config: ConfigDict) -> bool:
+    return not DATASETS[config.data.name].generates_bias and config.bias != subsampling.NATURAL
+
+
+def dataset_key(config: ConfigDict) -> tuple[Any, ...]:
+    """Configs with equal keys get the same examples from one `DatasetCache`."""
+    return *_load_key(config), config.bias, config.seed if _is_subsampled(config) else None
+
+
 class DatasetCache:
     """Keeps the latest data set, so that the runs of a sweep read their files once."""
 
@@ -71,20 +90,11 @@ class DatasetCache:
         self._latest: dict[tuple[Any, ...], Dataset] = {}
 
     def load(self, config: ConfigDict) -> Dataset:
-        source = DATASETS[config.data.name]
-        key = (
-            config.data.to_json(),
-            config.seed if source.depends_on_seed else None,
-            config.backbone.weights,  # which brings the tokeniser
-            Normalization.of(config),
-            config.stress.cross_targets,
-        )
-        if key not in self._latest:
+        if (key := _load_key(config)) not in self._latest:
             self._latest.clear()
             with collect_notes() as notes:
-                dataset = source.load(config)
+                dataset = DATASETS[config.data.name].load(config)
                 note_single_value(dataset)
             self._latest[key] = dataclasses.replace(dataset, notes=(*dataset.notes, *notes))
-        if source.generates_bias or config.bias == subsampling.NATURAL:
-            return self._latest[key]
-        return subsampling.subsample(self._latest[key], config)
+        whole = self._latest[key]
+        return subsampling.subsample(whole, config) if _is_subsampled(config) else whole

@@ -49,9 +49,12 @@ def tempered_joint(counts: np.ndarray, strength: float) -> np.ndarray:
     """The table with the marginals of `counts`, and `strength` times its log odds ratios."""
     table = np.where(counts > 0, (counts / counts.max()) ** strength, 0)
     for _ in range(_FITTING_ROUNDS):  # iterative proportional fitting
+        before = table.copy()
         for axis in (0, 1):
             sums = table.sum(axis=axis, keepdims=True)
             table *= counts.sum(axis=axis, keepdims=True) / np.where(sums > 0, sums, 1)
+        if np.allclose(table, before, rtol=1e-14, atol=0):
+            break
     return table / table.sum()
 
 
@@ -67,11 +70,13 @@ class FreshHeads:
         cross_targets: Sequence[str] = (),
         with_projection: bool = True,
         other_inverse_l2: Sequence[float] = (),
+        with_probes: bool = True,
     ) -> None:
         self.standardize = standardizer(features)
         features, train, counts = self.standardize(features), dataset.train, dataset.train_counts
         groups, evenly = (train.labels, train.attributes), np.ones(len(train))
-        self._likeliest_value = counts.argmax(axis=1)
+        guessers = ("class_guess", "class_guess_balanced") * with_probes
+        self._guesses = dict.fromkeys(guessers, counts.argmax(axis=1))
 
         solver = LinearSolver(features)
 
@@ -85,6 +90,7 @@ class FreshHeads:
             "probe": of_value,
             "probe_balanced": of_value._replace(weights=1 / counts[groups]),
         }
+        probes = probes if with_probes else {}
         balanced = of_class._replace(weights=1 / counts[groups])
         # No class is rare for this head, and within each the attribute is as biased as it comes.
         class_balanced = of_class._replace(weights=1 / counts.sum(axis=1)[train.labels])
@@ -104,7 +110,7 @@ class FreshHeads:
         self._at_other_inverse_l2 = {
             c: fit(compared, c) for c in {*other_inverse_l2} - {inverse_l2}
         }
-        if not with_projection:
+        if not (with_projection and with_probes):
             return
 
         centroids = metrics.stream_centroids(features, *groups, **dataset.sizes)
@@ -120,11 +126,11 @@ class FreshHeads:
 
     def predict(self, features: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
         """Every head's answers. Only the guesses from the class, a control, read `labels`."""
-        features, guess = self.standardize(features), self._likeliest_value[labels]
+        features = self.standardize(features)
         return {
             **{name: head.predict(features) for name, head in self.linear.items()},
             **{name: probe(features) for name, probe in self._mlps.items()},
-            **dict.fromkeys(("class_guess", "class_guess_balanced"), guess),
+            **{name: likeliest[labels] for name, likeliest in self._guesses.items()},
         }
 
     def predict_at_other_c(self, features: np.ndarray) -> dict[float, dict[str, np.ndarray]]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 
@@ -35,6 +36,11 @@ def _fit(features: jax.Array, targets: jax.Array, batches: jax.Array, num_values
     return params
 
 
+@functools.partial(jax.jit, static_argnames="num_values")
+def _predict(params: Any, features: jax.Array, num_values: int) -> jax.Array:
+    return jnp.argmax(jnp.asarray(_probe(num_values).apply(params, features)), axis=1)
+
+
 def fit_mlp_probe(
     features: np.ndarray, targets: np.ndarray, weights: np.ndarray, num_values: int
 ) -> Callable[[np.ndarray], np.ndarray]:
@@ -42,6 +48,4 @@ def fit_mlp_probe(
     rng = np.random.default_rng(0)
     batches = rng.choice(len(targets), (_STEPS, _BATCH_SIZE), p=weights / weights.sum())
     params = _fit(features, targets, batches, num_values)
-    return lambda held_out: np.argmax(
-        np.asarray(_probe(num_values).apply(params, held_out)), axis=1
-    )
+    return lambda held_out: np.asarray(_predict(params, held_out, num_values), np.intp)

@@ -43,6 +43,11 @@ FIELDS = {
         read_if=lambda config: config.stress.enabled,
         parse=_numbers,
     ),
+    "stress.probes": Field(
+        True,
+        "Whether it also reads the attribute with probes, and fits the projected controls.",
+        read_if=lambda config: config.stress.enabled,
+    ),
     "stress.strengths": Field(
         STRENGTHS,
         "Further fresh heads are fitted at these percentages of the training bias.",
@@ -178,6 +183,7 @@ def stress_test(
         settings.strengths,
         settings.cross_targets,
         other_inverse_l2=settings.other_inverse_l2,
+        with_probes=settings.probes,
     )
     scores: dict[str, Scores] = {}
     for name, prefix in (("test", ""), ("validation", "validation_")):

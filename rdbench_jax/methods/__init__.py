@@ -68,7 +68,7 @@ def is_registered(name: str, stored: Mapping[str, Any]) -> bool:
     """Whether a stored config's method is here, and not just a built-in one of the same name."""
     if name not in METHODS or name not in _YIELDING or not is_built_in(name):
         return name in METHODS
-    predates_ours = not any(other in stored for other in _YIELDING_METHODS if other != name)
+    predates_ours = not any(other in stored for other in _YIELDING - {name, "erase"})
     return not predates_ours and name in stored and {*stored[name]} <= {*METHODS[name].settings}
 
 

@@ -29,6 +29,7 @@ from rdbench_jax.methods.stage import (
 )
 from rdbench_jax.models import BACKBONES, FEATURE_LAYER, build_model, load_backbone, trainable
 from rdbench_jax.models.adapter import PENALTIES
+from rdbench_jax.models.checkpoint import weights_digest
 from rdbench_jax.models.classifier import Backbone, Classifier, Outputs
 from rdbench_jax.models.dropout import DROPOUT_STREAM
 
@@ -60,6 +61,7 @@ def _check_modality(config: ConfigDict, modality: str) -> None:
         raise UserError(f"augment.flip and augment.shift are for images, not {modality} data.")
 
 
+@functools.lru_cache(maxsize=8)
 def _trace(model: Classifier, inputs: jax.ShapeDtypeStruct) -> tuple[Outputs, Any]:
     """The shapes of the model's outputs and variables. It also checks a user's own backbone."""
     ran, name = set(), type(model.backbone).__name__
@@ -81,6 +83,14 @@ def _trace(model: Classifier, inputs: jax.ShapeDtypeStruct) -> tuple[Outputs, An
     return outputs, shapes
 
 
+@functools.lru_cache(maxsize=8)
+def _check_weights(
+    model: Classifier, inputs: jax.ShapeDtypeStruct, weights: str, digest: str
+) -> None:
+    """Refuses a bad file before any work. `digest` keeps the cache from passing a changed one."""
+    load_backbone(model, weights, _trace(model, inputs)[1])
+
+
 class Networks:
     """The networks that each stage trains. They don't depend on the seed, so seeds share them."""
 
@@ -96,10 +106,11 @@ class Networks:
             config.model, dataset.num_classes, AXIS, config.train.dtype, **settings
         )
         inputs = jax.eval_shape(dataset.prepare, dataset.train.read(np.zeros(1, int)))
-        outputs, shapes = _trace(self.model, inputs)
-        self.example, self._shapes = jax.ShapeDtypeStruct(inputs.shape, inputs.dtype), dict(shapes)
+        self.example = jax.ShapeDtypeStruct(inputs.shape, inputs.dtype)
+        outputs, shapes = _trace(self.model, self.example)
+        self._shapes = dict(shapes)
         if self._weights:
-            load_backbone(self.model, self._weights, shapes)  # to refuse a bad file now
+            _check_weights(self.model, self.example, self._weights, weights_digest(self._weights))
         task = Task.of(dataset, inputs.shape[1:], outputs.features.shape[1], AXIS)
         if config.scale == "frozen":
             task = self._adapt(config, task)

@@ -113,7 +113,9 @@ def _accuracy(results: Results) -> str:
     return "\n".join([text, *note_empty_groups(empty_groups(results))])
 
 
-def _probes(results: Results) -> str:
+def _probes(results: Results) -> list[str]:
+    if "probe_accuracy" not in (results["stress"] or {}):
+        return []
     rows = [
         [
             title,
@@ -121,7 +123,8 @@ def _probes(results: Results) -> str:
         ]
         for name, title in PROBES.items()
     ]
-    return _table(rows, ["Stress test: reading the attribute, %", "All examples", "Group-balanced"])
+    headers = ["Stress test: reading the attribute, %", "All examples", "Group-balanced"]
+    return [_table(rows, headers)]
 
 
 def _shortcut(results: Results) -> list[str]:
@@ -173,7 +176,7 @@ def format_run(results: Results) -> str:
         _accuracy(results),
     ]
     if results["stress"]:
-        parts += [*_shortcut(results), *_variants(results), _probes(results)]
+        parts += [*_shortcut(results), *_variants(results), *_probes(results)]
     if results["geometry"]:
         parts.append(_geometry(results))
     auxiliary = results["auxiliary"]

@@ -77,10 +77,10 @@ class BackbonePass:
         """[N, D], for a split with these `example_digests`. `name` is for the progress bar."""
         width = self._frozen.shapes["params"]["head"]["kernel"].shape[0]
         compute = functools.partial(self._compute, split, digests)
-        store = FeatureStore(self._store_name(split))
+        store = FeatureStore(self.store_name(split))
         return store.complete(digests, width, compute, f"{name} {self._title}", "example")
 
-    def _store_name(self, split: Split) -> str:
+    def store_name(self, split: Split) -> str:
         """It changes with anything, beside the example, that decides the features."""
         made_up = {
             name: (np.arange(array.size) % 97 + 1).reshape(array.shape).astype(array.dtype)

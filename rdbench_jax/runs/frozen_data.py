@@ -1,12 +1,13 @@
 """A data set as a frozen backbone's standardised features, and the way back to raw inputs."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from ml_collections import ConfigDict
 
+from rdbench_jax.data import dataset_key
 from rdbench_jax.data.dataset import Dataset, Split, digest
 from rdbench_jax.data.features.standardization import Standardization
 from rdbench_jax.data.images.cache import cached
@@ -16,6 +17,8 @@ from rdbench_jax.models import FEATURE_LAYER
 from rdbench_jax.models.adapter import Adapted
 from rdbench_jax.models.classifier import Classifier
 from rdbench_jax.runs.backbone_pass import BackbonePass, example_digests
+
+_MOST_BYTES_KEPT = 2**30
 
 
 class FrozenData(NamedTuple):
@@ -50,9 +53,10 @@ def _digests(config: ConfigDict, dataset: Dataset, name: str, split: Split) -> n
     return cached(source, f"{name}-digests", version, lambda: example_digests(split))
 
 
-def freeze(config: ConfigDict, dataset: Dataset, frozen: Frozen) -> FrozenData:
-    """Runs the backbone over whatever the cache lacks."""
-    passes = [BackbonePass(frozen, dataset.prepare, *version) for version in frozen.versions]
+def _freeze(
+    config: ConfigDict, dataset: Dataset, frozen: Frozen, passes: Sequence[BackbonePass]
+) -> FrozenData:
+    """Runs the backbone over whatever the store on disk lacks."""
     features = {}
     for name, split in dataset.splits().items():
         digests = _digests(config, dataset, name, split)
@@ -66,3 +70,27 @@ def freeze(config: ConfigDict, dataset: Dataset, frozen: Frozen) -> FrozenData:
         splits[name] = dataclasses.replace(split, inputs=inputs)
     stored = dataclasses.replace(dataset, **splits, prepare=stored_features, encode=None)  # type: ignore[arg-type]
     return FrozenData(stored, frozen, *standardize)
+
+
+def _bytes(data: FrozenData) -> int:
+    splits = data.dataset.splits().values()
+    return sum(np.asarray(split.inputs[FEATURES]).nbytes for split in splits)
+
+
+class Freezer:
+    """Keeps the latest features in memory, for runs whose data comes from one `DatasetCache`.
+
+    Finding them on disk means hashing every example, which takes longer than training on them.
+    """
+
+    def __init__(self) -> None:
+        self._kept: dict[tuple[Any, ...], FrozenData] = {}  # the most recently used last
+
+    def freeze(self, config: ConfigDict, dataset: Dataset, frozen: Frozen) -> FrozenData:
+        passes = [BackbonePass(frozen, dataset.prepare, *version) for version in frozen.versions]
+        key = dataset_key(config), *(each.store_name(dataset.train) for each in passes)
+        data = self._kept.pop(key, None) or _freeze(config, dataset, frozen, passes)
+        while self._kept and sum(map(_bytes, [*self._kept.values(), data])) > _MOST_BYTES_KEPT:
+            del self._kept[next(iter(self._kept))]
+        self._kept[key] = data
+        return data._replace(frozen=frozen)

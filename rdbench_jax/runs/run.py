@@ -28,7 +28,7 @@ from rdbench_jax.models import BACKBONES
 from rdbench_jax.models.classifier import Outputs
 from rdbench_jax.models.origin import Origin
 from rdbench_jax.runs.folder import CONFIG, MEMBERS, RESULTS, Folder, Stored
-from rdbench_jax.runs.frozen_data import FrozenData, freeze
+from rdbench_jax.runs.frozen_data import Freezer, FrozenData
 from rdbench_jax.runs.journal import read_selected
 from rdbench_jax.runs.model_file import model_bytes
 from rdbench_jax.runs.portable import Portable, finite_outputs
@@ -50,11 +50,17 @@ class Run:
     """Making one finds every mistake that the user can have made, and writes nothing."""
 
     def __init__(
-        self, config: ConfigDict, dataset: Dataset, folder: Folder, networks: Networks | None = None
+        self,
+        config: ConfigDict,
+        dataset: Dataset,
+        folder: Folder,
+        networks: Networks | None = None,
+        freezer: Freezer | None = None,
     ) -> None:
         """Runs that differ only in their seed may share their `networks`."""
         self.config, self.raw_dataset, self.folder = config, dataset, folder
         self.networks = networks or Networks(config, dataset)
+        self._freezer = freezer or Freezer()
         check_labels(config, self.networks.last, dataset)
         self._inspector = Inspector(config, dataset, self.networks)
 
@@ -62,7 +68,7 @@ class Run:
     def _frozen_data(self) -> FrozenData | None:
         """Made on first use, so that every mistake is found before the backbone runs."""
         backbone = self.networks.backbone
-        return freeze(self.config, self.raw_dataset, backbone) if backbone else None
+        return self._freezer.freeze(self.config, self.raw_dataset, backbone) if backbone else None
 
     @property
     def dataset(self) -> Dataset:

@@ -13,6 +13,7 @@ from rdbench_jax.data import DatasetCache
 from rdbench_jax.errors import Diverged, InUse, UserError
 from rdbench_jax.report.start import describe_start
 from rdbench_jax.runs.folder import FAILURE, Folder
+from rdbench_jax.runs.frozen_data import Freezer
 from rdbench_jax.runs.identity import identity
 from rdbench_jax.runs.run import Run, finished_results
 from rdbench_jax.runs.stages import complete
@@ -52,7 +53,7 @@ def _by_data(teams: Iterable[Team]) -> list[Team]:
 
 class Runner:
     def __init__(self, root: epath.Path) -> None:
-        self._root, self.datasets = root, DatasetCache()
+        self._root, self.datasets, self._freezer = root, DatasetCache(), Freezer()
         self._trainers: dict[str, list[Trainer]] = {}
         self._checked: set[str] = set()
         self._described = ""
@@ -125,9 +126,9 @@ class Runner:
             self._folder(member).remove(FAILURE)
         try:
             trainers = self._trainers_of(team[0])
+            shared = trainers[0].networks, self._freezer
             runs = [
-                Run(m.config, self.datasets.load(m.config), self._folder(m), trainers[0].networks)
-                for m in team
+                Run(m.config, self.datasets.load(m.config), self._folder(m), *shared) for m in team
             ]
             if (description := describe_start(runs[0])) != self._described:
                 _log.info(description)

@@ -1,0 +1,38 @@
+"""Every method on three tasks, each with the same random search and five seeds.
+
+    python -m rdbench_jax.main --config=configs/leaderboard.py:scale=frozen --workdir=runs/board
+    python -m rdbench_jax.report runs/board --baseline=erm --latex=leaderboard.tex
+
+The methods are listed by the attribute labels that they read. The search reads those of the
+validation split for all of them. docs/results.md has the table.
+"""
+
+from ml_collections import ConfigDict
+
+from rdbench_jax.configuration import load_config, parse_options
+
+_TASKS = ("dogs_cats_bfr", "celeba_bfr", "celeba_smiling_bfr")
+_WITHOUT_LABELS = (
+    *("erm", "mixup", "cvar_dro", "afr", "self", "cnc", "xrm", "poe+did"),
+    *(f"{base}{did}" for base in ("jtt", "lff", "disent", "bel", "bed") for did in ("", "+did")),
+)
+_WITH_VALIDATION_LABELS = ("dfr",)
+_WITH_TRAINING_LABELS = (
+    *("rwg", "subg", "group_dro", "lisa", "logit_adjust", "coral", "irm"),
+    *("group_dro+bfr", "erm+erase"),
+)
+
+
+def get_config(options: str = "") -> ConfigDict:
+    structure = {"scale": "frozen"} | parse_options(options)
+    config = load_config(f"{_TASKS[0]}:" + ",".join(f"{k}={v}" for k, v in structure.items()))
+    config.sweep.update(
+        benchmark=tuple(f"{task}:scale={structure['scale']}" for task in _TASKS),
+        method=(*_WITHOUT_LABELS, *_WITH_VALIDATION_LABELS, *_WITH_TRAINING_LABELS),
+        # The table reads none of these parts of the stress test, which take most of its time.
+        settings=("stress.probes=false stress.strengths=() stress.other_inverse_l2=()",),
+        trials=6,
+        rule="val_worst_group",
+        seed=(0, 1, 2, 3, 4),
+    )
+    return config

@@ -28,12 +28,7 @@ _TAKEN = frozenset(
 _YIELDING = frozenset(
     ["afr", "cnc", "coral", "cvar_dro", "erase", "irm", "lisa", "logit_adjust", "mixup", "self"]
 )
-_OWN_PARTS = {**METHODS, **MODIFIERS}
-
-
-def is_built_in(name: str) -> bool:
-    """Of a method or a modifier."""
-    return name in _OWN_PARTS and METHODS.get(name, MODIFIERS.get(name)) is _OWN_PARTS[name]
+_BUILT_IN = {**METHODS, **MODIFIERS}
 
 
 def register_method(name: str, method: Method) -> None:
@@ -64,9 +59,14 @@ def register_modifier(name: str, modifier: Modifier) -> None:
     MODIFIERS[name] = modifier
 
 
+def is_built_in(name: str) -> bool:
+    """Whether the method or modifier of this name is ours, and not a user's in its place."""
+    return name in _BUILT_IN and METHODS.get(name, MODIFIERS.get(name)) is _BUILT_IN[name]
+
+
 def is_registered(name: str, stored: Mapping[str, Any]) -> bool:
     """Whether a stored config's method is here, and not just a built-in one of the same name."""
-    if name not in METHODS or name not in _YIELDING or not is_built_in(name):
+    if not (name in _YIELDING and is_built_in(name)):
         return name in METHODS
     predates_ours = not any(other in stored for other in _YIELDING - {name, "erase"})
     return not predates_ours and name in stored and {*stored[name]} <= {*METHODS[name].settings}

@@ -48,13 +48,13 @@ _SETTINGS = {
         4.0,
         "How much more an example weighs if ERM doubts it. With 0 only the classes are balanced.",
         ranges.NOT_NEGATIVE,
-        search=search.LogUniform(1, 20),
+        search=search.LogUniform(2, 20),
     ),
     "pull": Field(
         0.2,
         "The weight of the squared distance between the new head and ERM's.",
         ranges.POSITIVE,
-        search=search.LogUniform(0.03, 3),
+        search=search.LogUniform(0.05, 2),
     ),
     "held_out": Field(
         0.2,

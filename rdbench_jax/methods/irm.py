@@ -53,7 +53,12 @@ def build(config: ConfigDict, task: Task) -> Stage:
         weight = jnp.where(step < start, 1.0, settings.weight)
         return Evaluation(risks.sum() / occurs.sum() + weight * penalty, step + 1, {"irm": penalty})
 
-    return Stage(init, loss, reads_attributes=True)
+    def rate_factor(step: jax.Array) -> jax.Array:
+        """As if the whole loss were divided by the weight, without which SGD diverges."""
+        return jnp.where(step < start, 1.0, 1 / max(settings.weight, 1))
+
+    is_sgd = config.optimizer.name == "sgd"  # Adam's steps don't grow with the loss.
+    return Stage(init, loss, reads_attributes=True, rate_factor=rate_factor if is_sgd else None)
 
 
 _SETTINGS = {

@@ -73,7 +73,7 @@ def build(config: ConfigDict, task: Task) -> Stage:
 
 _SETTINGS = {
     "examples": Field(
-        100,
+        500,
         "How many of the held-out examples the head is tuned on.",
         ranges.between(1, 2**31 - 1),
         search=search.OneOf(20, 100, 500),

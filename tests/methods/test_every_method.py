@@ -116,7 +116,7 @@ def test_scrambled_attributes_change_it_only_if_it_claims_group_labels(calm, tmp
 def test_it_is_refused_without_attributes_only_if_it_needs_them(calm):
     check = functools.partial(check_labels, calm.config, calm.networks.last, UNLABELLED)
     if calm.config.method in GROUP_LABELS:
-        with pytest.raises(UserError, match=f"{calm.config.method} .* needs attribute labels"):
+        with pytest.raises(UserError, match=f"{calm.config.method}.* needs attribute labels"):
             check()
     else:
         check()
@@ -129,9 +129,8 @@ def test_it_takes_bfr(calm):
     assert len(trainer.stage.earlier()) == len(calm.networks.last.earlier())
     assert "training" in group_label_uses(config, trainer.stage, TOY)
     logged = {name.removeprefix("train/") for name in read_log(calm.folder)[0]} - {"step"}
-    window = jax.eval_shape(
-        lambda: trainer.init(Lesson(TOY, 0, Folder(calm.folder).guide()))
-    ).window
+    lesson = Lesson(TOY, 0, Folder(calm.folder).guide())
+    window = jax.eval_shape(lambda: trainer.init(lesson, calm.variables)).window
     assert window.keys() > {*logged, "bfr"}
 
 

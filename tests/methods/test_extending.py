@@ -6,6 +6,7 @@ import json
 import re
 import shlex
 import shutil
+from unittest import mock
 
 import jax
 import numpy as np
@@ -19,7 +20,7 @@ from rdbench_jax.data import DATASETS, DatasetCache
 from rdbench_jax.errors import UserError
 from rdbench_jax.evaluation.label_use import group_label_uses
 from rdbench_jax.experiment import run_experiment
-from rdbench_jax.methods import METHODS, MODIFIERS
+from rdbench_jax.methods import METHODS, MODIFIERS, is_registered
 from rdbench_jax.models import BACKBONES
 from rdbench_jax.models.mlp import MLP
 from rdbench_jax.runs.checkpoints import Checkpoints
@@ -29,6 +30,7 @@ from rdbench_jax.trained import load_model
 from tests.methods.toy import TOY, OneLayer, toy_config, toy_run, train_toy
 from tests.tiny_runs import ROOT, read_log, read_results
 
+BASELINES = ["afr", "self", "lisa", "mixup", "cnc", "coral", "irm", "cvar_dro", "logit_adjust"]
 TASK = extend.Task(2, 2, (), 0, devices.AXIS)
 
 
@@ -102,7 +104,7 @@ def test_a_name_that_cannot_work_is_refused(name):
 
 
 def test_no_part_of_a_config_can_be_a_methods_name():
-    for name in set(toy_config("")) - {"erase"}:  # That name was free in the first release.
+    for name in set(toy_config("")) - {"erase", *BASELINES}:  # The first release left these free.
         with pytest.raises(UserError, match="built in"):
             extend.register_method(name, METHODS["erm"])
 
@@ -256,3 +258,24 @@ def test_names_that_were_free_in_the_first_release_can_still_be_taken(monkeypatc
     config = base_config("", data="dogs_and_cats", method="erase", bias="natural", model="mlp")
     assert config.erase.to_dict() == {"mine": 1}
     assert DatasetCache().load(config).fingerprint == "toy"
+
+
+@pytest.mark.parametrize("name", BASELINES)
+def test_a_users_method_or_modifier_takes_the_place_of_a_later_baseline(name):
+    def stored():
+        return load_config("dogs_cats_bfr:scale=frozen,method=erm").to_dict()
+
+    ours = stored()
+    with mock.patch.dict(METHODS), mock.patch.dict(MODIFIERS):
+        extend.register_method(name, extend.Method(extend.erm_stage, settings={"mine": 1}))
+        theirs = stored()
+        assert theirs[name] == {"mine": 1}
+        assert is_registered(name, theirs)
+    with mock.patch.dict(METHODS), mock.patch.dict(MODIFIERS):
+        extend.register_modifier(name, extend.Modifier(lambda stage, *_: stage, {"weight": 2}))
+        assert toy_config(f"method=erm+{name}").method == f"erm+{name}"
+        assert stored()[name] == {"weight": 2}
+    # Without their config, their run must not pass for one of ours.
+    assert is_registered(name, ours)
+    assert not is_registered(name, theirs)
+    assert not is_registered(name, {name: ours[name]})

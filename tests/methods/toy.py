@@ -29,6 +29,7 @@ _SETTINGS = {
     "bel__confidence": 0.6,
     "bed__confidence": 0.6,
     "dfr__fits": 2,
+    "irm__weight": 2.0,
 }
 
 

@@ -16,7 +16,7 @@ from tests.methods.toy import SMALL_ENSEMBLES, OneLayer
 from tests.tiny_runs import tiny_config
 
 # The losses of these are parts of the others'.
-COVERED = {"erm", "jtt", "dfr", "rwg", "subg", "disent", "bel", "group_dro"}
+COVERED = {"erm", "jtt", "dfr", "afr", "self", "rwg", "subg", "disent", "bel", "group_dro"}
 FULLEST = [
     f"{name}{'+did' * METHODS[name].has_auxiliary}+bfr" for name in METHODS if name not in COVERED
 ]

@@ -26,11 +26,11 @@ _WITH_TRAINING_LABELS = (
 def get_config(options: str = "") -> ConfigDict:
     structure = {"scale": "frozen"} | parse_options(options)
     config = load_config(f"{_TASKS[0]}:" + ",".join(f"{k}={v}" for k, v in structure.items()))
+    # The table reads none of these parts of the stress test, which take most of its time.
+    config.stress.update(probes=False, strengths=(), other_inverse_l2=())
     config.sweep.update(
         benchmark=tuple(f"{task}:scale={structure['scale']}" for task in _TASKS),
         method=(*_WITHOUT_LABELS, *_WITH_VALIDATION_LABELS, *_WITH_TRAINING_LABELS),
-        # The table reads none of these parts of the stress test, which take most of its time.
-        settings=("stress.probes=false stress.strengths=() stress.other_inverse_l2=()",),
         trials=6,
         rule="val_worst_group",
         seed=(0, 1, 2, 3, 4),

@@ -94,7 +94,7 @@ class ConfigRequest:
         """The config. A value that the user gave narrows the sweep's axis to it."""
         config = _run_file(self.path, self.structure, self._offered)
         if config.sweep.benchmark:
-            self._refuse_own_recipe(config)
+            self._for_every_benchmark()  # to refuse what would reach no run
         override(config, self.leaves)
         check_config(config)
         for axis in sweeps.AXES:
@@ -108,6 +108,7 @@ class ConfigRequest:
 
     def recipes(self, sweep: ConfigDict) -> Iterator[tuple[str, ConfigDict]]:
         """A config for each benchmark, bias, model and method, with its folders' prefix."""
+        leaves = {**self._for_every_benchmark(), **self.leaves}
         for benchmark in sweep.benchmark or ("",):
             source = self.parse(benchmark, {}) if benchmark else self
             pinned = source.structure if benchmark else {}
@@ -119,22 +120,27 @@ class ConfigRequest:
                 config = _run_file(source.path, structure, self._offered)
                 # A flag for one data set's field doesn't concern the other benchmarks.
                 fields = flatten(config)
-                override(config, {k: v for k, v in self.leaves.items() if k in fields} | _NO_SWEEP)
+                override(config, {k: v for k, v in leaves.items() if k in fields} | _NO_SWEEP)
                 check_config(config)
                 yield f"{source.path.stem}-" if benchmark else "", config
 
-    def _refuse_own_recipe(self, config: ConfigDict) -> None:
-        """What a file with benchmarks sets outside `sweep` would reach no run."""
+    def _for_every_benchmark(self) -> dict[str, Any]:
+        """The file's own changes to the stress test. It may change nothing else in a recipe."""
+        config = _run_file(self.path, self.structure, self._offered)
+        if not config.sweep.benchmark:
+            return {}
         first = self.parse(config.sweep.benchmark[0], {})
         structure = {key: config[key] for key in STRUCTURE}
         theirs = flatten(_run_file(first.path, structure, self._offered))
-        for name, value in flatten(config).items():
-            if name not in _NO_SWEEP and value != theirs.get(name):
-                raise UserError(
-                    f"{self.path} sets {name}, but with sweep.benchmark each run has its "
-                    f"benchmark's recipe. Start from load_config('{first.path.stem}'), and put "
-                    "changes in sweep.settings."
-                )
+        own = {k: v for k, v in flatten(config).items() if k not in _NO_SWEEP}
+        changes = {name: value for name, value in own.items() if value != theirs.get(name)}
+        if strays := [name for name in changes if not name.startswith("stress.")]:
+            raise UserError(
+                f"{self.path} sets {strays[0]}, but with sweep.benchmark each run has its "
+                f"benchmark's recipe. Start from load_config('{first.path.stem}'), and put "
+                "changes in sweep.settings."
+            )
+        return changes
 
 
 def load_config(spec: str, overrides: Mapping[str, Any] | None = None) -> ConfigDict:

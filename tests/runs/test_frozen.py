@@ -1,6 +1,7 @@
 """`scale=frozen`, on a backbone so small that NumPy can repeat it."""
 
 import dataclasses
+import re
 import shutil
 
 import flax.linen as nn
@@ -22,7 +23,8 @@ from rdbench_jax.models import BACKBONES
 from rdbench_jax.models.classifier import Backbone
 from rdbench_jax.recipes import frozen_recipe
 from rdbench_jax.report.start import describe_start
-from rdbench_jax.runs import backbone_pass
+from rdbench_jax.report.run import format_run
+from rdbench_jax.runs import backbone_pass, frozen_data
 from rdbench_jax.runs.folder import Folder
 from rdbench_jax.runs.run import Run
 from rdbench_jax.trained import load_model
@@ -71,9 +73,9 @@ def config(tmp_path, monkeypatch):
         "stress.enabled": False,
     }
 
-    def build(method="erm", **changes):
+    def build(method="erm", bias="natural", **changes):
         changes = {name.replace("__", "."): value for name, value in changes.items()}
-        spec = f"celeba_bfr:scale=frozen,model=projection,method={method}"
+        spec = f"celeba_bfr:scale=frozen,model=projection,method={method},bias={bias}"
         return load_config(spec, fields | changes)
 
     return build
@@ -262,6 +264,38 @@ def test_what_cannot_be_frozen_is_refused_before_the_backbone_runs(config, compu
         with pytest.raises(ValueError, match=message):
             start(config(**changes))
     assert not computed
+
+
+def test_runs_that_share_a_freezer_get_their_own_features_and_hash_them_once(config, monkeypatch):
+    configs = [
+        config(),
+        config("lff+did"),
+        config(data__target="Smiling"),
+        *(config(bias="unbiased", seed=seed) for seed in (0, 1)),
+    ]
+    alone = list(map(stored, configs))
+    assert not np.array_equal(*alone[-2:])
+    hashed, digests = [], frozen_data.example_digests
+    monkeypatch.setattr(frozen_data, "example_digests", lambda s: hashed.append(1) or digests(s))
+    datasets, freezer = DatasetCache(), frozen_data.Freezer()
+
+    def shared(config):
+        run = Run(config, datasets.load(config), Folder("unwritten"), freezer=freezer)
+        return run.dataset.train.inputs["features"]
+
+    for each, expected in zip([*configs, config(seed=5)], [*alone, alone[0]], strict=True):
+        np.testing.assert_array_equal(shared(each), expected)
+    assert len(hashed) == 3 * len(configs)
+    monkeypatch.setattr(frozen_data, "_MOST_BYTES_KEPT", 0)
+    shared(configs[0]), shared(configs[1])
+    assert len(hashed) == 3 * (len(configs) + 1)
+
+
+def test_a_stress_test_without_probes_reports_only_its_heads(config, tmp_path):
+    results = run_experiment(config(stress__enabled=True, stress__probes=False), tmp_path / "run")
+    assert "shortcut_gap" in results["stress"]
+    assert not [name for name in results["stress"] if re.search("probe|guess|projected", name)]
+    assert "probe" not in format_run(results)
 
 
 def test_every_config_of_photographs_or_text_has_a_frozen_recipe():

@@ -12,6 +12,7 @@ from rdbench_jax.configuration.loading import ConfigRequest
 from rdbench_jax.data import DATASETS
 from rdbench_jax.errors import Diverged
 from rdbench_jax.main import main
+from rdbench_jax.methods import METHODS, is_built_in
 from rdbench_jax.report.__main__ import main as report
 from rdbench_jax.runs.folder import Folder
 from rdbench_jax.runs.provenance import Digests
@@ -91,6 +92,19 @@ def test_each_benchmark_has_its_own_recipe_and_may_fix_an_axis():
     assert faces == load_config("celeba_bfr:method=erm,model=cnn", {"train.steps": 7})
     narrowed = folders("cmnist_did:bias=lmlp", sweep__benchmark=flags["sweep.benchmark"])
     assert narrowed == ["cmnist_did-lff+did-lmlp-mlp-seed0"]
+
+
+def test_the_leaderboard_has_every_method_and_its_stress_settings_reach_each_task():
+    listed = {name.split("+")[0] for name in load_config("leaderboard").sweep.method}
+    assert listed == set(filter(is_built_in, METHODS))
+    flags = {"sweep.method": "erm", "stress.strengths": "50"}
+    configs = [
+        c.candidates[0].config for c in plan_cells(ConfigRequest.parse("leaderboard", flags))
+    ]
+    assert [(c.scale, c.stress.probes, c.stress.strengths) for c in configs] == [
+        ("frozen", False, (50,))
+    ] * 3
+    assert [c.stress.cross_targets for c in configs] == [(), ("Smiling",), ("Black_Hair",)]
 
 
 def test_a_recipe_that_no_benchmark_would_follow_is_refused(tmp_path, refusal):

@@ -45,16 +45,16 @@ def build(config: ConfigDict, task: Task) -> Stage:
 
 _SETTINGS = {
     "gamma": Field(
-        4.0,
+        2.0,
         "How much more an example weighs if ERM doubts it. With 0 only the classes are balanced.",
         ranges.NOT_NEGATIVE,
-        search=search.LogUniform(2, 20),
+        search=search.LogUniform(0.5, 15),
     ),
     "pull": Field(
-        0.2,
+        1.0,
         "The weight of the squared distance between the new head and ERM's.",
         ranges.POSITIVE,
-        search=search.LogUniform(0.05, 2),
+        search=search.LogUniform(0.1, 3),
     ),
     "held_out": Field(
         0.2,

@@ -75,7 +75,7 @@ def test_afrs_head_is_the_minimum_for_several_classes():
         fit = np.average(entropies(FEATURES @ head[:2] + head[2], labels), weights=weights)
         return fit + 0.2 * np.sum((head - LOGITS[:3]) ** 2)
 
-    new = build("afr").refit.fit(HeadData(FEATURES, labels, None, old), RNG)
+    new = build("afr", gamma=4.0, pull=0.2).refit.fit(HeadData(FEATURES, labels, None, old), RNG)
     expected = scipy.optimize.minimize(objective, np.zeros(9)).x
     np.testing.assert_allclose(np.vstack(new).ravel(), expected, atol=1e-3)
 

@@ -272,7 +272,7 @@ def test_a_users_method_or_modifier_takes_the_place_of_a_later_baseline(name):
         assert theirs[name] == {"mine": 1}
         assert is_registered(name, theirs)
     with mock.patch.dict(METHODS), mock.patch.dict(MODIFIERS):
-        extend.register_modifier(name, extend.Modifier(lambda stage, *_: stage, {"weight": 2}))
+        extend.register_modifier(name, extend.Modifier(lambda stage, *_: stage, {"weight": 2.0}))
         assert toy_config(f"method=erm+{name}").method == f"erm+{name}"
         assert stored()[name] == {"weight": 2}
     # Without their config, their run must not pass for one of ours.

@@ -1,5 +1,6 @@
 """The stress test's figures: how its fresh heads and probes do on held-out examples."""
 
+import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -20,12 +21,13 @@ from rdbench_jax.errors import UserError
 from rdbench_jax.evaluation.scores import Outcomes, Scores, figure, interval, score
 
 
-def _numbers(text: str) -> tuple[float, ...]:
+def _numbers(name: str, kind: type[float], text: str) -> tuple[float, ...]:
     """A recipe may leave the field empty, and its value then gives the items no type."""
     try:
-        return tuple(map(float, text.strip("()[] ").replace(",", " ").split()))
+        return tuple(map(kind, text.strip("()[] ").replace(",", " ").split()))
     except ValueError:
-        raise UserError(f"--config.stress.other_inverse_l2 takes numbers, not {text!r}.") from None
+        wanted = "whole numbers" if kind is int else "numbers"
+        raise UserError(f"--config.stress.{name} takes {wanted}, not {text!r}.") from None
 
 
 FIELDS = {
@@ -41,7 +43,7 @@ FIELDS = {
         "The biased and the class-balanced head are also fitted at these values of C.",
         ranges.Range("numbers above 0", lambda values: all(map(ranges.POSITIVE.allows, values))),
         read_if=lambda config: config.stress.enabled,
-        parse=_numbers,
+        parse=functools.partial(_numbers, "other_inverse_l2", float),
     ),
     "stress.probes": Field(
         True,
@@ -54,6 +56,7 @@ FIELDS = {
         ranges.Range(
             "whole percentages from 0 to 400", lambda values: set(values) <= set(range(401))
         ),
+        parse=functools.partial(_numbers, "strengths", int),
     ),
     "stress.cross_targets": Field(
         (), "Other columns of the data, each of which gets a fresh head."

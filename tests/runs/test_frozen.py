@@ -22,8 +22,8 @@ from rdbench_jax.methods import METHODS
 from rdbench_jax.models import BACKBONES
 from rdbench_jax.models.classifier import Backbone
 from rdbench_jax.recipes import frozen_recipe
-from rdbench_jax.report.start import describe_start
 from rdbench_jax.report.run import format_run
+from rdbench_jax.report.start import describe_start
 from rdbench_jax.runs import backbone_pass, frozen_data
 from rdbench_jax.runs.folder import Folder
 from rdbench_jax.runs.run import Run
@@ -270,7 +270,7 @@ def test_runs_that_share_a_freezer_get_their_own_features_and_hash_them_once(con
     configs = [
         config(),
         config("lff+did"),
-        config(data__target="Smiling"),
+        config(data__target="Bald"),
         *(config(bias="unbiased", seed=seed) for seed in (0, 1)),
     ]
     alone = list(map(stored, configs))

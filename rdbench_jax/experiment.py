@@ -14,6 +14,7 @@ from rdbench_jax.data import DatasetCache
 from rdbench_jax.errors import MissingData, UserError
 from rdbench_jax.report.start import announce, describe_start
 from rdbench_jax.runs.folder import Folder
+from rdbench_jax.runs.lengthening import check_lengthening, is_longer, lengthen
 from rdbench_jax.runs.results import Results
 from rdbench_jax.runs.run import Run, finished_results
 from rdbench_jax.runs.stages import complete
@@ -25,7 +26,7 @@ _log = logging.getLogger(__name__)
 
 
 def run_experiment(config: ConfigDict, workdir: str | os.PathLike[str]) -> Results:
-    """Runs a config in a folder, or resumes it there.
+    """Runs a config in a folder, or resumes it there, even to more `train.steps`.
 
     Args:
         config: from `configuration.load_config`. It must not declare a sweep.
@@ -39,7 +40,8 @@ def run_experiment(config: ConfigDict, workdir: str | os.PathLike[str]) -> Resul
         raise UserError("This config declares a sweep. Run it with python -m rdbench_jax.main.")
     folder, datasets, config = Folder(workdir), DatasetCache(), copy.deepcopy(config)
     override(config, folder.inherited(config))
-    if results := finished_results(config, folder, datasets):
+    goes_on = is_longer(config, folder)
+    if not goes_on and (results := finished_results(config, folder, datasets)):
         _log.info(f"{workdir} holds this run, finished.")
         if "versions" not in results:  # They lack what is now known of the data.
             with contextlib.suppress(MissingData):
@@ -49,5 +51,8 @@ def run_experiment(config: ConfigDict, workdir: str | os.PathLike[str]) -> Resul
     announce(config, folder.path)
     run = Run(config, datasets.load(config), folder)
     trainers = make_trainers(config, run.networks)
+    if goes_on:
+        check_lengthening(run)
+        lengthen(run)
     _log.info(describe_start(run))
     return complete(trainers, [run])[0]

@@ -152,7 +152,7 @@ def _run(argv: list[str]) -> None:
     if not cells:
         _run_alone(request, config, workdir)
         return
-    text, failed = run_sweep(config, cells, workdir, shard)
+    text, failed = run_sweep(request, cells, workdir, shard)
     _show(text)
     if failed:
         raise UserError(

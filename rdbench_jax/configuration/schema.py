@@ -106,6 +106,7 @@ def describe_fields(config: ConfigDict) -> str:
     def entry(name: str) -> str:
         field = fields.get(name, Field(None, ""))
         limits = f" It must be {field.allowed.description}." if field.allowed else ""
+        limits += f" A search draws it from {field.search}." if field.search else ""
         text = textwrap.indent(textwrap.fill(f"{field.meaning}{limits}".strip(), 88), " " * 6)
         return f"  --config.{name}={values.show(current[name])}\n{text}".rstrip()
 

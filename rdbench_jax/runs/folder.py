@@ -38,9 +38,10 @@ CONFIG, RESULTS, STRESS = "config.json", "results.json", "stress.json"
 MEMBERS = "members.json"  # a sweep's list of the folders that it is to report
 ERM = "erm"  # the subfolder of a single run that holds the run it is compared with
 FAILURE = "failure.json"  # why a sweep's run stopped
+SUPERSEDED = "superseded"  # a sweep's subfolder for the reported runs of its earlier winners
+GUIDE = "guide.npz"
 
-_GUIDE = "guide.npz"
-_OUTPUTS = (RESULTS, LOG, "checkpoints", "tensorboard", "stages", _GUIDE, PREDICTIONS)
+_OUTPUTS = (RESULTS, LOG, "checkpoints", "tensorboard", "stages", GUIDE, PREDICTIONS)
 _NO_FIELDS = ("format_version", "versions", *Digests._fields)  # though they are in config.json
 _IN_EVERY_CONFIG = {*STRUCTURE, "seed", "data.name", "sweep.seed"}
 _IN_ALL_RESULTS = {"run", "selection", "group_labels_used", "test", "intervals", "groups", "data"}
@@ -91,6 +92,24 @@ class Folder:
     def remove(self, name: str) -> None:
         (self.path / name).unlink(missing_ok=True)
 
+    @hosts.on_primary
+    def subfolders(self) -> list[str]:
+        children = self.path.iterdir() if self.path.exists() else ()
+        return sorted(child.name for child in children if child.is_dir())
+
+    @hosts.on_primary
+    def move_to(self, target: epath.Path) -> None:
+        """Refuses while another process uses it."""
+        with lock(self.path):
+            target.parent.mkdir(parents=True, exist_ok=True)
+        self.path.rename(target)
+
+    @hosts.on_primary
+    def discard_if_unused(self) -> None:
+        """Removes a folder in which no run ever began."""
+        if self.path.exists() and {c.name for c in self.path.iterdir()} <= {FAILURE, LOCK_NAME}:
+            self.path.rmtree()
+
     def config(self) -> ConfigDict | None:
         """With today's fields. Their owners needn't be registered."""
         if record := self.read(CONFIG):
@@ -98,6 +117,10 @@ class Folder:
         if self.read(RESULTS):
             raise UserError(f"{self.path} has no {CONFIG}, so what was run is unknown.")
         return None
+
+    def owner(self) -> ConfigDict | None:
+        """As `config`, but it leaves it to `check` to refuse results that lack one."""
+        return _config_in(record, self.path) if (record := self.read(CONFIG)) else None
 
     def results(self) -> Results | None:
         """A single run's, if it has finished."""
@@ -122,7 +145,7 @@ class Folder:
         return Folder(self.path / "stages" / name)
 
     def guide(self) -> Guide | None:
-        path = self.path / _GUIDE
+        path = self.path / GUIDE
         if not path.exists():
             return None
         content = io.BytesIO(path.read_bytes())
@@ -139,12 +162,18 @@ class Folder:
         content = io.BytesIO()
         np.savez_compressed(content, **{k: v for k, v in guide._asdict().items() if v is not None})
         self.path.mkdir(parents=True, exist_ok=True)
-        write_atomically(self.path / _GUIDE, content.getvalue())
+        write_atomically(self.path / GUIDE, content.getvalue())
 
     @hosts.on_primary
     def check(self, config: ConfigDict, digests: Digests = _UNKNOWN) -> None:
         """Refuses a folder that is in use or holds anything but this run. It changes nothing."""
         self._check_owner(config, digests)
+        self._check_unused()
+
+    def check_unused(self) -> None:
+        hosts.on_primary(self._check_unused)()
+
+    def _check_unused(self) -> None:
         # Trying a bucket's lease means writing to it, so that waits for `claim`.
         unfinished = not (self.path / RESULTS).exists()
         if unfinished and not is_remote(self.path) and (self.path / LOCK_NAME).exists():
@@ -152,9 +181,9 @@ class Folder:
                 pass
 
     @hosts.on_primary
-    def check_owner(self, config: ConfigDict, request: ConfigRequest) -> None:
+    def check_owner(self, config: ConfigDict, request: ConfigRequest, digests: Digests) -> None:
         """Refuses another run's folder. Knowing the `request`, it can give a whole command."""
-        self._check_owner(config, _UNKNOWN, request)
+        self._check_owner(config, digests, request)
 
     @hosts.on_primary
     def resuming_command(self, request: ConfigRequest) -> str | None:
@@ -182,15 +211,19 @@ class Folder:
         with self.locked():
             # Another process may have come and gone since `check`.
             hosts.on_primary(self._check_owner)(config, digests)
-            record = self.read(CONFIG)
-            used = record.get("versions", [FIRST_RELEASE]) if record else []
-            used += [versions()] * (versions() not in used)
-            # Inherited fields stay absent, so that the next command inherits them too.
-            inherited = self._inherited(record, config)
-            own = unflatten({k: v for k, v in flatten(config).items() if k not in inherited})
-            self.write(CONFIG, {**digests._asdict(), "versions": used, **own.to_dict()})
-            hosts.require_same("their work folder", (self.path / CONFIG).exists())
+            self.record(config, digests)
             yield
+
+    def record(self, config: ConfigDict, digests: Digests) -> None:
+        """Makes the folder this config's. The caller holds its lock, and has checked its owner."""
+        record = self.read(CONFIG)
+        used = record.get("versions", [FIRST_RELEASE]) if record else []
+        used += [versions()] * (versions() not in used)
+        # Inherited fields stay absent, so that the next command inherits them too.
+        inherited = self._inherited(record, config)
+        own = unflatten({k: v for k, v in flatten(config).items() if k not in inherited})
+        self.write(CONFIG, {**digests._asdict(), "versions": used, **own.to_dict()})
+        hosts.require_same("their work folder", (self.path / CONFIG).exists())
 
     @staticmethod
     def _inherited(record: Mapping[str, Any] | None, config: ConfigDict) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import logging
 import math
 import struct
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from etils import epath
@@ -33,6 +33,14 @@ def read_log(folder: epath.Path, until: float = math.inf) -> list[dict[str, Any]
         return [record for record in records if record["step"] <= until]
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{path} is damaged. Repair or delete it; training can go on.") from error
+
+
+def _line(record: Mapping[str, Any]) -> bytes:
+    return f"{json.dumps(record, allow_nan=False)}\n".encode()
+
+
+def write_log(folder: epath.Path, records: Iterable[Mapping[str, Any]]) -> None:
+    write_atomically(folder / LOG, b"".join(map(_line, records)))
 
 
 def _event(**fields: Any) -> bytes:
@@ -105,7 +113,7 @@ class Log:
             self._is_behind = True
 
     def _add(self, record: Mapping[str, Any]) -> None:
-        self._lines.content += f"{json.dumps(record, allow_nan=False)}\n".encode()
+        self._lines.content += _line(record)
         values = [
             {"tag": name, "simple_value": value}
             for name, value in record.items()

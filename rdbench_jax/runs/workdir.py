@@ -14,6 +14,7 @@ from rdbench_jax.configuration.loading import ConfigRequest
 from rdbench_jax.errors import UserError
 from rdbench_jax.models import BACKBONES
 from rdbench_jax.runs.folder import CONFIG, RESULTS, Folder
+from rdbench_jax.runs.growth import check_growth
 from rdbench_jax.runs.provenance import FIRST_RELEASE
 from rdbench_jax.runs.resuming import differences
 
@@ -73,8 +74,7 @@ def check_workdir(request: ConfigRequest, workdir: str, is_default: bool) -> Non
     A default folder is named after the config's values, so a revised recipe has a new one. This
     also refuses to start there while the same command's run lies unfinished in the old one.
     """
-    config = request.build()
-    Folder(workdir).check_owner(config, request)
+    check_growth(Folder(workdir), request)
     if not is_default or Folder(workdir).read(CONFIG):
         return
     for folder in _earlier_runs(request, workdir):

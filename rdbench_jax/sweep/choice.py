@@ -54,7 +54,7 @@ def score(cell: Cell, candidate: Variant, root: epath.Path) -> list[float | None
     values: list[float | None] = []
     for trial in cell.trials(candidate):
         folder = Folder(root / trial.folder)
-        if run := folder.stored():
+        if (run := folder.stored()) and run.config.train.steps == trial.config.train.steps:
             values.append(_held_out_figure(run))
         elif (folder.read(FAILURE) or {}).get("final"):
             values.append(None)
@@ -108,5 +108,5 @@ def format_choices(choices: Sequence[Choice]) -> str:
     """All of a grid, or the winners of a random search."""
     sweep = choices[0].cell.candidates[0].config.sweep
     table = (_every_candidate if sweep.candidates else _winners)(choices, sweep.rule)
-    seeds = ", ".join(map(str, sweep.tuning_seed))
-    return f"Validation accuracy in %, mean over the tuning seeds {seeds}\n\n{table}"
+    how = "mean over the tuning seeds" if len(sweep.tuning_seed) > 1 else "with the tuning seed"
+    return f"Validation accuracy in %, {how} {', '.join(map(str, sweep.tuning_seed))}\n\n{table}"

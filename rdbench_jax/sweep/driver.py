@@ -1,6 +1,7 @@
 """One command's share of a sweep: tuning, the reported runs, and the table once all are in."""
 
 import contextlib
+import itertools
 import logging
 import math
 import re
@@ -8,17 +9,21 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ml_collections import ConfigDict
-
+from rdbench_jax._platform import hosts
+from rdbench_jax.configuration.loading import ConfigRequest
 from rdbench_jax.errors import InUse, UserError
 from rdbench_jax.report.comparison import Comparison
 from rdbench_jax.report.finding import read_runs
 from rdbench_jax.report.pooling import summarize
 from rdbench_jax.report.start import announce
 from rdbench_jax.runs.folder import MEMBERS, RESULTS, Folder
+from rdbench_jax.runs.growth import check_growth
+from rdbench_jax.runs.lengthening import is_longer
 from rdbench_jax.runs.provenance import Digests
-from rdbench_jax.sweep.choice import choose, format_choices, score
-from rdbench_jax.sweep.plan import Cell, Variant
+from rdbench_jax.runs.resuming import differences
+from rdbench_jax.sweep.choice import Choice, choose, format_choices, score
+from rdbench_jax.sweep.places import Place
+from rdbench_jax.sweep.plan import Cell, Member, Variant
 from rdbench_jax.sweep.runner import Runner, Team, data_key, form_teams
 
 _ATTEMPTS, _PAUSE_SECONDS = 100, 0.3
@@ -70,21 +75,32 @@ def _share(cells: Sequence[Cell], shard: Shard) -> tuple[list[Team], list[Cell]]
 
 
 class _Sweep(contextlib.ExitStack):
-    def __init__(self, config: ConfigDict, cells: Sequence[Cell], path: str, shard: Shard) -> None:
+    def __init__(
+        self, request: ConfigRequest, cells: Sequence[Cell], path: str, shard: Shard
+    ) -> None:
         super().__init__()
-        self._config, self._cells, self._shard = config, cells, shard
+        self._request, self._config = request, request.build()
+        self._cells, self._shard = cells, shard
         self._workdir = Folder(path)
         self._runner = Runner(self._workdir.path)
         self._folders = [folder for cell in cells for folder in cell.folders]
-        self._has_begun = False
+        self._has_begun = self._has_trained = False
 
     def run(self) -> Outcome:
-        self._patiently(lambda: self._workdir.check(self._config))
+        stored = self._workdir.owner()
+        check_growth(self._workdir, self._request)
+        self._patiently(self._workdir.check_unused)
         plain, tuned = _share(self._cells, self._shard)
         tuned.sort(key=lambda cell: data_key(cell.candidates[0].config))
-        pending = self._runner.prepare(plain)
+        # A plain run's folder may hold a tuned one, which waits until no mistake has been found.
+        is_settled = [all(map(self._is_settled, team)) for team in plain]
+        once_tuned = [team for team, ok in zip(plain, is_settled, strict=True) if not ok]
+        pending = self._runner.prepare(itertools.compress(plain, is_settled))
         searches = [self._prepare_search(cell) for cell in tuned]
+        if stored and differences(stored, self._config):
+            self._begin()
         self._train(pending)
+        self._train_reported(once_tuned)
         for search in searches:
             self._tune(search)
         own = [member.folder for team in plain for member in team]
@@ -101,22 +117,45 @@ class _Sweep(contextlib.ExitStack):
 
     @contextlib.contextmanager
     def _claim(self) -> Iterator[None]:
-        # The fingerprint keeps a sweep from going on with other data.
-        first = self._cells[0].reported(self._cells[0].candidates[0])[0]
+        folder, first = self._workdir, self._cells[0].reported(self._cells[0].candidates[0])[0]
         digests = Digests.of(first.config, self._runner.datasets.load(first.config))
-        with self._workdir.claim(self._config, digests):
-            self._workdir.write(MEMBERS, {"folders": self._folders})
-            self._workdir.remove(RESULTS)
+        hosts.require_same("their data or weights", digests)
+        with folder.locked():
+            members = folder.read(MEMBERS) or {}
+            listed = members.get("folders") or self._folders
+            # The first run's digests keep a sweep from going on with other data.
+            check_growth(folder, self._request, digests if listed[0] == first.folder else None)
+            # In this order, the same command mends an interruption.
+            folder.remove(RESULTS)
+            dropped = sorted({*listed, *members.get("dropped", ())} - {*self._folders})
+            folder.write(MEMBERS, {"folders": self._folders, "dropped": dropped})
+            folder.record(self._config, digests)
             yield
 
-    def _train(self, pending: Sequence[Team], keep: bool = False) -> None:
-        if pending and not self._has_begun:
-            announce(pending[0][0].config, self._workdir.path)
+    def _begin(self) -> None:
+        if not self._has_begun:
             self._patiently(lambda: self.enter_context(self._claim()))
             self._has_begun = True
             if self._shard.total > 1:
                 self.close()
+
+    def _train(self, pending: Sequence[Team], keep: bool = False) -> None:
+        if pending and not self._has_trained:
+            announce(pending[0][0].config, self._workdir.path)
+            self._begin()
+            self._has_trained = True
         self._runner.train(pending, keep)
+
+    def _is_settled(self, member: Member) -> bool:
+        return Place(self._workdir.path, member).is_settled()
+
+    def _train_reported(self, teams: Sequence[Team]) -> None:
+        for place in (Place(self._workdir.path, member) for team in teams for member in team):
+            if not place.is_settled():
+                self._begin()
+                place.settle()
+            place.forget_failed_tuning()
+        self._train(self._runner.prepare(teams))
 
     def _prepare_search(self, cell: Cell) -> _Search:
         trials = {c.suffix: self._runner.prepare(form_teams(cell.trials(c))) for c in cell.distinct}
@@ -136,7 +175,7 @@ class _Sweep(contextlib.ExitStack):
             if loser:
                 self._runner.release(loser.config)
         self._runner.expect(search.expected, sign=-1)
-        self._train(self._runner.prepare(self._winning_teams(cell)))
+        self._train_reported(self._winning_teams(cell))
         if best:
             self._runner.release(best.config)
 
@@ -150,10 +189,27 @@ class _Sweep(contextlib.ExitStack):
             self._runner.record_failure(folder, message, final=False)
         return []
 
+    def _outdated(self, choices: Mapping[str, Choice | None]) -> set[str]:
+        """The reported folders whose results, if they have any, are from before the sweep grew."""
+        outdated: set[str] = set()
+        for cell in self._cells:
+            choice = choices.get(cell.name)
+            winner = choice.winner if choice else None if cell.is_tuned else cell.candidates[0]
+            outdated.update(cell.folders)
+            outdated.difference_update(
+                folder
+                for folder, config in (cell.reported(winner) if winner else ())
+                if self._is_settled(Member(folder, config))
+                and not is_longer(config, Folder(self._workdir.path / folder))
+            )
+        return outdated
+
     def _conclude(self, own: Sequence[str]) -> Outcome:
         self.close()
         root = self._workdir.path
-        findings = read_runs(root / folder for folder in self._folders)
+        by_cell = {cell.name: choose(cell, root) for cell in self._cells if cell.is_tuned}
+        outdated = [root / folder for folder in self._outdated(by_cell)]
+        findings = read_runs((root / folder for folder in self._folders), outdated)
         if findings.unreadable:
             raise UserError(findings.unreadable[0])
         failed = [folder for folder in self._folders if str(root / folder) in findings.failed]
@@ -167,7 +223,7 @@ class _Sweep(contextlib.ExitStack):
             return Outcome("", failed)
 
         comparison = Comparison.of(findings)
-        choices = [choice for c in self._cells if c.is_tuned and (choice := choose(c, root))]
+        choices = list(filter(None, by_cell.values()))
         summary = {
             "rows": [row.to_json() for row in comparison.rows],
             "choices": [choice.to_json() for choice in choices],
@@ -188,8 +244,8 @@ class _Sweep(contextlib.ExitStack):
 
 
 def run_sweep(
-    config: ConfigDict, cells: Sequence[Cell], path: str, shard: Shard = _WHOLE
+    request: ConfigRequest, cells: Sequence[Cell], path: str, shard: Shard = _WHOLE
 ) -> Outcome:
     """Runs what is left of this shard's members. With all in, it writes `results.json`."""
-    with _Sweep(config, cells, path, shard) as sweep:
+    with _Sweep(request, cells, path, shard) as sweep:
         return sweep.run()

@@ -15,6 +15,7 @@ from rdbench_jax.report.start import describe_start
 from rdbench_jax.runs.folder import FAILURE, Folder
 from rdbench_jax.runs.frozen_data import Freezer
 from rdbench_jax.runs.identity import identity
+from rdbench_jax.runs.lengthening import check_lengthening, is_longer, lengthen
 from rdbench_jax.runs.run import Run, finished_results
 from rdbench_jax.runs.stages import complete
 from rdbench_jax.sweep.plan import Member
@@ -56,6 +57,7 @@ class Runner:
         self._root, self.datasets, self._freezer = root, DatasetCache(), Freezer()
         self._trainers: dict[str, list[Trainer]] = {}
         self._checked: set[str] = set()
+        self._may_go_on: set[str] = set()
         self._described = ""
         self._runs = self._begun = self._later_steps = 0
 
@@ -63,11 +65,7 @@ class Runner:
         """The teams that have work left. Any mistake in them is refused here, and costs no time."""
         pending: list[Team] = []
         for team in _by_data(teams):
-            unfinished = [
-                member
-                for member in team
-                if not finished_results(member.config, self._folder(member), self.datasets)
-            ]
+            unfinished = [member for member in team if not self._is_finished(member)]
             failures = {m.folder: self._folder(m).read(FAILURE) for m in unfinished}
             if any(failures.values()):
                 left = [[m] for m in unfinished if not (failures[m.folder] or {}).get("final")]
@@ -109,6 +107,15 @@ class Runner:
     def _folder(self, member: Member) -> Folder:
         return Folder(self._root / member.folder)
 
+    def _is_finished(self, member: Member) -> bool:
+        config, folder = member.config, self._folder(member)
+        if not is_longer(config, folder):
+            return bool(finished_results(config, folder, self.datasets))
+        if (setting := _setting(config)) not in self._may_go_on:
+            check_lengthening(Run(config, self.datasets.load(config), folder))
+            self._may_go_on.add(setting)
+        return False
+
     def _check(self, member: Member) -> None:
         """One trial stands for all of a random search, whose draws are within their ranges."""
         if (setting := _setting(member.config, member.config.sweep.searched)) not in self._checked:
@@ -130,6 +137,9 @@ class Runner:
             runs = [
                 Run(m.config, self.datasets.load(m.config), self._folder(m), *shared) for m in team
             ]
+            for run in runs:
+                if is_longer(run.config, run.folder):
+                    lengthen(run)
             if (description := describe_start(runs[0])) != self._described:
                 _log.info(description)
             self._described = description

@@ -53,11 +53,15 @@ def assessed(config, own, fresh=None, dataset=DATASET):
 def store(tmp_path):
     """Stores a run for each seed, and gives their predictions. The digits depend on the seed."""
 
-    def write(method, conflicting, seeds=(0, 1, 2), name="", generated=False, **fields):
+    def write(
+        method, conflicting, seeds=(0, 1, 2), name="", generated=False, searched=False, **fields
+    ):
         runs = [guesses(conflicting, [seed, int(100 * conflicting)]) for seed in seeds]
         for seed, predictions in zip(seeds, runs, strict=True):
             config = tiny_config(f"method={method}", seed=seed, **fields)
             config.data.name = "digits" if generated else "dogs_and_cats"
+            if searched:
+                config.sweep.update(seed=(), searched=("optimizer.learning_rate",))
             folder = tmp_path / "runs" / f"{name or method}{seed}"
             results, content = assessed(config, predictions)
             store_run(folder, config, results)
@@ -151,6 +155,24 @@ def test_an_older_run_is_told_how_to_get_its_predictions(store, report, tmp_path
     assert "python -m rdbench_jax.stress --workdir=runs --predictions" in text
     assert jtt[f"{WORST}.p"]
     assert not lff[f"{WORST}.difference"]
+
+
+def test_searched_rows_are_paired_whatever_settings_they_chose(store, report):
+    search = {"sweep__trials": 6, "sweep__rule": "val_accuracy"}
+    runs, rates = {}, iter([0.1, 0.2, 0.3, 0.4, 0.5, 0.6])
+    for index, (steps, correlation) in enumerate([(40, 0.9), (80, 0.9), (40, 0.95)]):
+        for method, conflicting in (("erm", 0.3 + index / 10), ("lff", 0.8)):
+            fields = {"train__steps": steps, "data__correlation": correlation, **search}
+            fields["optimizer__learning_rate"] = next(rates)
+            name = f"{index}{method}"
+            runs[name] = store(method, conflicting, (0,), name, searched=True, **fields)
+    text, rows = report("--baseline=erm")
+    for index, row in enumerate(rows[1::2]):
+        assert difference_in(row) == pytest.approx(
+            expected(runs[f"{index}lff"], runs[f"{index}erm"])
+        )
+    assert len(rows) == 6
+    assert "learning_rate" not in text
 
 
 def test_the_baseline_is_the_one_with_the_same_settings(store, report, capsys):

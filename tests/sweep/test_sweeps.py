@@ -2,11 +2,9 @@
 
 import json
 import threading
-from types import SimpleNamespace
 
 import pytest
 
-from rdbench_jax._platform import devices
 from rdbench_jax.configuration import load_config
 from rdbench_jax.configuration.loading import ConfigRequest
 from rdbench_jax.data import DATASETS
@@ -15,10 +13,7 @@ from rdbench_jax.main import main
 from rdbench_jax.methods import METHODS, is_built_in
 from rdbench_jax.report.__main__ import main as report
 from rdbench_jax.runs.folder import Folder
-from rdbench_jax.runs.provenance import Digests
-from rdbench_jax.sweep import runner
 from rdbench_jax.sweep.plan import plan_cells
-from tests.report.fakes import fake_results
 from tests.tiny_runs import contents, read_results, sweep_members, tiny_flags
 
 TUNING = {
@@ -35,36 +30,6 @@ def folders(spec, **flags):
     return [
         folder for cell in plan_cells(ConfigRequest.parse(spec, flags)) for folder in cell.folders
     ]
-
-
-@pytest.fixture
-def training(monkeypatch):
-    """Test accuracy rises with lff.q, but validation accuracy is best at 0.5."""
-    record = SimpleNamespace(runs=[], errors={}, trainers=0)
-
-    def run(config, dataset, folder, networks=None):
-        return SimpleNamespace(config=config, dataset=dataset, folder=folder, networks=networks)
-
-    def make_trainers(config, networks):
-        devices.check_batch_size(config.train.batch_size)
-        record.trainers += 1
-        return [SimpleNamespace(networks=networks)]
-
-    def complete(trainers, runs, later_steps):
-        for run in runs:
-            record.runs.append(run.folder.path.name)
-            with run.folder.claim(run.config, Digests.of(run.config, run.dataset)):
-                if error := record.errors.get(run.folder.path.name):
-                    raise error
-                q, seed = run.config.lff.q, run.config.seed
-                results = fake_results(run.config, q + seed / 1000, 1 - abs(q - 0.5))
-                run.folder.write("results.json", results)
-
-    monkeypatch.setattr(runner, "Run", run)
-    monkeypatch.setattr(runner, "make_trainers", make_trainers)
-    monkeypatch.setattr(runner, "describe_start", lambda run: "")
-    monkeypatch.setattr(runner, "complete", complete)
-    return record
 
 
 def test_settings_are_crossed_within_an_entry_and_skip_methods_that_ignore_them():

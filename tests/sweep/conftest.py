@@ -1,0 +1,45 @@
+import weakref
+from types import SimpleNamespace
+
+import pytest
+
+from rdbench_jax._platform import devices
+from rdbench_jax.runs.provenance import Digests
+from rdbench_jax.sweep import runner
+from tests.report.fakes import fake_results
+
+
+class Trainer:
+    networks = None
+
+
+@pytest.fixture
+def training(monkeypatch):
+    """Test accuracy rises with lff.q, but validation accuracy is best at 0.5."""
+    record = SimpleNamespace(runs=[], errors={}, trainers=0, held=weakref.WeakSet(), most_held=0)
+
+    def run(config, dataset, folder, networks=None):
+        return SimpleNamespace(config=config, dataset=dataset, folder=folder, networks=networks)
+
+    def make_trainers(config, networks):
+        devices.check_batch_size(config.train.batch_size)
+        record.trainers += 1
+        record.held.add(trainer := Trainer())
+        record.most_held = max(record.most_held, len(record.held))
+        return [trainer]
+
+    def complete(trainers, runs, later_steps):
+        for run in runs:
+            record.runs.append(run.folder.path.name)
+            with run.folder.claim(run.config, Digests.of(run.config, run.dataset)):
+                if error := record.errors.get(run.folder.path.name):
+                    raise error
+                q, seed = run.config.lff.q, run.config.seed
+                results = fake_results(run.config, q + seed / 1000, 1 - abs(q - 0.5))
+                run.folder.write("results.json", results)
+
+    monkeypatch.setattr(runner, "Run", run)
+    monkeypatch.setattr(runner, "make_trainers", make_trainers)
+    monkeypatch.setattr(runner, "describe_start", lambda run: "")
+    monkeypatch.setattr(runner, "complete", complete)
+    return record

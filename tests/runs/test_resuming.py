@@ -85,7 +85,8 @@ def test_the_command_has_no_more_flags_than_it_needs_and_keeps_the_datas_place()
 def test_a_sweeps_lists_and_narrowed_axes_come_back(spec, fields, capsys):
     with Folder("sweep").claim(load_config(spec, fields), Digests()):
         pass
-    request = ConfigRequest.parse(spec.partition(":")[0], {})
+    # Other lists alone would make the sweep grow.
+    request = ConfigRequest.parse(spec.partition(":")[0], {"lff.decay": 0.5})
     assert_passes_the_folder(offered(check_workdir, request, "sweep", False), capsys)
 
 

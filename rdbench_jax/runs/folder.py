@@ -102,6 +102,8 @@ class Folder:
         """Refuses while another process uses it."""
         with lock(self.path):
             target.parent.mkdir(parents=True, exist_ok=True)
+        if not target.parent.exists():  # In a bucket, a folder exists only with a file in it.
+            write_atomically(target.parent / ".keep", "")
         self.path.rename(target)
 
     @hosts.on_primary

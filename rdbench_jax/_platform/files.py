@@ -46,6 +46,16 @@ def open_bucket(path: epath.Path) -> None:
         logger.setLevel(level)
 
 
+def copy_tree(source: epath.Path, target: epath.Path) -> None:
+    """Copies a file or a folder, if it exists."""
+    if source.is_dir():
+        for child in source.iterdir():
+            copy_tree(child, target / child.name)
+    elif source.exists():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        source.copy(target, overwrite=True)
+
+
 def write_atomically(path: epath.Path, content: str | bytes) -> None:
     data = content.encode() if isinstance(content, str) else content
     if is_remote(path):

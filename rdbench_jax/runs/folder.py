@@ -17,7 +17,7 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from rdbench_jax._platform import hosts
-from rdbench_jax._platform.files import is_remote, open_bucket, write_atomically
+from rdbench_jax._platform.files import copy_tree, is_remote, open_bucket, write_atomically
 from rdbench_jax._platform.locks import LOCK_NAME, lock
 from rdbench_jax.configuration.loading import ConfigRequest
 from rdbench_jax.configuration.schema import STRUCTURE, declared, unused_fields
@@ -102,9 +102,11 @@ class Folder:
         """Refuses while another process uses it."""
         with lock(self.path):
             target.parent.mkdir(parents=True, exist_ok=True)
-        if not target.parent.exists():  # In a bucket, a folder exists only with a file in it.
-            write_atomically(target.parent / ".keep", "")
-        self.path.rename(target)
+        if is_remote(self.path):  # A bucket has no folders to rename.
+            copy_tree(self.path, target)
+            self.path.rmtree()
+        else:
+            self.path.rename(target)
 
     @hosts.on_primary
     def discard_if_unused(self) -> None:

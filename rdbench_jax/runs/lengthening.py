@@ -10,7 +10,7 @@ from etils import epath
 from ml_collections import ConfigDict, FieldReference
 
 from rdbench_jax._platform import hosts
-from rdbench_jax._platform.files import write_atomically
+from rdbench_jax._platform.files import copy_tree, write_atomically
 from rdbench_jax.errors import UserError
 from rdbench_jax.evaluation.selection import RULES, checkpoint_rule
 from rdbench_jax.methods.networks import Networks
@@ -80,21 +80,12 @@ def check_lengthening(run: Run) -> None:
         )
 
 
-def _copy(source: epath.Path, target: epath.Path) -> None:
-    if source.is_dir():
-        for child in source.iterdir():
-            _copy(child, target / child.name)
-    elif source.exists():
-        target.parent.mkdir(parents=True, exist_ok=True)
-        source.copy(target, overwrite=True)
-
-
 def _keep_result(path: epath.Path, steps: int) -> None:
     """As a finished run of its own. The results come last, and mark the copy as whole."""
     kept = path / f"steps-{steps}"
     if (path / RESULTS).exists() and not (kept / RESULTS).exists():
         for name in (CONFIG, LOG, GUIDE, f"checkpoints/{steps}", STRESS, PREDICTIONS, MODEL):
-            _copy(path / name, kept / name)
+            copy_tree(path / name, kept / name)
         write_atomically(kept / RESULTS, (path / RESULTS).read_bytes())
         _log.info(f"The result at {steps} steps is kept in {kept}.")
 

@@ -50,6 +50,7 @@ setup(
     ],
     extras_require={
         "test": [
+            "fairlearn>=0.12,<1",
             "hypothesis>=6.100,<7",
             "pytest>=8,<10",
             "pytest-xdist>=3.6,<4",

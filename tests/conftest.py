@@ -54,6 +54,14 @@ def real_data():
 
 
 @pytest.fixture
+def ax():
+    """Axes that belong to no window."""
+    from matplotlib.figure import Figure
+
+    return Figure().subplots()
+
+
+@pytest.fixture
 def refusal(capsys, tmp_path):
     """Runs a command that must be refused before it writes anything, and returns its message."""
 

@@ -15,7 +15,16 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from rdbench_jax._core.arrays import AxisName, Grouping, everywhere
-from rdbench_jax._core.names import Names, Numbered, number
+from rdbench_jax._core.names import (
+    SIGNS,
+    Names,
+    Numbered,
+    combine,
+    number,
+    number_integers,
+    number_signed,
+    warn_of_unknowns,
+)
 
 Shape = Sequence[int | str]  # A letter, such as "N", stands for any size.
 
@@ -164,6 +173,73 @@ def number_words(
     return number(name, value, as_mask(where, len(array)), size, known)
 
 
+def _plain_integers(numbered: Numbered, where: ArrayLike | None) -> tuple[Any, Any] | None:
+    """The integers [N] and their mask, if both are concrete and nothing has been numbered yet."""
+    values = numbered.codes
+    if numbered.names or values.ndim != 1 or values.dtype.kind not in "iu":
+        return None
+    mask = as_mask(where, len(values))
+    return (np.asarray(values), np.asarray(mask)) if is_concrete(values, mask) else None
+
+
+def number_labels(labels: Any, where: ArrayLike | None, size: int | None) -> Numbered:
+    """Words, and the two classes -1 and 1. Any other negative label stays out of range."""
+    numbered = number_words("labels", labels, where, size)
+    if size in (None, 2) and (plain := _plain_integers(numbered, where)):
+        values, mask = plain
+        if values.min(initial=0) < 0 and (signed := number_integers(values, mask)).names == SIGNS:
+            return signed
+    return numbered
+
+
+def number_column(name: str, value: Any, where: ArrayLike | None = None) -> Numbered:
+    """Takes every entry of concrete values for a name, even integers that could be codes."""
+    if not is_concrete(value, where):
+        raise ValueError(f"{name} must hold integers under jit, vmap and pmap.")
+    numbered = number_words(name, value, where)
+    if numbered.names:
+        return numbered
+    values = np.asarray(numbered.codes)
+    if values.dtype.kind == "f":
+        raise ValueError(
+            f"{name} must hold integers, words or intervals, got {values.dtype}. Cut numbers into "
+            "intervals with pandas.cut, and fill or mask missing values."
+        )
+    values = as_integers(name, values)
+    numbered = number_integers(values, np.asarray(as_mask(where, len(values))))
+    warn_of_unknowns(name, numbered.names)
+    return numbered
+
+
+def is_frame(value: Any) -> bool:
+    return hasattr(value, "columns") and hasattr(value, "iloc")
+
+
+def number_frame(frame: Any, where: ArrayLike | None = None, size: int | None = None) -> Numbered:
+    """One attribute, whose values are the combinations of a data frame's columns."""
+    if not 0 < len(frame.columns) == len(set(frame.columns)):
+        raise ValueError("attributes needs one column or more, each with a name of its own.")
+    columns = [number_column(f"The attribute {c!r}", frame[c], where) for c in frame.columns]
+    return combine(frame, columns, np.asarray(as_mask(where, len(frame))), size)
+
+
+def _number_attributes(
+    value: Any, where: ArrayLike | None, size: int | None, most: int
+) -> Numbered:
+    """Integers are codes wherever they can be: from 0, and fewer than `most`."""
+    if is_frame(value):
+        return number_frame(value, where, size)
+    numbered = number_words("attributes", value, where, size)
+    if not (plain := _plain_integers(numbered, where)):
+        return numbered
+    values, mask = plain
+    if size is not None:
+        signed = number_signed(value, values, mask, size)
+        return signed if signed.names else numbered
+    lowest, highest = (int(end(values, where=mask, initial=0)) for end in (np.min, np.max))
+    return number_column("attributes", values, mask) if lowest < 0 or highest >= most else numbered
+
+
 class Indices(NamedTuple):
     values: jax.Array  # [N]; 0 where masked or out of range, so always safe to index with
     size: int
@@ -225,9 +301,11 @@ def number_groups(
     num_attributes: int | None,
     where: ArrayLike | None,
 ) -> tuple[Any, Any, Names]:
-    """Labels and attributes as integers, and the words that each of them were."""
-    labels, classes = number_words("labels", labels, where, num_classes)
-    attributes, values = number_words("attributes", attributes, where, num_attributes)
+    """Labels and attributes as integers, and the names that each of them were."""
+    labels, classes = number_labels(labels, where, num_classes)
+    mask = as_mask(where, len(as_integers("labels", labels)))
+    most = _MOST_GROUPS // index_bound("labels", labels, mask, num_classes, "num_classes")
+    attributes, values = _number_attributes(attributes, where, num_attributes, most)
     return labels, attributes, (classes, values)
 
 
@@ -239,7 +317,7 @@ def group_examples(
     where: ArrayLike | None,
     axis_name: AxisName,
 ) -> tuple[Grouping, Names]:
-    """Each example's group, and the words that the labels and attributes were."""
+    """Each example's group, and the names that the labels and attributes were."""
     labels, values, names = number_groups(labels, attributes, num_classes, num_attributes, where)
     length = len(as_integers("labels", labels))
     y = as_indices("labels", labels, length, num_classes, "num_classes", where)

@@ -1,21 +1,48 @@
-"""Labels that are words, which the metrics number in sorted order outside `jit`."""
+"""Labels that are names and not codes, which the metrics number in sorted order outside `jit`.
 
+A name is a word, an interval, an integer that can't be a code, or a `Combination` of those.
+"""
+
+import itertools
+import math
 import re
 import unicodedata
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-Names = tuple[tuple[str, ...], ...]  # the classes' words and the values'; () for integers
+Names = tuple[tuple[Any, ...], ...]  # of the classes and of the values; () for codes
+
+SIGNS = (-1, 1)
 
 _TRUTH_VALUES = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 
 class Numbered(NamedTuple):
-    codes: Any  # whatever was given, if it held no words
-    names: tuple[str, ...] = ()
+    codes: Any  # whatever was given, if it held no names
+    names: tuple[Any, ...] = ()
+
+
+class Combination(NamedTuple):
+    """The name of an attribute value that several columns make together."""
+
+    columns: tuple[str, ...]
+    values: tuple[Any, ...]
+
+    def __repr__(self) -> str:
+        return " & ".join(map(str, self.values))
+
+
+def _is_interval(entry: Any) -> bool:
+    return hasattr(entry, "closed") and hasattr(entry, "overlaps")
+
+
+def _listed(value: Any) -> list[Any]:
+    """A pandas categorical also lists the names that this batch lacks."""
+    return list(getattr(getattr(value, "dtype", None), "categories", ()))
 
 
 def _words(name: str, value: Any, mask: Any) -> np.ndarray:
@@ -23,11 +50,13 @@ def _words(name: str, value: Any, mask: Any) -> np.ndarray:
         raise ValueError(f"{name} must hold integers under jit, vmap and pmap.")
     # As objects, because NumPy would turn a NaN among words into the word "nan".
     entries = np.asarray(value, object)[np.asarray(mask)]
-    for entry in set(entries):
-        if not isinstance(entry, str):
+    distinct = set(entries)
+    is_name = _is_interval if any(map(_is_interval, distinct)) else lambda e: isinstance(e, str)
+    for entry in distinct:
+        if not is_name(entry):
             raise ValueError(
-                f"{name} must hold integers only or words only, found {entry!r}. Fill missing "
-                "values, or mask them with where=."
+                f"{name} must hold only integers, only words or only intervals, found {entry!r}. "
+                "Fill missing values, or mask them with where=."
             )
     return entries
 
@@ -35,12 +64,12 @@ def _words(name: str, value: Any, mask: Any) -> np.ndarray:
 def number(
     name: str, value: Any, mask: Any, size: int | None = None, known: Sequence[str] = ()
 ) -> Numbered:
-    """Numbers words after the `known` ones. Masked entries become 0."""
+    """Numbers words or intervals after the `known` ones. Masked entries become 0."""
     words = _words(name, value, mask)
     occurring = set(words)
-    # A pandas categorical also lists the words that this batch lacks.
-    listed = getattr(getattr(value, "dtype", None), "categories", ())
-    if len(listed) == size and not known and all(isinstance(word, str) for word in listed):
+    listed = _listed(value)
+    are_names = all(isinstance(word, str) or _is_interval(word) for word in listed)
+    if len(listed) == size and not known and are_names:
         occurring = set(listed)
     names = (*known, *sorted(occurring.difference(known)))
     # Two batches that each lack a word would number the others differently.
@@ -55,9 +84,98 @@ def number(
     return Numbered(codes, names)
 
 
-def meaning(word: str) -> str | float:
+def number_integers(values: np.ndarray, mask: np.ndarray, listed: Sequence[int] = ()) -> Numbered:
+    """Takes integers for names. Masked entries become 0."""
+    names = np.unique(listed if len(listed) else values[mask])
+    codes = np.where(mask, np.searchsorted(names, values), 0).astype(np.int32)
+    return Numbered(codes, tuple(names.tolist()))
+
+
+def number_signed(value: Any, values: np.ndarray, mask: np.ndarray, size: int) -> Numbered:
+    """Takes integers such as -1 and 1 for names, if there are `size` of them, and else for codes.
+
+    Beside 0, a negative number is far likelier a code's mark for "unknown". It stays out of range,
+    as it does under `jit`.
+    """
+    listed = _listed(value)
+    if len(listed) != size or not all(isinstance(entry, int) for entry in listed):
+        listed = np.unique(values[mask]).tolist() if values.min(where=mask, initial=0) < 0 else []
+    if listed and len(listed) == size and min(listed) < 0 and 0 not in listed:
+        return number_integers(values, mask, listed)
+    return Numbered(values)
+
+
+def warn_of_unknowns(name: str, names: Sequence[Any]) -> None:
+    """-1 beside codes from 0 is how pandas and many data sets mark a missing value."""
+    if tuple(names[:2]) == (-1, 0):
+        warnings.warn(
+            f"{name} has -1 beside 0, and -1 counts as a value of its own. If it means that the "
+            "value is unknown, leave those examples out, for instance with where=.",
+            stacklevel=2,
+        )
+
+
+def combine(
+    frame: Any, columns: Sequence[Numbered], mask: np.ndarray, size: int | None
+) -> Numbered:
+    """Numbers the combinations that occur in a data frame's columns, each of which has names."""
+    titles = tuple(map(str, frame.columns))
+    rows = np.stack([column.codes[mask] for column in columns], axis=1)
+    distinct, places = np.unique(rows, axis=0, return_inverse=True)
+    occurring = [tuple(c.names[i] for c, i in zip(columns, row, strict=True)) for row in distinct]
+    listed = [_listed(frame[title]) for title in frame.columns]
+    names = occurring
+    if math.prod(map(len, listed)) == size:
+        names = sorted(itertools.product(*listed))
+    if size not in (None, len(names)):
+        raise ValueError(
+            f"The columns {', '.join(titles)} have {len(names)} different combinations, not the "
+            f"{size} that were announced. To merge batches, make each a pandas categorical."
+        )
+    positions = {values: index for index, values in enumerate(names)}
+    codes = np.zeros(len(mask), np.int32)
+    codes[mask] = np.array([positions[values] for values in occurring], int)[places.ravel()]
+    return Numbered(codes, tuple(Combination(titles, values) for values in names))
+
+
+def _kind(name: Any) -> str:
+    if isinstance(name, Combination):
+        return f"the columns {', '.join(name.columns)}"
+    return "words" if isinstance(name, str) else "intervals" if _is_interval(name) else "integers"
+
+
+def check_alike(first: Sequence[Any], second: Sequence[Any], part: str) -> None:
+    """Refuses two parts of the data, such as batches, that may give one group two names."""
+    if not (first and second):
+        return
+    if (kind := _kind(first[0])) != _kind(second[0]):
+        raise ValueError(
+            f"One {part} is labelled with {kind} and the other with {_kind(second[0])}."
+        )
+    if isinstance(first[0], Combination):
+        by_column = (
+            zip(*(name.values for name in names), strict=True) for names in (first, second)
+        )
+        for mine, theirs in zip(*by_column, strict=True):
+            check_alike(mine, theirs, part)
+    elif kind == "intervals":
+        for one, other in itertools.pairwise(sorted({*first, *second})):
+            if one.overlaps(other):
+                raise ValueError(
+                    f"The intervals {one} and {other} overlap. Cut each {part} at the same edges."
+                )
+    elif kind == "words":
+        spellings = {meaning(word): word for word in set(first) - set(second)}
+        for word in sorted(set(second) - set(first)):
+            if twin := spellings.get(meaning(word)):
+                raise ValueError(
+                    f"One {part} has {twin!r} and the other {word!r}. Spell them alike."
+                )
+
+
+def meaning(word: Any) -> str | float:
     """What two spellings of one class have in common."""
-    text = unicodedata.normalize("NFKC", word).casefold().strip().strip("'\"").rstrip(".")
+    text = unicodedata.normalize("NFKC", str(word)).casefold().strip().strip("'\"").rstrip(".")
     try:
         return float(text) if text != "nan" else text
     except ValueError:

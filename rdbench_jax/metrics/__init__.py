@@ -11,8 +11,9 @@ values, N of examples and D of features. Functions of examples share these keywo
 - `axis_name`: reduce over all devices of this `pmap`, `shard_map` or `vmap` axis.
 
 Arrays may come from NumPy, JAX or pandas, and are matched by position. Outside `jit`, labels,
-attributes and predictions may be words, which are numbered in sorted order. Results remember their
-words, and are combined by name or not at all.
+attributes and predictions may be words, which are numbered in sorted order. Attributes may also be
+intervals, integers such as -1 and 1, or several columns of a data frame. Results remember these
+names, print with them, and are combined by name or not at all.
 
 Bad values raise `ValueError` when they are concrete, and give NaN when they are traced. A figure
 that the data doesn't define is NaN. A wrong shape or type always raises `ValueError`, even after
@@ -35,6 +36,7 @@ from rdbench_jax.metrics.bias import (
     group_counts,
     group_kinds,
 )
+from rdbench_jax.metrics.bias_summary import DataBias, data_bias
 from rdbench_jax.metrics.centroids import GroupCentroids, group_centroids, merge_centroids
 from rdbench_jax.metrics.differences import holm_correction, paired_difference
 from rdbench_jax.metrics.distributions import RDBENCH_BIASES, biased_joint, rdbench_joint
@@ -61,6 +63,7 @@ __all__ = [
     "CONFLICTING",
     "NEUTRAL",
     "RDBENCH_BIASES",
+    "DataBias",
     "Difference",
     "Estimate",
     "GroupAccuracy",
@@ -76,6 +79,7 @@ __all__ = [
     "biased_joint",
     "calibration_error",
     "corrected_w_ibmi_from_centroids",
+    "data_bias",
     "erase",
     "erasure_basis",
     "group_accuracy",

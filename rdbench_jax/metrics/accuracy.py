@@ -1,6 +1,6 @@
 """Accuracy by group, and its summaries."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,13 +17,17 @@ from rdbench_jax._core.checks import (
     check_type,
     group_examples,
     is_concrete,
+    is_frame,
+    number_labels,
     number_words,
     require,
     unwrappable,
+    whole_numbers,
     without_masked,
 )
-from rdbench_jax._core.names import check_spelling
-from rdbench_jax.metrics.display import table_of_arrays
+from rdbench_jax._core.names import SIGNS, Names, check_spelling
+from rdbench_jax.metrics import plots
+from rdbench_jax.metrics.display import Rows, Tabular, rows_by_group
 from rdbench_jax.metrics.group_tables import in_order_of, names_of, register_table, with_names
 from rdbench_jax.metrics.intervals import (
     Estimate,
@@ -31,6 +35,9 @@ from rdbench_jax.metrics.intervals import (
     weighted_estimate,
     worst_estimate,
 )
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _ANY_CLASS = 2**31 - 1
 
@@ -40,11 +47,11 @@ class _Tallies(NamedTuple):
     counts: jax.Array
 
 
-class GroupAccuracy(_Tallies):
+class GroupAccuracy(Tabular, _Tallies):
     """The numbers of examples and of correct predictions in each group.
 
     Its methods give accuracies, each as an `Estimate` with a 95% interval. They leave out empty
-    groups.
+    groups. It prints as a table of the groups' accuracies, which `to_frame` and `plot` give too.
 
     Tallies of separate batches add up: `jax.tree.map(jnp.add, first, second)`. That raises if their
     groups differ in number or in words, so give every batch the same `num_classes` and
@@ -58,10 +65,13 @@ class GroupAccuracy(_Tallies):
 
     # For each group, how many groups its average member is in. See `accuracy_by_membership`.
     _overlaps: jax.Array | None = None
+    _memberships: Names = ()  # the columns' names, where those groups came from a data frame
 
     def by_group(self) -> Estimate:
         """Each group's accuracy; NaN for an empty group."""
-        return pooled_estimate(*self._as_floats())
+        estimate = pooled_estimate(*self._as_floats())
+        estimate._names, estimate._counts = self._group_names(), self.counts
+        return estimate
 
     def mean(self, groups: ArrayLike | None = None) -> Estimate:
         """The accuracy over all examples, or over those of some groups.
@@ -108,10 +118,17 @@ class GroupAccuracy(_Tallies):
         check_shape("counts", counts, ["K", "A"], "worst_class needs those of group_accuracy.")
         return worst_estimate(correct.sum(axis=1), counts.sum(axis=1))
 
-    def _repr_html_(self) -> str:
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draws each group's accuracy with its interval, on `ax` or else in a new figure."""
+        return plots.estimates(ax, self._rows(), "accuracy", "Accuracy", limits=(0, 1))
+
+    def _rows(self) -> Rows:
         accuracy, low, high = self.by_group()
-        columns = {"Examples": self.counts, "Accuracy": accuracy, "95% from": low, "to": high}
-        return table_of_arrays(columns, names_of(self) if np.ndim(self.counts) == 2 else ())
+        columns = {"examples": self.counts, "accuracy": accuracy, "low": low, "high": high}
+        return rows_by_group(columns, self._group_names(), self.counts)
+
+    def _group_names(self) -> Names:
+        return self._memberships or names_of(self)
 
     def _as_floats(self) -> tuple[jax.Array, jax.Array]:
         """In floats, whose sums don't wrap around."""
@@ -148,11 +165,24 @@ def _checked(correct: jax.Array, counts: jax.Array) -> tuple[jax.Array, jax.Arra
     return jnp.where((correct >= 0) & (correct <= counts), correct, jnp.nan), counts
 
 
+def _number_signs(predictions: Any, length: int, where: ArrayLike | None) -> Any:
+    """-1 and 1 as 0 and 1. Anything else, such as the 0 of an argmax, is out of range."""
+    signs = as_integers("predictions", whole_numbers("predictions", predictions, where), length)
+    codes = 2 * (signs == 1) + (signs == -1) - 1
+    require(
+        (codes >= 0) | ~as_mask(where, length),
+        "labels are -1 and 1, so predictions must be too. Of an argmax, pass 2 * argmax - 1.",
+    )
+    return codes
+
+
 def _number_classes(
     predictions: ArrayLike, labels: ArrayLike, where: ArrayLike | None, num_classes: int | None
-) -> tuple[Any, Any, tuple[str, ...]]:
-    """Predictions and labels under one numbering, and the labels' words if they are words."""
-    actual = number_words("labels", labels, where, num_classes)
+) -> tuple[Any, Any, tuple[Any, ...]]:
+    """Predictions and labels under one numbering, and the labels' names if they have any."""
+    actual = number_labels(labels, where, num_classes)
+    if actual.names == SIGNS:
+        return _number_signs(predictions, len(actual.codes), where), actual.codes, SIGNS
     predicted = number_words("predictions", predictions, where, None, actual.names)
     if bool(actual.names) != bool(predicted.names):
         raise ValueError("predictions and labels must both be words, or both be integers.")
@@ -264,7 +294,7 @@ def worst_group_accuracy(
 def accuracy_by_membership(
     predictions: ArrayLike,
     labels: ArrayLike,
-    membership: ArrayLike,
+    membership: Any,
     *,
     where: ArrayLike | None = None,
     axis_name: AxisName = None,
@@ -278,7 +308,8 @@ def accuracy_by_membership(
     Args:
         predictions: [N], the predicted classes, such as the argmax of logits.
         labels: [N], each example's class.
-        membership: boolean [N, G], whether each example belongs to each of G groups.
+        membership: boolean [N, G], whether each example belongs to each of G groups. A data
+            frame's columns name the groups.
 
     Returns:
         A `GroupAccuracy` of [G] tallies.
@@ -298,6 +329,8 @@ def accuracy_by_membership(
     correct, counts, overlaps = total(_tally_members(members, mask, hits), axis_name)
     tally = GroupAccuracy(nan_unless(valid, correct.astype(float)), counts)
     tally._overlaps = divide_or_zero(overlaps, counts)
+    if is_frame(membership):
+        tally._memberships = (tuple(map(str, membership.columns)),)
     return tally
 
 

@@ -1,6 +1,6 @@
 """Group centroids: the summary of features from which the geometry is computed."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,14 +9,25 @@ from jax.typing import ArrayLike
 
 from rdbench_jax._core.arrays import AxisName, Grouping, divide_or_zero, nan_unless, safe_norm
 from rdbench_jax._core.checks import as_float, check_shape, group_examples, is_concrete, unwrappable
-from rdbench_jax._core.names import Names, meaning
-from rdbench_jax.metrics.display import table_of_arrays
+from rdbench_jax._core.names import Names, check_alike
+from rdbench_jax.metrics import plots
+from rdbench_jax.metrics.display import Rows, Tabular, rows_by_group
 from rdbench_jax.metrics.group_tables import names_of, register_table, with_names
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_VALUES_AS_GIVEN = 256
 _ULPS = 8  # the rounding that sums and merges leave in a centroid
 
 
-class GroupCentroids(NamedTuple):
+class _Moments(NamedTuple):
+    means: jax.Array
+    counts: jax.Array
+    variances: jax.Array
+
+
+class GroupCentroids(Tabular, _Moments):
     """The centroid (mean features), size and variance of each group.
 
     Centroids of words remember them, so that `merge_centroids` can match groups by name.
@@ -27,9 +38,7 @@ class GroupCentroids(NamedTuple):
         variances: [K, A], the mean squared distance of a group's features from its centroid.
     """
 
-    means: jax.Array
-    counts: jax.Array
-    variances: jax.Array
+    __slots__ = ()
 
     def overall_mean(self) -> jax.Array:
         """The mean of all features: [D]."""
@@ -40,14 +49,22 @@ class GroupCentroids(NamedTuple):
         between = jnp.sum(centred_means(self) ** 2, axis=-1)
         return jnp.sum(self._shares() * (self.variances + between))
 
-    def _repr_html_(self) -> str:
-        lengths = safe_norm(self.means)
-        columns = {
-            "Examples": self.counts,
-            "Centroid's length": lengths,
-            "Variance": self.variances,
-        }
-        return table_of_arrays(columns, names_of(self) if np.ndim(self.counts) == 2 else ())
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draws the centroids in the plane in which they differ most, with a colour for each class.
+
+        It draws on `ax`, or else in a new figure.
+        """
+        check_shape("counts", np.asarray(self.counts), ["K", "A"], "Plot one table at a time.")
+        present, rows = np.asarray(self.counts) > 0, self._rows()
+        names = [n for n, size in zip(rows.names, rows.columns["examples"], strict=True) if size]
+        return plots.centroids(ax, np.asarray(self.means, float)[present], names)
+
+    def _rows(self) -> Rows:
+        counts = np.asarray(self.counts)
+        lengths = np.linalg.norm(np.asarray(self.means, float), axis=-1)
+        columns = {"centroid_norm": lengths, "variance": self.variances}
+        defined = {name: np.where(counts > 0, values, np.nan) for name, values in columns.items()}
+        return rows_by_group({"examples": counts, **defined}, names_of(self), counts)
 
     def _shares(self) -> jax.Array:
         counts = float_counts(self)
@@ -60,6 +77,14 @@ register_table(GroupCentroids)
 def float_counts(centroids: GroupCentroids) -> jax.Array:
     """The counts as floats, whose sums don't wrap around."""
     return jnp.asarray(unwrappable(centroids.counts), float)
+
+
+def without_unused_values(centroids: GroupCentroids) -> GroupCentroids:
+    """Codes such as years leave thousands of values empty, whose pairs wouldn't fit in memory."""
+    if np.shape(centroids.counts)[-1] <= _MOST_VALUES_AS_GIVEN or not is_concrete(centroids.counts):
+        return centroids
+    used = np.flatnonzero(np.asarray(centroids.counts).any(axis=0))
+    return GroupCentroids(*(field[:, used] for field in centroids)) if len(used) else centroids
 
 
 def group_centroids(
@@ -131,22 +156,21 @@ def _check_comparable(first: GroupCentroids, second: GroupCentroids) -> None:
         # Centroids without words and without examples are a mere start, such as zeros.
         numbered = second if mine else first
         if bool(mine) != bool(theirs) and is_concrete(numbered.counts) and numbered.counts.any():
-            raise ValueError("One batch is labelled with words and the other with integers.")
-        spellings = {meaning(word): word for word in set(mine) - set(theirs)}
-        for word in sorted(set(theirs) - set(mine)):
-            if twin := spellings.get(meaning(word)):
-                raise ValueError(
-                    f"One batch has {twin!r} and the other {word!r}. Spell them alike."
-                )
+            raise ValueError(
+                "One batch is labelled with words and the other with integers. Values such as -1 "
+                "and 1 count as words only in a batch that has a negative one: make them a pandas "
+                "categorical, and pass num_attributes."
+            )
+        check_alike(mine, theirs, "batch")
 
 
 def align_centroids(
     first: GroupCentroids, second: GroupCentroids
 ) -> tuple[GroupCentroids, GroupCentroids]:
     """Both over the same groups: all the words of either, or else the same integers."""
+    _check_comparable(first, second)
     pairs = zip(names_of(first), names_of(second), strict=True)
     names = tuple(tuple(sorted({*mine, *theirs})) for mine, theirs in pairs)
-    _check_comparable(first, second)
     first, second = _spread_over(first, names), _spread_over(second, names)
     remedy = "Pass the same num_classes and num_attributes for every batch."
     check_shape("The means of the centroids to merge", second.means, first.means.shape, remedy)

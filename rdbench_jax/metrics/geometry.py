@@ -14,6 +14,7 @@ from rdbench_jax.metrics.centroids import (
     column_rounding,
     float_counts,
     group_centroids,
+    without_unused_values,
 )
 from rdbench_jax.metrics.group_tables import in_order_of
 
@@ -117,7 +118,7 @@ def w_ibmi_from_centroids(centroids: GroupCentroids, *, normalize: bool = False)
     References:
         BiasFlow, https://arxiv.org/abs/2610.06846. The definition is our reconstruction.
     """
-    distances, defined = within_class_distances(centroids)
+    distances, defined = within_class_distances(without_unused_values(centroids))
     distance = mean_over_classes(distances, defined)
     valid = defined.any() & all_finite(centroids)
     if not normalize:

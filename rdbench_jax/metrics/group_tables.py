@@ -12,8 +12,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from rdbench_jax._core.checks import is_concrete, unwrappable
-from rdbench_jax._core.names import Names
+from rdbench_jax._core.checks import is_concrete, is_frame, unwrappable
+from rdbench_jax._core.names import Combination, Names
 
 NO_NAMES: Names = ((), ())
 
@@ -89,19 +89,32 @@ def remember_words(counts: jax.Array, names: Names) -> None:
         weakref.finalize(counts, _WORDS_OF_COUNTS.pop, id(counts))
 
 
+def words_of_counts(counts: Any) -> Names:
+    return _WORDS_OF_COUNTS.get(id(counts), NO_NAMES)
+
+
+def _as_in_pandas(name: Any) -> Any:
+    """As `pandas.crosstab` labels it."""
+    if not isinstance(name, Combination):
+        return name
+    return name.values if len(name.values) > 1 else name.values[0]
+
+
 def in_order_of(table: Any, name: str, value: Any) -> Any:
     """An argument [K, A] that goes with `table`, matched by words where both have them."""
-    is_frame = hasattr(value, "columns") and hasattr(value, "iloc")
-    given = (value.index, value.columns) if is_frame else _WORDS_OF_COUNTS.get(id(value), NO_NAMES)
+    has_labels = is_frame(value)
+    given = (value.index, value.columns) if has_labels else words_of_counts(value)
     for axis, (ours, theirs) in enumerate(zip(names_of(table), map(list, given), strict=True)):
+        if has_labels:
+            ours = tuple(map(_as_in_pandas, ours))
         # A frame's labels may be mere captions, so they count only if they share a word.
-        if not ours or not theirs or (is_frame and set(ours).isdisjoint(theirs)):
+        if not ours or not theirs or (has_labels and set(ours).isdisjoint(theirs)):
             continue
         if len(ours) != len(theirs) or set(ours) != set(theirs):
             raise ValueError(
                 f"{name} is for the words {theirs}, but the examples have {list(ours)}. Number "
                 "the words yourself, in the same way for both."
             )
-        if is_frame:
+        if has_labels:
             value = value.take([theirs.index(word) for word in ours], axis=axis)
     return value

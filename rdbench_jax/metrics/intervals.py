@@ -4,7 +4,7 @@ An `inflation` is a design effect: how many times larger a variance is than it w
 examples were independent. It widens an interval and leaves the value alone.
 """
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,12 @@ from jax.typing import ArrayLike
 
 from rdbench_jax._core.arrays import divide_or_zero, nan_unless
 from rdbench_jax._core.checks import as_array, require, unwrappable
-from rdbench_jax.metrics.display import table_of_arrays
+from rdbench_jax._core.names import Names
+from rdbench_jax.metrics import plots
+from rdbench_jax.metrics.display import Rows, Tabular, rows_by_group
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _Z = 1.959963984540054  # leaves 2.5% of a normal distribution above it
 # The most that either end of one accuracy's interval may miss, so that it covers 93% at worst.
@@ -25,7 +30,13 @@ _BISECTIONS = 24
 _LOG_MULTIPLIERS = 40.0  # e**40 exceeds the size of any data set
 
 
-class Estimate(NamedTuple):
+class _Estimate(NamedTuple):
+    value: jax.Array
+    low: jax.Array
+    high: jax.Array
+
+
+class Estimate(Tabular, _Estimate):
     """A figure with its 95% confidence interval.
 
     Attributes:
@@ -34,15 +45,26 @@ class Estimate(NamedTuple):
         high: its upper end.
     """
 
-    value: jax.Array
-    low: jax.Array
-    high: jax.Array
+    # Of the groups, for display alone. Outside the type, so that all estimates stay one pytree.
+    _names: Names = ()
+    _counts: ArrayLike | None = None
 
-    def _repr_html_(self) -> str:
-        return table_of_arrays({"Value": self.value, "95% from": self.low, "to": self.high})
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draws each value with its interval, on `ax` or else in a new figure."""
+        return plots.estimates(ax, self._rows(), "value", "Value")
+
+    def _rows(self) -> Rows:
+        return rows_by_group(self._asdict(), self._names, self._counts)
 
 
-class Difference(NamedTuple):
+class _Difference(NamedTuple):
+    value: float
+    low: float
+    high: float
+    p: float
+
+
+class Difference(Tabular, _Difference):
     """A method's figure minus a baseline's.
 
     Attributes:
@@ -53,13 +75,16 @@ class Difference(NamedTuple):
             just when the interval excludes 0.
     """
 
-    value: float
-    low: float
-    high: float
-    p: float
+    __slots__ = ()
 
-    def _repr_html_(self) -> str:
-        return table_of_arrays(dict(zip(("Difference", "95% from", "to", "p"), self, strict=True)))
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draws the difference with its interval, on `ax` or else in a new figure."""
+        ax = plots.estimates(ax, self._rows(), "value", "Difference from the baseline")
+        ax.axvline(0, color="black", linewidth=1)
+        return ax
+
+    def _rows(self) -> Rows:
+        return rows_by_group(self._asdict())
 
 
 def _share(successes: ArrayLike, trials: ArrayLike) -> jax.Array:

@@ -6,7 +6,7 @@ from jax.typing import ArrayLike
 
 from rdbench_jax._core.arrays import divide_or_zero, nan_unless, safe_sqrt
 from rdbench_jax._core.checks import check_shape
-from rdbench_jax.metrics.centroids import GroupCentroids, all_finite
+from rdbench_jax.metrics.centroids import GroupCentroids, all_finite, without_unused_values
 from rdbench_jax.metrics.geometry import feature_spread, mean_over_classes
 
 
@@ -76,7 +76,10 @@ def corrected_w_ibmi_from_centroids(
         >>> float(corrected_w_ibmi_from_centroids(centroids))  # the root of 5^2 - 18 / 2
         4.0
     """
-    noise = _independent_noise(centroids) if noise is None else jnp.asarray(noise)
+    if noise is None:
+        centroids = without_unused_values(centroids)
+        noise = _independent_noise(centroids)
+    noise = jnp.asarray(noise)
     check_shape("noise", noise, [*centroids.counts.shape, centroids.counts.shape[1]])
 
     distance = _corrected_distance(centroids, noise)

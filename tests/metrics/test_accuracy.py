@@ -115,7 +115,7 @@ def test_a_traced_label_out_of_range_gives_nan_among_thousands_of_groups():
         ({"labels": Y[:, None]}, r"labels must have shape \[N\]"),
         ({"labels": Y + 2**32, "num_classes": K}, "labels must lie in"),
         ({"attributes": S[:1]}, rf"attributes must have shape \[{N}\]"),
-        ({"attributes": S * 10**7}, "without gaps"),
+        ({"num_attributes": 10**7}, "without gaps"),
         ({"where": np.ones(N)}, "where must be a boolean mask"),
         ({"num_classes": 0}, "num_classes must be a positive integer"),
     ],

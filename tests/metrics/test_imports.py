@@ -11,4 +11,4 @@ def test_metrics_import_no_training_or_table_library():
     output = subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True)
     packages = {module.partition(".")[0] for module in output.split()}
     assert "rdbench_jax" in packages
-    assert not packages & {"flax", "optax", "orbax", "sklearn", "pandas"}
+    assert not packages & {"flax", "optax", "orbax", "sklearn", "pandas", "matplotlib"}

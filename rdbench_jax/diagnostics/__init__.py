@@ -1,5 +1,6 @@
 """BiasFlow's layer monitor, and the stress test of frozen features."""
 
+from rdbench_jax.diagnostics.history import Monitor
 from rdbench_jax.diagnostics.monitor import (
     capture_layers,
     capture_nnx_layers,
@@ -7,4 +8,4 @@ from rdbench_jax.diagnostics.monitor import (
     layer_geometry,
 )
 
-__all__ = ["capture_layers", "capture_nnx_layers", "head_reliance", "layer_geometry"]
+__all__ = ["Monitor", "capture_layers", "capture_nnx_layers", "head_reliance", "layer_geometry"]

@@ -3,13 +3,16 @@
 The letters in shapes, and the keywords `where` and `axis_name`, are those of `rdbench_jax.metrics`.
 """
 
-from collections.abc import Mapping, Sequence
+import contextlib
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from flax import traverse_util
+from flax.core import scope
 from jax.typing import ArrayLike
 
 from rdbench_jax import metrics
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
     from flax import nnx
 
 _CONTROL_DRAWS = 16
+_CAPTURED = "intermediates"
 
 
 def _pool(name: str, calls: Sequence[Any]) -> jax.Array:
@@ -32,20 +36,26 @@ def _pool(name: str, calls: Sequence[Any]) -> jax.Array:
 
 
 def capture_layers(
-    model: nn.Module, variables: Mapping[str, Any], layers: Sequence[str], *args: Any, **kwargs: Any
+    model: nn.Module,
+    variables: Mapping[str, Any],
+    layers: Sequence[str],
+    *args: Any,
+    mutable: scope.CollectionFilter = False,
+    **kwargs: Any,
 ) -> tuple[Any, dict[str, jax.Array]]:
     """Runs a Linen model, and also returns the outputs of named layers.
 
     Args:
-        model: any Linen module, unchanged. It must not update variables, so use inference mode.
+        model: any Linen module, unchanged.
         variables: its variables.
         layers: submodules' paths, as in the parameter tree: "backbone/block2".
         *args: passed to `model.apply`.
+        mutable: as for `model.apply`, such as `["batch_stats"]` in training.
         **kwargs: passed to `model.apply`.
 
     Returns:
-        The model's output, and a dict of each layer's as [N, D], averaged over spatial or token
-        axes.
+        What `model.apply` returns, which with `mutable` is the output and the updated collections.
+        Then a dict of each layer's output as [N, D], averaged over spatial or token axes.
 
     Examples:
         >>> model, images = nn.Sequential([nn.Conv(5, (3, 3)), nn.Dense(2)]), jnp.ones((3, 8, 8, 1))
@@ -53,14 +63,22 @@ def capture_layers(
         >>> capture_layers(model, variables, ["layers_0"], images)[1]["layers_0"].shape
         (3, 5)
     """
+    writable = scope.union_filters(mutable, _CAPTURED)
     output, state = model.apply(
-        variables, *args, capture_intermediates=True, mutable=["intermediates"], **kwargs
+        variables, *args, capture_intermediates=True, mutable=writable, **kwargs
     )
+    recorded = traverse_util.flatten_dict(state[_CAPTURED])
     calls = {
         "/".join(path[:-1]): outputs
-        for path, outputs in traverse_util.flatten_dict(state["intermediates"]).items()
+        for path, outputs in recorded.items()
         if len(path) > 1 and path[-1] == "__call__"
     }
+    if mutable is not False:
+        updates = {name: values for name, values in state.items() if name != _CAPTURED}
+        sown = {path: values for path, values in recorded.items() if path[-1] != "__call__"}
+        if sown and scope.in_filter(mutable, _CAPTURED):
+            updates[_CAPTURED] = traverse_util.unflatten_dict(sown)
+        output = output, updates
     for name in layers:
         if name not in calls:
             raise unknown("layer", name, sorted(calls))
@@ -68,14 +86,21 @@ def capture_layers(
 
 
 def capture_nnx_layers(
-    model: "nnx.Module", layers: Sequence[str], *args: Any, **kwargs: Any
+    model: "nnx.Module",
+    layers: Sequence[str],
+    *args: Any,
+    mutable: bool | None = None,
+    **kwargs: Any,
 ) -> tuple[Any, dict[str, jax.Array]]:
     """Runs an NNX model, and also returns the outputs of named layers.
 
     Args:
-        model: any NNX module. A copy of it runs, so its own state stays as it is.
+        model: any NNX module.
         layers: submodules' paths, such as "layers/0".
         *args: passed to the model.
+        mutable: pass True in training. The model itself then runs, and keeps the updates of its
+            batch norm and its dropout's random stream. Otherwise a copy runs, and a warning says
+            if updates were dropped, unless this is False.
         **kwargs: passed to the model.
 
     Returns:
@@ -89,23 +114,46 @@ def capture_nnx_layers(
     """
     from flax import nnx
 
-    copy = nnx.clone(model)
-    modules = {"/".join(map(str, path)): m for path, m in nnx.iter_modules(copy) if path}
-    calls: dict[str, list[Any]] = {name: [] for name in layers}
-    for name in calls:
+    running = model if mutable else nnx.clone(model)
+    modules = {"/".join(map(str, path)): m for path, m in nnx.iter_modules(running) if path}
+    for name in layers:
         if name not in modules:
             raise unknown("layer", name, sorted(modules))
-        object.__setattr__(modules[name], "__class__", _recording(type(modules[name]), calls[name]))
-    output = copy(*args, **kwargs)
+    before = _nnx_arrays(running) if mutable is None else {}
+    with contextlib.ExitStack() as stack:
+        calls = {n: stack.enter_context(_recording(modules[n])) for n in dict.fromkeys(layers)}
+        output = running(*args, **kwargs)
+    after = _nnx_arrays(running) if before else {}
+    if any(after.get(path) is not array for path, array in before.items()):
+        warnings.warn(
+            "The model is in training mode, and the updates of its batch norm or dropout were "
+            "dropped. Pass mutable=True to keep them, or call model.eval() first.",
+            stacklevel=2,
+        )
     return output, {name: _pool(name, outputs) for name, outputs in calls.items()}
 
 
-def _recording(kind: Any, outputs: list[Any]) -> type:
+def _nnx_arrays(model: "nnx.Module") -> dict[Any, Any]:
+    from flax import nnx
+
+    return dict(jax.tree.leaves_with_path(nnx.state(model, nnx.Any(nnx.BatchStat, nnx.RngCount))))
+
+
+@contextlib.contextmanager
+def _recording(module: Any) -> Iterator[list[Any]]:
+    """The outputs of an NNX module's calls. Afterwards the module is of its own class again."""
+    kind: Any = type(module)
+    outputs: list[Any] = []
+
     def call(module: Any, *args: Any, **kwargs: Any) -> Any:
         outputs.append(kind.__call__(module, *args, **kwargs))
         return outputs[-1]
 
-    return type(kind)(kind.__name__, (kind,), {"__call__": call})
+    object.__setattr__(module, "__class__", type(kind)(kind.__name__, (kind,), {"__call__": call}))
+    try:
+        yield outputs
+    finally:
+        object.__setattr__(module, "__class__", kind)
 
 
 def layer_geometry(

@@ -62,7 +62,8 @@ def test_an_nnx_model_is_watched_under_jit_and_left_as_it_was():
     rngs = nnx.Rngs(0)
     model = nnx.Sequential(nnx.Linear(3, 4, rngs=rngs), nnx.BatchNorm(4, rngs=rngs))
     (dense, norm), tokens = model.layers, np.random.default_rng(0).normal(size=(5, 7, 3))
-    _, layers = jax.jit(lambda x: capture_nnx_layers(model, ["layers/0"], x))(tokens)
+    with pytest.warns(UserWarning, match="were dropped"):
+        _, layers = jax.jit(lambda x: capture_nnx_layers(model, ["layers/0"], x))(tokens)
     np.testing.assert_allclose(
         layers["layers/0"], tokens.mean(axis=1) @ dense.kernel[...], atol=1e-5
     )

@@ -20,3 +20,6 @@ class Report(NamedTuple):
     json: dict[str, Any]
     text: str
     sections: Callable[[], Sequence[Section]]
+
+    def __repr__(self) -> str:
+        return self.text

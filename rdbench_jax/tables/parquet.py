@@ -33,7 +33,7 @@ def _reading(path: Path) -> Iterator[None]:
         ) from error
 
 
-def _is_plain(kind: pa.DataType) -> bool:
+def is_plain(kind: pa.DataType) -> bool:
     is_binary = kind in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(kind)
     return not (is_binary or pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType))
 
@@ -45,7 +45,7 @@ def _expanded_bytes(column: pa.Array) -> int:
     return column.nbytes
 
 
-def _text(column: pa.Array) -> pa.Array:
+def as_text(column: pa.Array) -> pa.Array:
     if pa.types.is_floating(column.type):
         column = column.cast(pa.float32()) if column.type == pa.float16() else column
         column = pc.if_else(pc.is_nan(column), None, column)
@@ -60,7 +60,7 @@ def _batches(path: Path, file: Any, header: list[str]) -> Iterator[Batch]:
         for batch in file.iter_batches(rows, columns=header, use_threads=False):
             size = sum(map(_expanded_bytes, batch.columns))
             check_limit(path, size / 1e6, _MOST_BATCH_MEGABYTES, f"MB in {rows:,} rows")
-            yield [_text(column) for column in batch.columns]
+            yield [as_text(column) for column in batch.columns]
 
 
 @contextlib.contextmanager
@@ -70,14 +70,14 @@ def open_parquet(path: Path, wanted: Sequence[str], only_wanted: bool) -> Iterat
     with _reading(path), pq.ParquetFile(path) as file:
         schema, metadata = file.schema_arrow, file.metadata
     fields = [field for field in schema if count_found([field.name], wanted)]
-    if nested := [field.name for field in fields if not _is_plain(field.type)]:
+    if nested := [field.name for field in fields if not is_plain(field.type)]:
         raise UserError(f"{path}: the column {nested[0]!r} holds lists, records or bytes.")
     if not only_wanted or count_found(schema.names, wanted) < len(set(wanted)):
         fields = list(schema)
-    header = [field.name for field in fields if _is_plain(field.type)]
+    header = [field.name for field in fields if is_plain(field.type)]
     if not header or len(set(header)) < len(header):
         raise UserError(f"{path} needs columns of text or numbers, each with its own name.")
-    if nested := [field.name for field in fields if not _is_plain(field.type)]:
+    if nested := [field.name for field in fields if not is_plain(field.type)]:
         logging.getLogger(__name__).warning(
             f"Note: left out {len(nested)} column(s) of lists, records or bytes: {nested[:5]}."
         )

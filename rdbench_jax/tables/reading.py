@@ -18,6 +18,7 @@ from rdbench_jax.tables.celeba import is_celeba, open_celeba
 from rdbench_jax.tables.coco import read_coco
 from rdbench_jax.tables.delimited import open_delimited
 from rdbench_jax.tables.excel import open_excel
+from rdbench_jax.tables.frames import FRAME, open_frame
 from rdbench_jax.tables.header import UNNAMED, Columns, name_columns
 from rdbench_jax.tables.numerals import note_doubtful_points
 from rdbench_jax.tables.parquet import open_parquet
@@ -154,7 +155,7 @@ def _open_source(
 
 @contextlib.contextmanager
 def open_table(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | pd.DataFrame,
     *,
     wanted: Sequence[str] = (),
     names: Sequence[str] | None = None,
@@ -163,7 +164,7 @@ def open_table(
     """Opens a table to be read in batches, with the cells and errors of `read_table`.
 
     Args:
-        path: the table, in any format that `read_table` takes.
+        path: the table, in any format that `read_table` takes, or a DataFrame.
         wanted: columns that must be there, as in `read_table`.
         names: the columns of a file without a header.
         only_wanted: whether the other columns may be left out, which speeds up Parquet.
@@ -171,9 +172,14 @@ def open_table(
     Returns:
         A context manager that gives the `Table`. Read its batches within the `with` block.
     """
-    path, wanted = Path(path).expanduser(), list(wanted)
+    wanted, given = list(wanted), list(names) if names else None
+    if isinstance(path, pd.DataFrame):
+        path, opening = FRAME, open_frame(path, wanted, given, only_wanted)
+    else:
+        path = Path(path).expanduser()
+        opening = _open_source(path, wanted, given, only_wanted)
     try:
-        with _open_source(path, wanted, list(names) if names else None, only_wanted) as source:
+        with opening as source:
             check_limit(path, len(source.header), MOST_COLUMNS, "columns")
             columns = name_columns(path, source.header, wanted)
             yield Table(columns.names, _checked(path, source.batches, columns))

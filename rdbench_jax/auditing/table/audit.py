@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rdbench_jax import tables
 from rdbench_jax._core.notes import collect_notes
 from rdbench_jax.auditing.commands import listed
-from rdbench_jax.auditing.report import Report
 from rdbench_jax.auditing.table import measures, suspects
 from rdbench_jax.auditing.table.columns import (
     EMPTY,
@@ -25,10 +25,12 @@ from rdbench_jax.auditing.table.columns import (
 from rdbench_jax.auditing.table.failures import Coded, find_failures
 from rdbench_jax.auditing.table.measures import Figures
 from rdbench_jax.auditing.table.next_step import Request
+from rdbench_jax.auditing.table.result import TableReport
 from rdbench_jax.auditing.table.sections import table_report
 from rdbench_jax.auditing.table.texts import SAMPLED_CELLS, TextReader, Words
 from rdbench_jax.auditing.table.verdict import table_verdict
 from rdbench_jax.errors import UserError
+from rdbench_jax.tables.frames import FRAME
 
 FORMAT_VERSION = 1
 MOST_CLASSES = 1_000
@@ -255,6 +257,15 @@ def _find_failures(
     )
 
 
+def _column_name(name: object) -> str:
+    if not isinstance(name, str | int | np.integer):
+        raise UserError(
+            f"Columns are given by their names, not as a {type(name).__name__}. Add the values to "
+            "the table first, as in frame.assign(guess=values)."
+        )
+    return str(name)
+
+
 def _check_request(named: list[str], threshold: float, smoothing: float, bins: int) -> None:
     measures.check_setting("threshold", threshold)
     measures.check_setting("smoothing", smoothing)
@@ -268,7 +279,7 @@ def _check_request(named: list[str], threshold: float, smoothing: float, bins: i
 
 
 def audit_table(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | pd.DataFrame,
     target: str,
     attributes: str | Sequence[str] = (),
     *,
@@ -279,11 +290,11 @@ def audit_table(
     bins: int = 5,
     threshold: float = 0.1,
     smoothing: float = 0.0,
-) -> Report:
+) -> TableReport:
     """Measures the bias of each attribute. The arguments are those of the command line.
 
     Args:
-        path: any file that `tables.read_table` takes.
+        path: any file that `tables.read_table` takes, or a DataFrame, whose index is ignored.
         target: the column of classes.
         attributes: the suspect columns. With none, every column is measured and ranked.
         predictions: a column of predicted classes. The audit then gives the accuracy by group, and
@@ -295,14 +306,21 @@ def audit_table(
         bins: how many ranges a numeric column is cut into; 0 keeps each value.
         threshold: the magnitude, in nats, above which a value is biased.
         smoothing: added to each group's count.
+
+    Returns:
+        A report that prints as the command's text, and has `json`, `to_frame` and `plot`.
     """
-    chosen = [attributes] if isinstance(attributes, str) else list(dict.fromkeys(attributes))
+    named = [attributes] if isinstance(attributes, str | int) else list(attributes)
+    chosen, target = list(dict.fromkeys(map(_column_name, named))), _column_name(target)
+    predictions, text = (None if n is None else _column_name(n) for n in (predictions, text))
+    is_frame = isinstance(path, pd.DataFrame)
+    file = FRAME if is_frame else Path(path)
     class_columns = [target] if predictions is None else [target, predictions]
     if text is not None and predictions is None:
         raise UserError("--text ranks words by where a model fails, so it needs --predictions.")
     wanted = [*class_columns, *chosen, *([] if text is None else [text])]
     _check_request(wanted, threshold, smoothing, bins)
-    where = {name: str(value) for name, value in (where or {}).items()}
+    where = {_column_name(name): str(value) for name, value in (where or {}).items()}
     wanted += where
     with collect_notes() as notes:
         with tables.open_table(path, wanted=wanted, names=names, only_wanted=bool(chosen)) as table:
@@ -341,7 +359,7 @@ def audit_table(
     if not (figures or texts):
         reasons = "; ".join(f"{name[:40]!r}: {why}" for name, why in list(not_ranked.items())[:5])
         raise UserError(
-            f"{path} has no column to rank ({reasons or 'there is no other'}). "
+            f"{file} has no column to rank ({reasons or 'there is no other'}). "
             "Name one with --attribute."
         )
     ranking = None if chosen else sorted(figures, key=lambda k: (-figures[k]["explained"], k))
@@ -352,7 +370,7 @@ def audit_table(
         failures = _find_failures(labels, outcomes, columns, texts, notes)
     audit = {
         "format_version": FORMAT_VERSION,
-        "table": Path(path).name,
+        "table": file.name,
         "target": target,
         "where": where,
         "threshold": threshold,
@@ -368,7 +386,7 @@ def audit_table(
         **failures,
     }
     flags: list[tuple[str, object]] = [
-        ("table", Path(path).expanduser()),
+        ("table", None if is_frame else file.expanduser()),
         ("target", target),
         ("predictions", predictions),
         ("text", text),

@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 from rdbench_jax._core import escape
-from rdbench_jax.auditing.report import Report
 from rdbench_jax.auditing.table.failure_sections import failure_sections
 from rdbench_jax.auditing.table.measures import Figures
+from rdbench_jax.auditing.table.result import TableReport
 from rdbench_jax.auditing.text import as_text
 from rdbench_jax.auditing.wording import percent, short, some, with_interval
 from rdbench_jax.report.page import COLORS, Block, Note, Section, Verdict, plot
@@ -278,6 +278,6 @@ def _sections(audit: Figures, verdict: Verdict, room: _Room) -> list[Section]:
     return sections + [_attribute(audit, name, room) for name in names]
 
 
-def table_report(audit: Figures, verdict: Verdict) -> Report:
+def table_report(audit: Figures, verdict: Verdict) -> TableReport:
     title, text = f"Bias audit of {audit['table']}", as_text(_sections(audit, verdict, _TERMINAL))
-    return Report(title, audit, text, lambda: _sections(audit, verdict, _PAGE))
+    return TableReport(title, audit, text, lambda: _sections(audit, verdict, _PAGE))

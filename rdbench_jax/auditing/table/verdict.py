@@ -93,6 +93,8 @@ def table_verdict(audit: Figures, request: Request) -> Verdict:
     else:
         text, column = _data_bias(audit)
         columns, has_finding = [column], True
+    if "table" not in dict(request.flags):  # No command can read a DataFrame.
+        return Verdict(text)
     if audit["ranking"] is None:
         step = next_step.wider_look(request)
     else:

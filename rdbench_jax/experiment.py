@@ -12,6 +12,7 @@ from rdbench_jax.configuration.schema import check_config, override
 from rdbench_jax.configuration.values import flatten
 from rdbench_jax.data import DatasetCache
 from rdbench_jax.errors import MissingData, UserError
+from rdbench_jax.report.notebook import RunResults
 from rdbench_jax.report.start import announce, describe_start
 from rdbench_jax.runs.folder import Folder
 from rdbench_jax.runs.lengthening import check_lengthening, is_longer, lengthen
@@ -20,12 +21,12 @@ from rdbench_jax.runs.run import Run, finished_results
 from rdbench_jax.runs.stages import complete
 from rdbench_jax.training.trainer import make_trainers
 
-__all__ = ["Results", "run_experiment"]
+__all__ = ["Results", "RunResults", "run_experiment"]
 
 _log = logging.getLogger(__name__)
 
 
-def run_experiment(config: ConfigDict, workdir: str | os.PathLike[str]) -> Results:
+def run_experiment(config: ConfigDict, workdir: str | os.PathLike[str]) -> RunResults:
     """Runs a config in a folder, or resumes it there, even to more `train.steps`.
 
     Args:
@@ -33,7 +34,8 @@ def run_experiment(config: ConfigDict, workdir: str | os.PathLike[str]) -> Resul
         workdir: a local folder or a gs:// path.
 
     Returns:
-        What `results.json` holds, as a dictionary.
+        What `results.json` holds, as a dictionary of the form `Results`. It prints as the
+        command's summary, and has `to_frame` and `plot`.
     """
     check_config(config)
     if any(flatten(config.sweep).values()):
@@ -47,7 +49,7 @@ def run_experiment(config: ConfigDict, workdir: str | os.PathLike[str]) -> Resul
             with contextlib.suppress(MissingData):
                 for note in datasets.load(config).notes:
                     _log.warning(f"Note: {escape.terminal(note)}")
-        return results
+        return RunResults(results)
     announce(config, folder.path)
     run = Run(config, datasets.load(config), folder)
     trainers = make_trainers(config, run.networks)
@@ -55,4 +57,4 @@ def run_experiment(config: ConfigDict, workdir: str | os.PathLike[str]) -> Resul
         check_lengthening(run)
         lengthen(run)
     _log.info(describe_start(run))
-    return complete(trainers, [run])[0]
+    return RunResults(complete(trainers, [run])[0])

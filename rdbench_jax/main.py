@@ -23,7 +23,6 @@ from rdbench_jax.errors import UserError
 from rdbench_jax.evaluation.selection import BY_INFERRED_GROUPS
 from rdbench_jax.experiment import run_experiment
 from rdbench_jax.report.against_erm import against_erm
-from rdbench_jax.report.run import format_run
 from rdbench_jax.runs.folder import ERM, RESULTS, Folder, Stored
 from rdbench_jax.runs.identity import default_folder, identity
 from rdbench_jax.runs.workdir import check_workdir
@@ -101,7 +100,7 @@ def _show(text: str) -> None:
 
 def _run_alone(request: ConfigRequest, config: ConfigDict, workdir: str) -> None:
     results = run_experiment(config, workdir)
-    _show(format_run(results))
+    _show(results.summary())
     if config.method == "erm" or "versions" not in results:  # Version 0.1.0 kept no predictions.
         return
     if not config.train.compare_with_erm:

@@ -79,16 +79,21 @@ def note_empty_groups(by_split: Mapping[str, Sequence[str]]) -> list[str]:
     ]
 
 
-def _accuracy(results: Results) -> str:
+def _accuracy(results: Results, rest: str = "results.json has them all") -> str:
     heads = [head for head in HEADS if head in results["intervals"]]
     titles = {name: summary.title for name, summary in SUMMARIES.items()}
-    titles |= {n: _title(n.removesuffix("_accuracy")) for n in results["test"] if n not in titles}
+    first = scored_sections(results)[heads[0]]
+    titles |= {
+        name: _title(name.removesuffix("_accuracy"))
+        for name in results.get("test") or ()
+        if name not in titles
+    }
     rows = [
         [title, *(_cell(results, head, name) for head in heads)]
         for name, title in titles.items()
-        if results["test"].get(name) is not None
+        if first.get(name) is not None
     ]
-    groups = results["groups"]["test"]
+    groups = results["groups"][heads[0]]
     listed = [index for index, group in enumerate(groups) if group["count"]]
     if len(listed) > _MOST_GROUPS_LISTED:
         listed = sorted(listed, key=lambda index: groups[index]["accuracy"])[:3]
@@ -98,7 +103,7 @@ def _accuracy(results: Results) -> str:
         rows.append([title.strip(), *(percent(e["accuracy"], e["interval"]) for e in entries)])
     text = _table(rows, ["Test accuracy, % [95% interval]", *(HEADS[head] for head in heads)])
     if len(groups) > _MOST_GROUPS_LISTED:
-        text += "\nThe groups listed are the own head's worst; results.json has them all."
+        text += f"\nThe groups listed are the {HEADS[heads[0]].lower()}'s worst; {rest}."
     if gaps := results.get("gaps"):
         points = (f"{k} {_number(gap and 100 * gap, '+.1f')}" for k, gap in gaps.items())
         text += f"\nGaps of the own head, in points: {', '.join(points)}."
@@ -110,7 +115,7 @@ def _accuracy(results: Results) -> str:
         text += "\n" + textwrap.fill(
             f"The own head's probabilities, in %: {'; '.join(found)}.", 100
         )
-    return "\n".join([text, *note_empty_groups(empty_groups(results))])
+    return text
 
 
 def _probes(results: Results) -> list[str]:
@@ -173,7 +178,7 @@ def format_run(results: Results) -> str:
         f"{describe_model(run['model'], run)}, scale={run['scale']}, seed {run['seed']}\n"
         f"Checkpoint of step {selection['step']:,}, by the rule {selection['rule']}. "
         f"Group labels used: {describe_group_labels(group_labels_used(results))}.",
-        _accuracy(results),
+        "\n".join([_accuracy(results), *note_empty_groups(empty_groups(results))]),
     ]
     if results["stress"]:
         parts += [*_shortcut(results), *_variants(results), *_probes(results)]
@@ -188,6 +193,15 @@ def format_run(results: Results) -> str:
         )
     notes = [*results.get("notes", ()), *[_FROM_THE_FIRST_RELEASE] * ("versions" not in results)]
     return _for_terminal("\n\n".join([*parts, *(f"Note: {note}" for note in notes)]))
+
+
+def format_stress_test(results: Any) -> str:
+    """For results that have only the test split's sections, and perhaps no own head."""
+    empty = [_group_name(group) for group in results["groups"]["stress"] if not group["count"]]
+    accuracy = _accuracy(results, 'to_frame("groups") has them all')
+    parts = ["\n".join([accuracy, *note_empty_groups({"test": empty})])]
+    parts += [*_shortcut(results), *_variants(results), _probes(results)]
+    return _for_terminal("\n\n".join([*parts, *(f"Note: {note}" for note in results["notes"])]))
 
 
 def _magnitudes(bias: Mapping[str, Any]) -> list[str]:

@@ -141,7 +141,7 @@ def _read_arrays(
         ) from error
 
 
-def _features(array: np.ndarray) -> np.ndarray:
+def as_features(array: np.ndarray) -> np.ndarray:
     if array.dtype.kind not in "fiub":
         raise UserError(
             f"features must be numbers, not {array.dtype}. A .npz file can't hold bfloat16: "
@@ -297,7 +297,7 @@ def read_features(path: Path, attributes: Sequence[str] = ()) -> FeatureFile:
     """`attributes` picks columns of the array `attributes`, or other arrays, by their names."""
     notes: list[str] = []
     arrays, unread = _read_arrays(path, attributes, notes)
-    features = _features(arrays.pop("features"))
+    features = as_features(arrays.pop("features"))
     offered = _by_name(arrays, len(features))
     vectors = {key: _vector(key, array, len(features)) for key, array in arrays.items()}
     labels = _column("labels", vectors["labels"], MOST_CLASSES, notes)

@@ -26,9 +26,17 @@ def test_the_readmes_snippets_measure_bias_and_train_it_away(capsys):
     assert (logits.argmax(axis=1) == names["y"]).mean() > 0.8
 
 
-def test_the_library_pages_monitor_sees_the_attribute():
-    geometry = run_snippets("docs/library.md")["geometry"]
-    assert geometry["normalized_w_ibmi"] > 0.5
+@pytest.mark.slow
+def test_the_library_pages_snippets_find_what_they_plant():
+    import matplotlib.pyplot as plt
+
+    plt.switch_backend("agg")
+    names = run_snippets("docs/library.md")
+    assert len(plt.get_fignums()) == 2
+    plt.close("all")
+    first, *_, last = names["history"].normalized_w_ibmi
+    assert last < first / 3
+    assert names["gap"] > 0.3
 
 
 def test_the_config_pages_recipe_loads(tmp_path):

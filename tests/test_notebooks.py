@@ -19,16 +19,21 @@ def outputs(tmp_path, monkeypatch):
         notebook = nbformat.read(ROOT / "notebooks" / name, as_version=4)
         nbclient.execute(notebook, cwd=tmp_path)
         found = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-        return "".join(o.get("text") or o.data.get("text/html", "") for o in found)
+        return "".join(
+            o.get("text") or o.data.get("text/html") or o.data["text/plain"] for o in found
+        )
 
     return run
 
 
 def test_the_audit_finds_the_planted_shortcut(outputs):
     text = " ".join(outputs("audit_a_model.ipynb").split())
-    assert "prevalence: 1.0" in text
+    assert "Prevalence: 100.0%" in text
     assert "<td>odd</td><td>blue</td>" in text
-    assert "So the features carry the attribute" in text
+    own, fresh = map(float, re.search(r"Worst group ([\d.]+) \[.*?\] ([\d.]+)", text).groups())
+    assert max(own, fresh) < 70
+    assert float(re.search(r"Linear probe ([\d.]+)", text)[1]) > 90
+    assert "<Figure size" in text
 
 
 def test_bfr_and_did_each_raise_the_worst_group(outputs):

@@ -23,6 +23,7 @@ from rdbench_jax._core.names import (
     number,
     number_integers,
     number_signed,
+    warn_of_misalignment,
     warn_of_unknowns,
 )
 
@@ -302,6 +303,7 @@ def number_groups(
     where: ArrayLike | None,
 ) -> tuple[Any, Any, Names]:
     """Labels and attributes as integers, and the names that each of them were."""
+    warn_of_misalignment(labels, attributes)
     labels, classes = number_labels(labels, where, num_classes)
     mask = as_mask(where, len(as_integers("labels", labels)))
     most = _MOST_GROUPS // index_bound("labels", labels, mask, num_classes, "num_classes")

@@ -115,6 +115,39 @@ def warn_of_unknowns(name: str, names: Sequence[Any]) -> None:
         )
 
 
+def warn_of_order(classes: Sequence[Any]) -> None:
+    """A single score is for the last of two words, which only yes and no or numbers make plain."""
+    if any(isinstance(name, str) and isinstance(meaning(name), str) for name in classes):
+        warnings.warn(
+            f"Scores [N] are taken to be those of {classes[-1]!r}, the last class in sorted order. "
+            f"Say which class you mean with labels such as `labels == {classes[0]!r}`.",
+            stacklevel=2,
+        )
+
+
+def warn_of_shift(predictions: np.ndarray, labels: np.ndarray) -> None:
+    """An argmax counts from 0, also where the labels count from 1."""
+    last = labels.max(initial=0)
+    if last > 1 and labels.min() == 1 and (predictions.min(), predictions.max()) == (0, last - 1):
+        warnings.warn(
+            f"predictions run from 0 to {last - 1}, and labels from 1 to {last}. If they mean the "
+            "same classes, subtract 1 from the labels.",
+            stacklevel=2,
+        )
+
+
+def warn_of_misalignment(*columns: Any) -> None:
+    """pandas would match these by their index, where the metrics match by position."""
+    indexes = [column.index for column in columns if hasattr(column, "iloc")]
+    for one, other in itertools.pairwise(indexes):
+        if len(one) == len(other) and not one.equals(other) and set(one) == set(other):
+            warnings.warn(
+                "Two pandas arguments have the same index in another order, and are matched by "
+                "position. If the index says which rows belong together, reindex one of them.",
+                stacklevel=2,
+            )
+
+
 def combine(
     frame: Any, columns: Sequence[Numbered], mask: np.ndarray, size: int | None
 ) -> Numbered:

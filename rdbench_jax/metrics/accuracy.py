@@ -25,7 +25,13 @@ from rdbench_jax._core.checks import (
     whole_numbers,
     without_masked,
 )
-from rdbench_jax._core.names import SIGNS, Names, check_spelling
+from rdbench_jax._core.names import (
+    SIGNS,
+    Names,
+    check_spelling,
+    warn_of_misalignment,
+    warn_of_shift,
+)
 from rdbench_jax.metrics import plots
 from rdbench_jax.metrics.display import Rows, Tabular, rows_by_group
 from rdbench_jax.metrics.group_tables import in_order_of, names_of, register_table, with_names
@@ -180,6 +186,7 @@ def _number_classes(
     predictions: ArrayLike, labels: ArrayLike, where: ArrayLike | None, num_classes: int | None
 ) -> tuple[Any, Any, tuple[Any, ...]]:
     """Predictions and labels under one numbering, and the labels' names if they have any."""
+    warn_of_misalignment(predictions, labels)
     actual = number_labels(labels, where, num_classes)
     if actual.names == SIGNS:
         return _number_signs(predictions, len(actual.codes), where), actual.codes, SIGNS
@@ -196,7 +203,11 @@ def _number_classes(
             )
     name = "predictions (classes, such as the argmax of logits)"
     labels = as_integers("labels", actual.codes)
-    return as_integers(name, predicted.codes, len(labels)), labels, actual.names
+    predictions = as_integers(name, predicted.codes, len(labels))
+    mask = as_mask(where, len(labels))
+    if num_classes is None and not actual.names and is_concrete(predictions, labels, mask):
+        warn_of_shift(*(np.asarray(codes)[np.asarray(mask)] for codes in (predictions, labels)))
+    return predictions, labels, actual.names
 
 
 def _hits(
@@ -242,6 +253,7 @@ def group_accuracy(
         >>> float(tally.mean().value), float(tally.worst_group().value)
         (0.75, 0.5)
     """
+    warn_of_misalignment(labels, attributes)
     predictions, labels, classes = _number_classes(predictions, labels, where, num_classes)
     sizes = (num_classes, num_attributes)
     grouping, (_, values) = group_examples(labels, attributes, *sizes, where, axis_name)

@@ -100,13 +100,32 @@ def _as_in_pandas(name: Any) -> Any:
     return name.values if len(name.values) > 1 else name.values[0]
 
 
+def _as_labels_of(frame: Any, names: Names) -> Names:
+    """An axis without words gets its codes, if the frame has just those, in whatever order."""
+    codes = (
+        tuple(range(len(axis))) if set(axis) == set(range(len(axis))) else ()
+        for axis in (frame.index, frame.columns)
+    )
+    return tuple(
+        tuple(map(_as_in_pandas, words)) or own for words, own in zip(names, codes, strict=True)
+    )
+
+
+def _refuse_transposed(name: str, names: Names, given: Any) -> None:
+    for words, own, other in zip(map(set, names), given, given[::-1], strict=True):
+        if words and words == set(other) and words.isdisjoint(own):
+            raise ValueError(f"{name} needs a row for each class, not a column. Transpose it.")
+
+
 def in_order_of(table: Any, name: str, value: Any) -> Any:
     """An argument [K, A] that goes with `table`, matched by words where both have them."""
     has_labels = is_frame(value)
     given = (value.index, value.columns) if has_labels else words_of_counts(value)
-    for axis, (ours, theirs) in enumerate(zip(names_of(table), map(list, given), strict=True)):
-        if has_labels:
-            ours = tuple(map(_as_in_pandas, ours))
+    names = names_of(table)
+    if has_labels:
+        names = _as_labels_of(value, names)
+        _refuse_transposed(name, names, given)
+    for axis, (ours, theirs) in enumerate(zip(names, map(list, given), strict=True)):
         # A frame's labels may be mere captions, so they count only if they share a word.
         if not ours or not theirs or (has_labels and set(ours).isdisjoint(theirs)):
             continue

@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 
 from rdbench_jax._core.arrays import AxisName, Grouping, everywhere, gather, nan_unless
 from rdbench_jax._core.checks import as_array, as_float, check_shape, group_examples, require
+from rdbench_jax._core.names import warn_of_misalignment, warn_of_order
 
 
 def _read(
@@ -29,7 +30,11 @@ def _read(
         raise ValueError(f"{name} needs a column for each class, or the shape [N] for two classes.")
     if attributes is None:
         attributes, num_attributes = np.zeros(length, np.int32), 1
-    grouping, _ = group_examples(labels, attributes, num_classes, num_attributes, where, axis_name)
+    sizes = num_classes, num_attributes
+    grouping, (classes, _) = group_examples(labels, attributes, *sizes, where, axis_name)
+    warn_of_misalignment(value, labels)
+    if values.ndim == 1:
+        warn_of_order(classes)
     return _zero_masked(values, grouping.mask), grouping
 
 
@@ -81,7 +86,7 @@ def auroc(
 
     Args:
         scores: [N, K] probabilities or their logarithms. For two classes, it may be any scores [N]
-            that are higher for class 1.
+            that are higher for class 1. Words are numbered in sorted order.
         labels: [N], each example's class.
 
     Returns:

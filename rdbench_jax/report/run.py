@@ -200,7 +200,7 @@ def format_stress_test(results: Any) -> str:
     empty = [_group_name(group) for group in results["groups"]["stress"] if not group["count"]]
     accuracy = _accuracy(results, 'to_frame("groups") has them all')
     parts = ["\n".join([accuracy, *note_empty_groups({"test": empty})])]
-    parts += [*_shortcut(results), *_variants(results), _probes(results)]
+    parts += [*_shortcut(results), *_variants(results), *_probes(results)]
     return _for_terminal("\n\n".join([*parts, *(f"Note: {note}" for note in results["notes"])]))
 
 

@@ -294,6 +294,8 @@ class Folder:
             command = request and whole_command(request, theirs, absent, self.path)
             way = f"To resume that run, use:\n  {command}" if command else advice(theirs, config)
             remedy = f"Choose another --workdir to start a new run. {way}"
+            if (kept := self.path / f"steps-{config.train.steps}").exists():
+                remedy = f"The result at {config.train.steps} steps is in {kept}. {remedy}"
             raise UserError("\n".join([heading, *differences, remedy]))
         if "weights_contents" in (conflicts := known.conflicts(digests)):
             raise UserError(

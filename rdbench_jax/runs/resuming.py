@@ -56,6 +56,9 @@ def _arguments(
     """They are tried before they are offered. None if no flags make this file give `stored`."""
     fields = declared(stored)
     flags = {k: v for k, v in request.leaves.items() if k in fields and fields[k].free}
+    # A flag keeps its field out of a random search, even if it repeats the recipe's value.
+    fixed = [k for k in request.leaves if stored.sweep.trials and k in fields and fields[k].search]
+    flags |= {name: value for name, value in flatten(stored).items() if name in fixed}
     request = _rebuilt(request, stored)
     for _ in range(_ROUNDS):
         typed = {name: _as_typed(name, value) for name, value in flags.items()}
@@ -66,6 +69,7 @@ def _arguments(
             shipped = request.path == shipped_configs().get(request.path.stem)
             spec = f"{request.path.stem if shipped else request.path}:{_options(request.structure)}"
             return [f"--config={spec.removesuffix(':')}", *_flags(flags)]
+        missing = {k: v for k, v in missing.items() if flatten(config).get(k) != v}
         # A recipe may follow the data's flags, and a seed narrows a sweep, so those come first.
         flags |= (
             {k: v for k, v in missing.items() if k.startswith("data.")}

@@ -22,7 +22,7 @@ from rdbench_jax.runs.lengthening import is_longer
 from rdbench_jax.runs.provenance import Digests
 from rdbench_jax.runs.resuming import differences
 from rdbench_jax.sweep.choice import Choice, choose, format_choices, score
-from rdbench_jax.sweep.places import Place
+from rdbench_jax.sweep.places import Place, check_same_draws
 from rdbench_jax.sweep.plan import Cell, Member, Variant
 from rdbench_jax.sweep.runner import Runner, Team, data_key, form_teams
 
@@ -89,6 +89,7 @@ class _Sweep(contextlib.ExitStack):
     def run(self) -> Outcome:
         stored = self._workdir.owner()
         check_growth(self._workdir, self._request)
+        check_same_draws(self._workdir.path, self._cells)
         self._patiently(self._workdir.check_unused)
         plain, tuned = _share(self._cells, self._shard)
         tuned.sort(key=lambda cell: data_key(cell.candidates[0].config))

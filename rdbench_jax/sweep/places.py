@@ -1,12 +1,15 @@
 """Keeps the right run in each reported folder when a sweep's choice of settings changes."""
 
+from collections.abc import Sequence
+
 from etils import epath
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration.sweeps import BUDGET_FIELDS, tuned_fields
+from rdbench_jax.errors import UserError
 from rdbench_jax.runs.folder import CONFIG, FAILURE, SUPERSEDED, Folder
 from rdbench_jax.runs.resuming import differences
-from rdbench_jax.sweep.plan import Member
+from rdbench_jax.sweep.plan import Cell, Member
 
 
 def _is_another_choice(stored: ConfigDict, config: ConfigDict) -> bool:
@@ -19,6 +22,32 @@ def _budget(config: ConfigDict) -> dict[str, object]:
     # A grid's entries say it all, and version 0.1.0 didn't count them.
     counted = {"trials"} if config.sweep.candidates else set()
     return {name: config.sweep[name] for name in BUDGET_FIELDS if name not in counted}
+
+
+def check_same_draws(root: epath.Path, cells: Sequence[Cell]) -> None:
+    """Refuses a random search that draws other values than it did, which would be a hidden budget.
+
+    The sign is a row that lacks a trial of its recorded budget, and has one that isn't planned.
+    """
+    found = {f"tuning/{name}" for name in Folder(root / "tuning").subfolders()}
+    planned = {
+        trial.folder for cell in cells for each in cell.candidates for trial in cell.trials(each)
+    }
+    for cell in cells:
+        if not any(name.startswith(f"tuning/{cell.name}-") for name in found - planned):
+            continue
+        stored = next(filter(None, (Folder(root / name).config() for name in cell.folders)), None)
+        if not (stored and stored.sweep.searched and cell.candidates[0].config.sweep.searched):
+            continue
+        earlier = (t for each in cell.candidates[: stored.sweep.trials] for t in cell.trials(each))
+        if any(
+            t.config.seed in stored.sweep.tuning_seed and t.folder not in found for t in earlier
+        ):
+            raise UserError(
+                f"In {root}, the search of {cell.name} drew other values than it would now. It "
+                f"searched {', '.join(stored.sweep.searched)}. Since then a range has changed, or "
+                "a flag fixes other fields. Undo that, or choose another --workdir."
+            )
 
 
 class Place:

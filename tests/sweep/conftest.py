@@ -18,7 +18,7 @@ def training(monkeypatch):
     """Test accuracy rises with lff.q, but validation accuracy is best at 0.5."""
     record = SimpleNamespace(runs=[], errors={}, trainers=0, held=weakref.WeakSet(), most_held=0)
 
-    def run(config, dataset, folder, networks=None):
+    def run(config, dataset, folder, networks=None, freezer=None):
         return SimpleNamespace(config=config, dataset=dataset, folder=folder, networks=networks)
 
     def make_trainers(config, networks):

@@ -1,6 +1,7 @@
 """A sweep that grows or shrinks in its folder. Nothing trains, and the figures are made up."""
 
 import json
+import shlex
 
 import pytest
 
@@ -170,3 +171,18 @@ def test_a_grid_from_before_trials_were_counted_stays_as_it_is_and_grows(sweep, 
     assert sweep(**grid | {"sweep__seed": "0,1,2"}) == ["erm-hmlp-mlp-seed2", "lff-hmlp-mlp-seed2"]
     assert len(sweep(**grid | {"sweep__candidates": "lff.q=0.3,0.5,0.9"})) == 1
     assert [row["trials"] for row in read_results(tmp_path / "grown")["rows"]] == [1, 3]
+
+
+def test_a_search_that_would_draw_other_values_is_refused(sweep, tmp_path, capsys):
+    search = SEARCH | {"sweep__trials": 3}
+    sweep(optimizer__learning_rate=0.001, **search)  # the recipe's own value
+    before = contents(tmp_path / "grown")
+    assert sweep(status=1, **search) == []
+    assert "It searched lff.q." in capsys.readouterr().err
+    assert contents(tmp_path / "grown") == before
+
+    sweep(optimizer__learning_rate=0.001, status=1, **search | {"sweep__rule": "val_worst_class"})
+    advised = shlex.split(capsys.readouterr().err.splitlines()[-1])[3:]
+    assert not [flag for flag in advised if "searched" in flag]
+    assert main(advised) == 0
+    assert "holds this sweep, finished" in capsys.readouterr().err

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rdbench_jax._core.checks import as_numbers, check_shape, is_frame, number_column, number_frame
-from rdbench_jax._core.names import check_alike
+from rdbench_jax._core.names import check_alike, warn_of_misalignment
 from rdbench_jax._core.notes import note
 from rdbench_jax.data.copies import note_shared, sources
 from rdbench_jax.data.dataset import Dataset, Split
@@ -22,6 +22,8 @@ _SPLITS = ("train", "test")
 def _joined_features(train: Any, test: Any) -> np.ndarray:
     first = as_numbers("The train features", train, ["N", "D"])
     second = as_numbers("The test features", test, ["N", first.shape[1]])
+    if is_frame(train) and is_frame(test) and list(train.columns) != list(test.columns):
+        raise UserError("The train and the test features need the same columns in the same order.")
     if not (len(first) and len(second)):
         raise UserError("The train and the test split both need examples.")
     wide = np.float64 if max(first.dtype.itemsize, second.dtype.itemsize) > 4 else np.float32
@@ -59,6 +61,8 @@ def array_dataset(
     """The data set, and the features of its train and its test split."""
     if not all(isinstance(split, tuple | list) and len(split) == 3 for split in (train, test)):
         raise UserError("train and test must each be a tuple (features, labels, attributes).")
+    for examples in (train, test):
+        warn_of_misalignment(*examples)
     features, sizes = _joined_features(train[0], test[0]), (len(train[0]), len(test[0]))
     labels = _joined_column("labels", (train[1], test[1]), sizes, is_target=True)
     attributes = _joined_column("attributes", (train[2], test[2]), sizes, is_target=False)

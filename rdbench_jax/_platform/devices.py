@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -46,6 +47,16 @@ def data_parallel(function: Callable[[Any, Any], Any], donate: bool = False) -> 
     return jax.pmap(
         function, AXIS, in_axes=(None, 0), out_axes=None, donate_argnums=(0,) if donate else ()
     )
+
+
+def forget_programs() -> None:
+    """Frees all compiled programs. Those that are still in use are made again.
+
+    `pmap` keeps every function that it has mapped alive. On a CPU each holds hundreds of memory
+    mappings, of which Linux allows a process 65,530, so a long sweep would crash.
+    """
+    jax.clear_caches()
+    gc.collect()
 
 
 def mean(tree: Any) -> Any:

@@ -8,7 +8,7 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from rdbench_jax._core import escape
-from rdbench_jax._platform import hosts
+from rdbench_jax._platform import devices, hosts
 from rdbench_jax.data import DatasetCache
 from rdbench_jax.errors import Diverged, InUse, UserError
 from rdbench_jax.report.start import describe_start
@@ -25,6 +25,7 @@ from rdbench_jax.training.trainer import Trainer, make_trainers
 Team = Sequence[Member]
 
 _LONGEST_MESSAGE = 500
+_MOST_RELEASED = 32  # trainers. Freeing their programs costs a few seconds, so it is done in bulk.
 
 _log = logging.getLogger(__name__)
 
@@ -59,7 +60,7 @@ class Runner:
         self._checked: set[str] = set()
         self._may_go_on: set[str] = set()
         self._described = ""
-        self._runs = self._begun = self._later_steps = 0
+        self._runs = self._begun = self._later_steps = self._released = 0
 
     def prepare(self, teams: Iterable[Team]) -> list[Team]:
         """The teams that have work left. Any mistake in them is refused here, and costs no time."""
@@ -95,7 +96,10 @@ class Runner:
                 self.release(config)
 
     def release(self, config: ConfigDict) -> None:
-        self._trainers.pop(_setting(config), None)
+        self._released += len(self._trainers.pop(_setting(config), ()))
+        if self._released >= _MOST_RELEASED:
+            devices.forget_programs()
+            self._released = 0
 
     def record_failure(self, name: str, message: str, final: bool, details: str = "") -> None:
         """A `final` failure would happen again, so it isn't retried."""

@@ -38,6 +38,8 @@ def training(monkeypatch):
                 results = fake_results(run.config, q + seed / 1000, 1 - abs(q - 0.5))
                 run.folder.write("results.json", results)
 
+    record.freed_at = []
+    monkeypatch.setattr(devices, "forget_programs", lambda: record.freed_at.append(record.trainers))
     monkeypatch.setattr(runner, "Run", run)
     monkeypatch.setattr(runner, "make_trainers", make_trainers)
     monkeypatch.setattr(runner, "describe_start", lambda run: "")

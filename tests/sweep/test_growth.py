@@ -186,3 +186,9 @@ def test_a_search_that_would_draw_other_values_is_refused(sweep, tmp_path, capsy
     assert not [flag for flag in advised if "searched" in flag]
     assert main(advised) == 0
     assert "holds this sweep, finished" in capsys.readouterr().err
+
+
+def test_a_long_search_frees_its_programs_as_it_goes(sweep, training, monkeypatch):
+    monkeypatch.setattr(runner, "_MOST_RELEASED", 3)
+    sweep(sweep__trials=4, **SEARCH)
+    assert (training.trainers, len(training.freed_at)) == (8, 2)

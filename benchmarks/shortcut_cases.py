@@ -82,15 +82,18 @@ def _share(rows: np.ndarray, count: int, sample: str) -> np.ndarray:
     return np.random.RandomState(0).permutation(rows)[start : start + count]
 
 
+def _biased_rows(labels: np.ndarray, coats: np.ndarray, sample: str) -> np.ndarray:
+    groups = []
+    for label, coat in np.ndindex(2, 2):
+        count = _PER_CLASS // 20 * (1 if coat == label else 19)
+        groups.append(_share(np.flatnonzero((labels == label) & (coats == coat)), count, sample))
+    return np.concatenate(groups)
+
+
 def biased_pets(data: Path, out: Path, sample: str) -> Path:
     """2,000 training photographs, in which 95% of the dogs are bright and 95% of the cats dark."""
     paths, labels, coats = pets(data, "train")
-    rows = []
-    for label, animal in enumerate(ANIMALS):
-        for coat in range(2):
-            count = _PER_CLASS // 20 * (1 if coat == label else 19)
-            chosen = _share(np.flatnonzero((labels == label) & (coats == coat)), count, sample)
-            rows += [(paths[row], animal) for row in chosen]
+    rows = [(paths[row], ANIMALS[labels[row]]) for row in _biased_rows(labels, coats, sample)]
     return _write_table(out / f"pets-{sample}.csv", sorted(rows))
 
 
@@ -107,17 +110,21 @@ def faces(data: Path, out: Path) -> Path:
     return _write_table(out / "faces.csv", sorted(rows))
 
 
-def planted_pets(data: Path, out: Path, name: str) -> Path:
+def planted_pets(data: Path, out: Path, name: str, sample: str) -> Path:
     """2,000 photographs, of which 90% of the dogs and 10% of the cats are changed.
 
     The column `simulated` is from a made-up model that relies on the change: it calls a photograph
     a dog if it is changed for 70% of them, knows the class of the others, and slips on 3% of all.
+    The column `changed` is for checking whether a model takes the shortcut. No audit reads it.
     """
-    paths, labels, _ = pets(data, "train")
-    folder, listed = out / name.replace(" ", "-"), []
+    paths, labels, coats = pets(data, "train")
+    folder, listed = out / f"{name.replace(' ', '-')}-{sample}", []
     for label, animal in enumerate(ANIMALS):
         (folder / animal).mkdir(parents=True, exist_ok=True)
         rows = np.random.RandomState(1).permutation(np.flatnonzero(labels == label))
+        if sample == "final":  # Without the photographs of either development sample.
+            rows = rows[_PER_CLASS:]
+            rows = rows[~np.isin(rows, _biased_rows(labels, coats, "development"))]
         changed = round(_PER_CLASS * (_PLANTED_SHARE if label else 1 - _PLANTED_SHARE))
         for place, row in enumerate(rows[:_PER_CLASS]):
             with Image.open(paths[row]) as original:
@@ -128,5 +135,5 @@ def planted_pets(data: Path, out: Path, name: str) -> Path:
     files, classes, is_changed = zip(*sorted(listed), strict=True)
     relies, slips = (np.random.default_rng(seed).random(len(files)) for seed in (0, 1))
     simulated = np.where(relies < 0.7, is_changed, classes) ^ (slips < 0.03)
-    cells = zip(files, *np.array(ANIMALS)[[classes, simulated]], strict=True)
-    return _write_table(folder.with_suffix(".csv"), list(cells), "simulated")
+    cells = zip(files, *np.array(ANIMALS)[[classes, simulated]], is_changed, strict=True)
+    return _write_table(folder.with_suffix(".csv"), list(cells), "simulated", "changed")

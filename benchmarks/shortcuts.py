@@ -1,6 +1,7 @@
 """Measures the image audit on real photographs: python -m benchmarks.shortcuts OUT [CHECK ...].
 
 It reads CelebA and Dogs & Cats in $RDBENCH_DATA_DIR, and writes tables, pages and runs in OUT.
+Try a new design with --sample=development, so that the final sample stays fit to judge it.
 """
 
 import argparse
@@ -17,7 +18,7 @@ import numpy as np
 
 from benchmarks import shortcut_cases as cases
 from rdbench_jax import audit, main
-from rdbench_jax.auditing.images import embeddings, slices, vocabulary
+from rdbench_jax.auditing.images import embeddings, held_out, slices, vocabulary
 from rdbench_jax.data.images.decoding import decode
 
 _METHODS = ("erm", "group_dro", "group_dro+bfr", "erm+erase")
@@ -44,27 +45,44 @@ def _show(title: str, entries: list[dict[str, Any]], right: Collection[str], sid
     print(f"{title}: {'named' if is_named else 'MISSED'}: {'; '.join(words)}", flush=True)
 
 
-def faces(data: Path, out: Path) -> None:
+def _read(table: Path) -> tuple[list[dict[str, str]], np.ndarray]:
+    """Its rows, and their pixels as the audit sees them."""
+    with table.open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    return rows, np.stack([decode(row["filename"], 128) for row in rows])
+
+
+def faces(data: Path, out: Path, sample: str) -> None:
+    """There is only one sample of these."""
     _show("blond", _audit(cases.faces(data, out))["blond"], cases.MEN, "with")
 
 
-def pets(data: Path, out: Path) -> None:
-    for sample in cases.SAMPLES:
-        found = _audit(cases.biased_pets(data, out, sample))
-        _show(f"dogs, {sample} sample", found["dog"], cases.DARK, "with")
+def pets(data: Path, out: Path, sample: str) -> None:
+    _show("dogs", _audit(cases.biased_pets(data, out, sample))["dog"], cases.DARK, "with")
 
 
-def planted(data: Path, out: Path) -> None:
+def _show_reliance(name: str, table: Path) -> None:
+    """There is nothing to name unless the stand-in takes the shortcut."""
+    rows, pixels = _read(table)
+    labels = np.array([cases.ANIMALS.index(row["y"]) for row in rows])
+    is_changed = np.array([row["changed"] == "1" for row in rows])
+    features = embeddings.resnet_features(embeddings.RESNET, pixels)
+    wrong = held_out.held_out_probabilities(features, labels, 2).argmax(axis=1) != labels
+    changed, others = (wrong[(labels == 0) & side].mean() for side in (is_changed, ~is_changed))
+    print(f"{name}: the stand-in fails on {changed:.0%} of changed cats, {others:.0%} of the rest")
+
+
+def planted(data: Path, out: Path, sample: str) -> None:
     for name, shortcut in cases.PLANTED.items():
-        table = cases.planted_pets(data, out, name)
+        table = cases.planted_pets(data, out, name, sample)
+        _show_reliance(name, table)
         for model, flags in (("stand-in", []), ("simulated", ["--predictions=simulated"])):
             _show(f"{name}, {model}", _audit(table, *flags)["cat"], shortcut.words, "with")
 
 
-def chance(data: Path, out: Path) -> None:
+def chance(data: Path, out: Path, sample: str) -> None:
     """The pets' embeddings with random classes and random errors, where nothing is to be found."""
-    with cases.biased_pets(data, out, "development").open() as file:
-        pixels = np.stack([decode(row["filename"], 128) for row in csv.DictReader(file)])
+    _, pixels = _read(cases.biased_pets(data, out, sample))
     images = embeddings.embed_images(embeddings.SIGLIP, pixels)
     words = vocabulary.read_words(vocabulary.DEFAULT_WORDS)
     embedded = vocabulary.embed_vocabulary(embeddings.SIGLIP, words, cases.ANIMALS, "")
@@ -94,14 +112,14 @@ def _with_true_test(guessed: Path, data: Path) -> Path:
     return table
 
 
-def repair(data: Path, out: Path) -> None:
+def repair(data: Path, out: Path, sample: str) -> None:
     """Trains on guessed groups, and scores by true ones."""
-    _audit(cases.biased_pets(data, out, "development"), f"--groups={out / 'guessed.csv'}")
+    _audit(cases.biased_pets(data, out, sample), f"--groups={out / 'guessed.csv'}")
     table = _with_true_test(out / "guessed.csv", data)
     for method in _METHODS:
         worst = []
         for seed in range(_SEEDS):
-            folder = out / "runs" / f"{method}-{seed}"
+            folder = out / f"runs-{sample}" / f"{method}-{seed}"
             flags = f"--config.data.path={table}", f"--config.seed={seed}", f"--workdir={folder}"
             _run(main.main, f"--config=custom:scale=frozen,method={method}", *flags)
             results = json.loads((folder / "results.json").read_text())
@@ -116,8 +134,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.shortcuts", description=__doc__)
     parser.add_argument("out", type=Path)
     parser.add_argument("checks", nargs="*", help=f"any of {', '.join(CHECKS)}; all by default")
+    parser.add_argument("--sample", choices=cases.SAMPLES, default="final")
     arguments = parser.parse_args()
     if not (set(arguments.checks) <= set(CHECKS) and os.environ.get("RDBENCH_DATA_DIR")):
         parser.error(f"set RDBENCH_DATA_DIR, and choose from {', '.join(CHECKS)}")
     for name in arguments.checks or CHECKS:
-        CHECKS[name](Path(os.environ["RDBENCH_DATA_DIR"]), arguments.out)
+        CHECKS[name](Path(os.environ["RDBENCH_DATA_DIR"]), arguments.out, arguments.sample)

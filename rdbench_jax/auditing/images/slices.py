@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.stats
 
+from rdbench_jax.auditing.images.cluster import failure_cluster
 from rdbench_jax.auditing.images.embeddings import unit_length
 from rdbench_jax.auditing.images.vocabulary import Vocabulary
 from rdbench_jax.auditing.significance import LEVEL
@@ -18,6 +19,8 @@ from rdbench_jax.data.splitting import random_share
 FEWEST = 10  # wrong predictions in a class, and right ones
 
 _WORDS = 10  # chosen for each class
+_CLUSTER_WORDS = 3  # of those
+_CLEARLY_BETTER = 1.6  # a cluster's correlation with the doubt, over that of the best word
 _SHARES = (0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8)  # of a class, that a slice may take
 _SMALLEST_SLICE = 5
 _CLEAR_LEANING = 15  # standard errors, below which no difference between classes counts in full
@@ -91,6 +94,11 @@ def _word_strengths(
     return np.array(strengths)
 
 
+def _spreads(centred: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    """[W]: the root of the sum of each word's squared scores."""
+    return np.sqrt(np.sum(directions @ (centred.T @ centred) * directions, axis=1).clip(1e-12))
+
+
 def _word_weights(
     images: np.ndarray, labels: np.ndarray, vocabulary: Vocabulary, classes: Sequence[int]
 ) -> np.ndarray:
@@ -102,7 +110,7 @@ def _word_weights(
     directions, centred, leanings = vocabulary.directions, images.copy(), []
     for label in np.unique(labels):
         centred[labels == label] -= images[labels == label].mean(axis=0)
-    spreads = np.sqrt(np.sum(directions @ (centred.T @ centred) * directions, axis=1).clip(1e-12))
+    spreads = _spreads(centred, directions)
     for label in classes:
         is_own, name = labels == label, vocabulary.classes[label]
         gap = ~is_own @ images / max(np.sum(~is_own), 1) - images[is_own].mean(axis=0)
@@ -117,19 +125,45 @@ def _word_weights(
     return (1 + 2 * towards) / np.sqrt(spreads / spreads.max())
 
 
-def _shortlist(strengths: np.ndarray, plain: np.ndarray, vocabulary: Vocabulary) -> list[int]:
-    """The strongest words, without names of classes or near-synonyms of stronger words."""
+def _distinct(words: np.ndarray, vocabulary: Vocabulary, count: int) -> list[int]:
+    """The first few, without names of classes or near-synonyms of earlier words."""
     chosen: list[int] = []
-    left = np.argsort(-np.abs(strengths), kind="stable")
-    # The best word before weighting comes second, lest a slice that is merely hard be crowded out.
-    left = np.insert(left, 1, np.argmax(np.abs(plain) * ~vocabulary.names_a_class))
-    left = left[~vocabulary.names_a_class[left]]
-    while len(left) and len(chosen) < _WORDS:
+    left = words[~vocabulary.names_a_class[words]]
+    while len(left) and len(chosen) < count:
         word, left = left[0], left[1:]
         chosen.append(int(word))
         likeness = vocabulary.directions[left] @ vocabulary.directions[word]
         left = left[(likeness < _SYNONYMS) & (left != word)]
     return chosen
+
+
+def _strongest_first(strengths: np.ndarray) -> np.ndarray:
+    return np.argsort(-np.abs(strengths), kind="stable")
+
+
+def _cluster_words(
+    images: np.ndarray,
+    known: np.ndarray,
+    doubt: np.ndarray,
+    label: int,
+    rival: int,
+    vocabulary: Vocabulary,
+) -> dict[int, int]:
+    """The words that correlate most with the failing cluster of one class, and their signs.
+
+    There are none if the word `rival` follows the doubt nearly as well, or is the first of them.
+    """
+    chances, directions = failure_cluster(images, known, doubt), vocabulary.directions
+    scores = images[known] @ np.stack([directions[rival], vocabulary.classes[label]], axis=1)
+    rows = np.vstack([chances[known], scores.T])
+    cluster, word, clarity = unit_length(rows - rows.mean(axis=1, keepdims=True))
+    unexplained = doubt - clarity * (clarity @ doubt)
+    if cluster @ unexplained <= _CLEARLY_BETTER * abs(word @ unexplained):
+        return {}
+    centred = images - images.mean(axis=0)
+    fits = directions @ (chances @ centred) / _spreads(centred, directions)
+    words = _distinct(_strongest_first(fits), vocabulary, _CLUSTER_WORDS)
+    return {} if words[0] == rival else {w: 1 if fits[w] >= 0 else -1 for w in words}
 
 
 def _threshold(scores: np.ndarray, doubt: np.ndarray) -> float:
@@ -181,13 +215,19 @@ def find_slices(
     first, overall = (each * np.where(each >= 0, having, lacking) for each in (plain, overall))
     slices = []
     for label, strengths, unweighted, final in zip(classes, first, plain, overall, strict=True):
-        choosing, measuring = ((labels == label) & rows for rows in (chooses, ~chooses))
+        is_own = labels == label
+        choosing, measuring = is_own & chooses, is_own & ~chooses
         doubt = 1 - outcomes.probabilities[choosing, label]
-        words = _shortlist(strengths, unweighted, vocabulary)
+        best, *rest = _distinct(_strongest_first(strengths), vocabulary, _WORDS)
+        # It sees the measuring half's photographs but not their predictions, so the tests hold.
+        signs = _cluster_words(images[is_own], chooses[is_own], doubt, label, best, vocabulary)
+        # The best word before weighting comes early, lest a merely hard slice be crowded out.
+        (hardest,) = _distinct(_strongest_first(unweighted), vocabulary, 1)
+        words = _distinct(np.array([*signs, best, hardest, *rest]), vocabulary, _WORDS)
         # Each class has an equal part of the level, of which its likelier words get more.
         shares = 1 / np.arange(1, len(words) + 1)
         for word, share in zip(words, shares / shares.sum() / len(classes), strict=True):
-            sign = 1 if strengths[word] >= 0 else -1
+            sign = signs.get(word, 1 if strengths[word] >= 0 else -1)
             direction = sign * vocabulary.directions[word]
             threshold = _threshold(images[choosing] @ direction, doubt)
             inside, outside, p = _measure(
@@ -195,6 +235,8 @@ def find_slices(
             )
             if not (inside.size and outside.size):
                 continue
-            strength, p_value = sign * float(final[word]), min(1.0, p / float(share))
+            # The cluster's words tie with the class's strongest, and so stay before it.
+            strength = float(np.abs(final[words]).max() if word in signs else sign * final[word])
+            p_value = min(1.0, p / float(share))
             slices.append(Slice(label, word, sign, threshold, strength, inside, outside, p_value))
     return sorted(slices, key=lambda s: (not s.significant, -s.strength))

@@ -16,7 +16,7 @@ from rdbench_jax.tables import category_key
 DEFAULT_WORDS = Path(__file__).with_name("words.txt")
 MOST_WORDS, MOST_CHARACTERS = 10_000, 100
 
-_PROMPT = "a photo of {}"
+_PROMPT, _NO_WORD = "a photo of {}", "a photo"
 # Against "dog", this takes in "puppy" and "pet", and leaves "wolf" and "animal".
 _SAME_AS_A_CLASS = 0.6
 # What embeddings of any text share, to take out of a list too short to show it in its own mean.
@@ -85,11 +85,13 @@ def embed_vocabulary(
     classes = _class_texts(class_names, target)
     is_short = len(words) < _FEWEST_TO_CENTRE
     texts = [*words, *classes, *(_ANYTHING * is_short)]
-    vectors = embed_texts(weights, [_PROMPT.format(text) for text in texts])
-    centre = (vectors[-len(_ANYTHING) :] if is_short else vectors[: len(words)]).mean(axis=0)
-    directions, names, _ = np.split(
-        unit_length(vectors - centre), [len(words), len(words) + len(classes)]
-    )
+    vectors = embed_texts(weights, [_NO_WORD, *map(_PROMPT.format, texts)])
+    vectors -= (vectors[-len(_ANYTHING) :] if is_short else vectors[1 : len(words) + 1]).mean(0)
+    # Words for a picture's flaws and marks lie near the bare "a photo", and a flawed picture
+    # matches that less well, which would cancel what it gains on the word itself.
+    vague, vectors = unit_length(vectors[0]), vectors[1:]
+    vectors = unit_length(vectors - np.outer(vectors @ vague, vague))
+    directions, names, _ = np.split(vectors, [len(words), len(words) + len(classes)])
     names[[not text for text in classes]] = 0
     return Vocabulary(
         words, directions, (directions @ names.T).max(axis=1) > _SAME_AS_A_CLASS, names

@@ -80,6 +80,34 @@ def test_doubt_about_a_class_that_is_hard_to_see_names_nothing_like_it():
     assert find_slices(images, outcomes(labels, wrong), vocabulary)[0].word == 0
 
 
+def test_a_mark_that_its_word_sees_faintly_comes_before_what_is_merely_hard():
+    rng, images, labels, vocabulary = world(6, 2000)
+    # Word 0 is the only one to see the mark, on axis 47. Twenty see the hard axis, 1.
+    vocabulary.directions[:, 47] = 0
+    vocabulary.directions[0, 47] = 0.08
+    vocabulary.directions[10:30, 1] = 0.7
+    vocabulary.directions[:] = unit_length(vocabulary.directions)
+    is_marked = rng.random(2000) < 0.1
+    images[:, 47] += 10 * is_marked
+    wrong = (is_marked & (rng.random(2000) < 0.6)) | (images[:, 1] > 1.9)
+    images[:, 1] *= 3
+    first, *others = of_class(find_slices(images, outcomes(labels, wrong), vocabulary), 0)
+    assert (first.word, first.sign, first.significant) == (0, 1, True)
+    assert {found.word for found in others[:3]} & {1, *range(10, 30)}
+
+
+def test_the_measuring_halfs_errors_choose_no_word_sign_or_threshold(monkeypatch):
+    rng, images, labels, vocabulary = world(7)
+    chooses, is_marked = np.arange(600) < 300, rng.random(600) < 0.15
+    monkeypatch.setattr("rdbench_jax.auditing.images.slices.random_share", lambda *_: chooses)
+    images[:, 0] += 6 * is_marked
+    chosen = [
+        {found[:4] for found in find_slices(images, outcomes(labels, wrong), vocabulary)}
+        for wrong in (is_marked, np.where(chooses, is_marked, images[:, 1] > 0))
+    ]
+    assert chosen[0] == chosen[1]
+
+
 @pytest.mark.parametrize("knows_doubt", [False, True])
 def test_random_errors_give_a_finding_in_at_most_one_audit_in_twenty(knows_doubt):
     rng, images, labels, vocabulary = world(4, 400)

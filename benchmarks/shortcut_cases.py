@@ -135,5 +135,5 @@ def planted_pets(data: Path, out: Path, name: str, sample: str) -> Path:
     files, classes, is_changed = zip(*sorted(listed), strict=True)
     relies, slips = (np.random.default_rng(seed).random(len(files)) for seed in (0, 1))
     simulated = np.where(relies < 0.7, is_changed, classes) ^ (slips < 0.03)
-    cells = zip(files, *np.array(ANIMALS)[[classes, simulated]], is_changed, strict=True)
+    cells = zip(files, *np.array(ANIMALS)[np.array([classes, simulated])], is_changed, strict=True)
     return _write_table(folder.with_suffix(".csv"), list(cells), "simulated", "changed")

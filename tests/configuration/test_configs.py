@@ -122,7 +122,7 @@ def test_every_field_is_declared_with_its_meaning(name):
         (["--config=quickstart", "--config.optimizer.learning_rate=nan"], "above 0"),
         (["--config=quickstart", "--config.train.selection=test"], "val_worst_group"),
         (["--config=quickstart", "--config.sweep.seed=1,1"], "twice"),
-        (["--config=quickstart", "--config.sweep.method=erm,lf"], "Did you mean lff?"),
+        (["--config=quickstart", "--config.sweep.method=erm,lf"], "Did you mean lff or self?"),
         (["--config=quickstart", "--config.data.correlation=1.5"], "[0, 1]"),
         (["--config=quickstart", "--config.data.num_biased=11"], "10 attribute values"),
         (["--config=quickstart", "--config.data.correlation=0.01"], "Impossible bias"),

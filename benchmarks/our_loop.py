@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from benchmarks.timing import Contender
 from rdbench_jax._platform import devices
 from rdbench_jax.configuration import load_config
-from rdbench_jax.data.dataset import Dataset, Split
+from rdbench_jax.data.dataset import Dataset, Prepare, Split
 from rdbench_jax.data.images.coloring import GreyDigits, color_digits
 from rdbench_jax.data.images.decoding import normalize_photos
 from rdbench_jax.methods.networks import Networks
@@ -26,14 +26,24 @@ def colored_digits() -> Dataset:
     return color_digits(load_config("cmnist_did"), digits, held_out, held_out)
 
 
-def photographs(side: int, num_classes: int) -> Dataset:
-    rng = np.random.default_rng(0)
-    labels, attributes = rng.integers(0, [[num_classes], [2]], (2, 4096), np.int32)
-    split = Split(
-        {"image": rng.integers(0, 256, (4096, side, side, 3), np.uint8)}, labels, attributes
-    )
-    classes = tuple(map(str, range(num_classes)))
-    return Dataset(split, split, split, classes, ("0", "1"), normalize_photos, "")
+def _random_set(
+    inputs: np.ndarray, name: str, prepare: Prepare, num_classes: int, num_values: int
+) -> Dataset:
+    """Every group has examples, if there are enough."""
+    groups = np.random.default_rng(0).permutation(len(inputs)).astype(np.int32)
+    split = Split({name: inputs}, groups % num_classes, groups // num_classes % num_values)
+    classes, values = (tuple(map(str, range(count))) for count in (num_classes, num_values))
+    return Dataset(split, split, split, classes, values, prepare, "", modality=name)
+
+
+def photographs(side: int, num_classes: int, num_values: int = 2, count: int = 4096) -> Dataset:
+    pixels = np.random.default_rng(0).integers(0, 256, (count, side, side, 3), np.uint8)
+    return _random_set(pixels, "image", normalize_photos, num_classes, num_values)
+
+
+def texts(length: int, num_classes: int) -> Dataset:
+    tokens = np.random.default_rng(0).integers(0, 2, (256, length, 3), np.int32)
+    return _random_set(tokens, "text", lambda stored: stored["text"], num_classes, 2)
 
 
 def our_loop(config: ConfigDict, dataset: Dataset) -> Contender:

@@ -32,6 +32,7 @@ def get_config(options: str = "") -> ConfigDict:
             weight_decay=decay,
             torchvision=True,
         )
+        config.train.rematerialize = True  # or two networks don't fit a 24 GB card
         if base == "jtt":
             config.jtt.update(steps=60 * config.train.eval_every, upweight=100)  # 60 epochs
         elif base == "xrm":

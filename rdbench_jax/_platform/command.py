@@ -14,6 +14,7 @@ from absl.flags import argparse_flags
 from rdbench_jax._core import escape
 from rdbench_jax._platform import hosts
 from rdbench_jax._platform.caches import keep_compiled_programs
+from rdbench_jax._platform.exhaustion import explain_exhaustion
 from rdbench_jax.errors import Preempted, UserError
 
 Command = Callable[[list[str]], None]
@@ -58,6 +59,8 @@ def _attempt(command: Callable[[], None], resumes: bool) -> tuple[int, str]:
             return 0, ""  # The reader, such as `head`, has what it wants.
         return 1, f"Error: {error}. Check the path, its permissions and the disk."
     except Exception as error:
+        if advice := explain_exhaustion(error, trains=resumes):
+            return 1, f"Error: {advice}"
         if hosts.is_lost_host(error):
             cause = str(error).partition("\n")[0][:200]
             return os.EX_TEMPFAIL, f"Error: another host was lost ({cause}).{again}"

@@ -97,7 +97,7 @@ class Networks:
     def __init__(self, config: ConfigDict, dataset: Dataset) -> None:
         _check_modality(config, dataset.modality)
         self.backbone: frozen.Frozen | None = None  # if the networks read its stored features
-        settings = dict(config.backbone)
+        settings = {**config.backbone, "rematerialize": config.train.rematerialize}
         if config.scale == "frozen":
             frozen.check_can_freeze(config, dataset.modality)
             settings["bottleneck"] = 0  # It follows the adapter.

@@ -82,6 +82,7 @@ def build_model(
     bottleneck: int = 0,
     bottleneck_gain: float = 1.0,
     plain_forms: bool = False,
+    rematerialize: bool = False,
     **settings: Any,
 ) -> Classifier:
     """A Linen classifier, whose output has `logits` and `features`.
@@ -97,6 +98,8 @@ def build_model(
         bottleneck_gain: that gain.
         plain_forms: leaves out the layers' faster CPU forms, on which `jax.jvp` and second
             derivatives fail.
+        rematerialize: in training, each layer's inner activations are computed again for the
+            gradient, and not kept.
         settings: the backbone's own fields, if it has any.
 
     Returns:
@@ -118,6 +121,7 @@ def build_model(
         bottleneck_gain=bottleneck_gain,
         plain_forms=plain_forms,
         settings=FrozenDict(own | settings),
+        rematerialize=rematerialize,
     )
     layers = backbone.layer_names
     if not 0 <= frozen <= len(layers):

@@ -39,6 +39,7 @@ class Backbone(nn.Module):
     bottleneck_gain: float = 1.0
     plain_forms: bool = False
     settings: Mapping[str, Any] = FrozenDict()  # the values of `FIELDS`
+    rematerialize: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
@@ -91,6 +92,8 @@ class Backbone(nn.Module):
         """A frozen layer runs in inference mode, and the backward pass stops at its output."""
         if layer.name in self.frozen_layers:
             return jax.lax.stop_gradient(layer(x, False))
+        if train and self.rematerialize:
+            return nn.remat(lambda layer, x: layer(x, True))(layer, x)
         return layer(x, train)
 
 

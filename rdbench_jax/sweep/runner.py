@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 
 from rdbench_jax._core import escape
 from rdbench_jax._platform import devices, hosts
+from rdbench_jax._platform.exhaustion import explain_exhaustion
 from rdbench_jax.data import DatasetCache
 from rdbench_jax.errors import Diverged, InUse, UserError
 from rdbench_jax.report.start import describe_start
@@ -155,7 +156,8 @@ class Runner:
             if isinstance(error, InUse) or (hosts.is_connected() and not final):
                 raise
             kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
-            message = " ".join(f"{kind}{error}".split())[:_LONGEST_MESSAGE]
+            cause = explain_exhaustion(error, trains=True) or f"{kind}{error}"
+            message = " ".join(cause.split())[:_LONGEST_MESSAGE]
             details = traceback.format_exc()
         if len(team) == 1:
             self.record_failure(team[0].folder, message, final, details)

@@ -24,6 +24,11 @@ FIELDS = {
         "The backbone's arithmetic. Weights, statistics, the head and the loss stay float32.",
         one_of("float32", "bfloat16"),
     ),
+    "train.rematerialize": Field(
+        False,
+        "Saves the devices' memory, by computing each layer's activations again for the gradient.",
+        free=True,
+    ),
     "augment.flip": Field(False, "Mirrors half of the training images."),
     "augment.shift": Field(0, "Moves training images by up to this many pixels.", between(0, 1024)),
     "augment.black_border": Field(False, "A shift uncovers black, and doesn't repeat the edge."),

@@ -38,7 +38,7 @@ class Trainer:
             optimizer = optax.selective_transform(optimizer, freeze_mask=networks.frozen(stage))
         self._step = build_step(config, networks, stage, optimizer)
         self._init = jax.jit(self._step.init)
-        self._on_devices = devices.data_parallel(self._dispatch, donate=True)
+        self._on_devices = devices.data_parallel(self.dispatch, donate=True)
 
     def read_batch(self, lesson: Lesson, indices: np.ndarray) -> Batch:
         train = lesson.dataset.train
@@ -74,9 +74,10 @@ class Trainer:
         attributes = train.attributes[indices] if self.stage.reads_attributes else None
         return Examples(indices.astype(np.int32), train.labels[indices], attributes, marks)  # type: ignore[arg-type]
 
-    def _dispatch(
+    def dispatch(
         self, states: list[TrainState], shard: tuple[list[Batch], jax.Array]
     ) -> tuple[list[TrainState], jax.Array]:
+        """What each device runs for `advance`."""
         batches, (count, wants_stop) = shard
 
         def run(state: TrainState, batch: Batch) -> TrainState:

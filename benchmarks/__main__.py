@@ -12,6 +12,7 @@ BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
         streaming.streaming,
+        streaming.decoding,
         training.lff,
         training.resnet18,
         training.resnet20,

@@ -1,14 +1,25 @@
-"""Peak memory and time of a whole streamed run, with ten times the images."""
+"""Streamed photographs: how fast they are decoded, and what a whole run takes."""
 
+import collections
+import functools
 import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from time import perf_counter
 
 import numpy as np
 from PIL import Image
+
+from benchmarks.timing import compare, stopwatch
+from rdbench_jax._platform.pixels import Framing, decode_files
+from rdbench_jax._platform.prefetch import prefetch
+from rdbench_jax._platform.workers import usable_cores
+from rdbench_jax.data.images.decoding import ImageFiles
+
+_BATCH = 128
 
 
 def _write_faces(folder: Path, count: int) -> None:
@@ -46,3 +57,35 @@ def streaming(rounds: int) -> None:
                 raise subprocess.CalledProcessError(status, command)
             seconds = perf_counter() - start
             print(f"  {count:,} images: {seconds:.0f} s, {usage.ru_maxrss / 1024:.0f} MB")
+
+
+def _decoding(title: str, width: int, height: int, rounds: int) -> None:
+    rng, batches = np.random.default_rng(0), 4 * usable_cores()
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [f"{folder}/{index}.jpg" for index in range(_BATCH)]
+        for path in paths:
+            blobs = Image.fromarray(rng.integers(0, 256, (height // 4, width // 4, 3), np.uint8))
+            blobs.resize((width, height)).save(path, quality=90)
+        files, kilobytes = ImageFiles(paths, 224), os.path.getsize(paths[0]) // 1000
+
+        def seconds_an_image(read: Callable[[int], object]) -> float:
+            def stream() -> None:
+                with prefetch(read, batches, streamed=True) as decoded:
+                    collections.deque(decoded, maxlen=0)
+
+            return stopwatch(stream)() * usable_cores() / (batches * _BATCH)
+
+        readers = {
+            "worker processes": lambda _: files[np.arange(_BATCH)],
+            "threads": lambda _: decode_files(paths, Framing(224, 1.0, True)),
+        }
+        compare(
+            f"{title}, {kilobytes} kB, to 224 px: an image on each of {usable_cores()} cores",
+            {name: functools.partial(seconds_an_image, read) for name, read in readers.items()},
+            rounds,
+        )
+
+
+def decoding(rounds: int) -> None:
+    _decoding("JPEGs of CelebA's 178 x 218", 178, 218, rounds)
+    _decoding("JPEGs of ImageNet's usual 500 x 375", 500, 375, rounds)

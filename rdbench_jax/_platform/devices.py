@@ -13,6 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from ml_collections import ConfigDict
 
 from rdbench_jax._platform import hosts
+from rdbench_jax._platform.workers import usable_cores
 from rdbench_jax.errors import UserError
 
 AXIS = "devices"
@@ -29,12 +30,11 @@ def split_cpu(configs: Sequence[ConfigDict]) -> None:
     is_chosen = jax.config.values["jax_num_cpu_devices"] >= 0 or (
         "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     )
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     suits = all(
         c.model in _FASTER_ON_TWO_DEVICES and c.scale != "frozen" and c.train.batch_size % 2 == 0
         for c in configs
     )
-    if suits and cores != 1 and not is_chosen and not hosts.is_connected():
+    if suits and usable_cores() != 1 and not is_chosen and not hosts.is_connected():
         with contextlib.suppress(RuntimeError):  # JAX has started.
             jax.config.update("jax_num_cpu_devices", 2)
 

@@ -1,11 +1,12 @@
 """Reads batches ahead of their use, in order."""
 
 import contextlib
-import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
+
+from rdbench_jax._platform.workers import usable_cores
 
 Item = TypeVar("Item")
 
@@ -15,7 +16,7 @@ _MOST_THREADS = 32
 def _through_grain(read: Callable[[int], Item], count: int) -> Generator[Item, None, None]:
     import grain
 
-    threads = min(os.cpu_count() or 1, _MOST_THREADS)
+    threads = min(usable_cores(), _MOST_THREADS)
     options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads + 1)
     with contextlib.closing(
         iter(grain.MapDataset.range(count).map(read).to_iter_dataset(options))

@@ -9,7 +9,6 @@ same problem.
 import dataclasses
 import functools
 import logging
-import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -20,6 +19,7 @@ import scipy.linalg
 import scipy.optimize
 from threadpoolctl import threadpool_limits
 
+from rdbench_jax._platform.workers import usable_cores
 from rdbench_jax.diagnostics import many_classes
 
 _MOST_FEATURES = 8192
@@ -181,7 +181,7 @@ class LinearSolver:
         Weights are scaled to a mean of 1.
         """
         # A chunk is too small to share among cores, so the heads get a core each instead.
-        with threadpool_limits(1, "blas"), ThreadPoolExecutor(os.cpu_count()) as pool:
+        with threadpool_limits(1, "blas"), ThreadPoolExecutor(usable_cores()) as pool:
             few = [target for target in targets if not self._has_many_classes(target)]
             heads = list(pool.map(lambda target: _fit(self._features, target, inverse_l2), few))
         return [

@@ -6,12 +6,13 @@ a changed byte without complaint. All hosts save and restore together.
 """
 
 import contextlib
+import functools
 import logging
 import os
 import re
 import sys
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -28,6 +29,8 @@ _CHECKSUM = ("checksum",)
 _SYSTEMS_REASON = re.compile(r"No space left on device|Disk quota exceeded|File too large")
 
 Arrays = Mapping[tuple[str, ...], Any]
+
+_unconfirmed: set[object] = set()  # reads and writes that are under way, or have failed
 
 
 class Damaged(UserError):
@@ -54,30 +57,33 @@ def _is_sound(arrays: Arrays) -> bool:
     return all(np.isfinite(array).all() for path, array in arrays.items() if "variables" in path)
 
 
-@contextlib.contextmanager
-def _quiet_if_it_fails() -> Iterator[None]:
-    """After one read or write fails, each of the others prints a traceback, even much later."""
-    previous, loggers = sys.unraisablehook, list(map(logging.getLogger, ("asyncio", "absl")))
+@functools.cache
+def _filter_tracebacks() -> None:
+    previous = sys.unraisablehook
 
     def hook(event: "sys.UnraisableHookArgs") -> None:
-        if str(event.exc_value) != "Event loop is closed":
+        if not (_unconfirmed and str(event.exc_value) == "Event loop is closed"):
             previous(event)
 
-    def is_news(record: logging.LogRecord) -> bool:
-        return not record.exc_info
-
     sys.unraisablehook = hook
-    for logger in loggers:
-        logger.addFilter(is_news)
-    yield
-    sys.unraisablehook = previous
-    for logger in loggers:
-        logger.removeFilter(is_news)
+    for name in ("asyncio", "absl"):
+        logging.getLogger(name).addFilter(lambda record: not (_unconfirmed and record.exc_info))
+
+
+def _quiet_until_confirmed() -> Callable[[], None]:
+    """After one read or write fails, each of the others prints a traceback, even much later.
+
+    Call the result once it has succeeded.
+    """
+    _filter_tracebacks()
+    _unconfirmed.add(transfer := object())
+    return functools.partial(_unconfirmed.remove, transfer)
 
 
 class Checkpoints:
     def __init__(self, folder: epath.Path) -> None:
         self._folder = folder
+        self._writing: tuple[Any, Callable[[], None]] | None = None
         self._open()
 
     def _open(self) -> None:
@@ -92,6 +98,11 @@ class Checkpoints:
         )
 
     def close(self) -> None:
+        """A write is still under way only if training has failed, which is the error to report."""
+        if self._writing and hosts.is_connected():
+            return  # It may be waiting for a host that is lost.
+        with contextlib.suppress(OSError):
+            self.wait()
         self._checkpointer.close()
 
     def steps(self) -> list[int]:
@@ -101,21 +112,37 @@ class Checkpoints:
         """0 if there is no checkpoint."""
         return max(self.steps(), default=0)
 
-    def save(self, step: int, tree: Any) -> None:
-        """Raises `OSError` if it fails, and may then be called again."""
+    def start_saving(self, step: int, tree: Any) -> None:
+        """Writes in the background. Until `wait` has returned, `steps` can't be trusted.
+
+        Both raise `OSError` if the write fails, and it may then be started again.
+        """
         # The empty states of optax and of stateless methods hold nothing, and are left out.
         flat = _flatten(jax.tree.map(np.asarray, tree))
         arrays = {path: leaf for path, leaf in flat.items() if isinstance(leaf, np.ndarray)}
         arrays[_CHECKSUM] = np.asarray(_checksum(arrays), np.uint32)
+        confirm = _quiet_until_confirmed()
+        with self._failing_plainly():
+            write = self._checkpointer.save_async(step, traverse_util.unflatten_dict(arrays))
+        self._writing = write, confirm
+
+    def wait(self) -> None:
+        if self._writing:
+            (write, confirm), self._writing = self._writing, None
+            with self._failing_plainly():
+                write.result()
+            confirm()
+
+    @contextlib.contextmanager
+    def _failing_plainly(self) -> Iterator[None]:
         try:
-            with _quiet_if_it_fails():
-                self._checkpointer.save(step, traverse_util.unflatten_dict(arrays))
+            yield
         except Exception as error:  # TensorStore and Orbax have no common error type.
             if hosts.is_connected() and not _SYSTEMS_REASON.search(str(error)):
                 raise  # Another host may be lost, which has a remedy of its own.
             if not hosts.is_connected():
                 with contextlib.suppress(Exception):  # It raises the same error again.
-                    self.close()
+                    self._checkpointer.close()
                 self._open()
             reason = _SYSTEMS_REASON.search(str(error))
             raise OSError(reason[0] if reason else " ".join(str(error).split())[:200]) from error
@@ -124,8 +151,9 @@ class Checkpoints:
         """The tree saved at `step`. `like` has its structure, or that of a part of it."""
         flat, cause = _flatten(like), ""
         try:
-            with _quiet_if_it_fails():
-                stored = traverse_util.flatten_dict(self._checkpointer.load(step))
+            confirm = _quiet_until_confirmed()
+            stored = traverse_util.flatten_dict(self._checkpointer.load(step))
+            confirm()
             for path, leaf in flat.items():
                 if leaf is not None and leaf is not traverse_util.empty_node:
                     flat[path] = stored[path]

@@ -18,6 +18,7 @@ from rdbench_jax.runs.logs import Log
 from rdbench_jax.training.step import TrainState
 
 _PAUSES = (1, 2, 4, 8)  # in seconds, between attempts to save
+_NOTHING: tuple[int, Any] = 0, None
 
 _log = logging.getLogger(__name__)
 
@@ -27,6 +28,7 @@ class Journal:
         self._path = folder.path
         self._checkpoints = Checkpoints(folder.path / "checkpoints")
         self._log: Log | None = None
+        self._unsaved = _NOTHING  # a step and its arrays, until they are known to be written
         nothing_yet = Selected(0, -math.inf, first_state.variables)
         self._read_so_far: dict[int, Any] = {0: {"train": first_state, "selected": nothing_yet}}
 
@@ -64,33 +66,53 @@ class Journal:
         if self._log and figures:
             self._log.write(step, figures)
 
-    def save(self, step: int, state: TrainState, selected: Selected) -> None:
-        """Outlasts a disk that is full for a moment. Several hosts couldn't agree to try again."""
+    def start_saving(self, step: int, state: TrainState, selected: Selected) -> None:
+        """Training may go on meanwhile, but must not change these arrays."""
+        self.finish_saving()
         if step <= self._checkpoints.latest_step():
             return  # This seed was ahead of the others that train beside it.
-        for pause in [0] if hosts.is_connected() else [*_PAUSES, 0]:
-            try:
-                # The log comes first: resuming drops lines that are ahead of the checkpoint.
-                if self._log:
-                    self._log.flush()
-                self._checkpoints.save(step, {"train": state, "selected": selected})
-                return
-            except OSError as error:
-                failure = f"Step {step} couldn't be saved in {self._path} ({error})."
-                if not pause:
-                    raise UserError(
-                        f"{failure} {self._what_is_kept()}. Once there is room to write, the same "
-                        "command resumes."
-                    ) from error
-                _log.warning(f"Note: {failure} Trying again in {pause} s.")
-                time.sleep(pause)
+        self._unsaved = step, {"train": state, "selected": selected}
+        try:
+            self._write()
+        except OSError as error:
+            self._write_again(error)
+
+    def finish_saving(self) -> None:
+        try:
+            self._checkpoints.wait()
+        except OSError as error:
+            self._write_again(error)
+        self._unsaved = _NOTHING
 
     def diverged(self, what: str, step: int) -> Diverged:
+        self.finish_saving()
         return Diverged(
             f"{what} became non-finite at step {step}, so training in {self._path} stopped. "
             f"{self._what_is_kept()}. Try a lower --config.optimizer.learning_rate, in a new "
             "--workdir."
         )
+
+    def _write(self) -> None:
+        # The log comes first: resuming drops lines that are ahead of the checkpoint.
+        if self._log:
+            self._log.flush()
+        self._checkpoints.start_saving(*self._unsaved)
+
+    def _write_again(self, error: OSError) -> None:
+        """Outlasts a disk that is full for a moment. Several hosts couldn't agree to try again."""
+        failure = f"Step {self._unsaved[0]} couldn't be saved in {self._path}"
+        for pause in () if hosts.is_connected() else _PAUSES:
+            _log.warning(f"Note: {failure} ({error}). Trying again in {pause} s.")
+            time.sleep(pause)
+            try:
+                self._write()
+                return self._checkpoints.wait()
+            except OSError as again:
+                error = again
+        raise UserError(
+            f"{failure} ({error}). {self._what_is_kept()}. Once there is room to write, the same "
+            "command resumes."
+        ) from error
 
     def _read(self, step: int) -> dict[str, Any]:
         if step not in self._read_so_far:

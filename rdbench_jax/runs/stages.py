@@ -52,7 +52,9 @@ def _visit(
         selected = selected._replace(variables=variables)
     journal.log(step, figures)
     if pause.saves:
-        journal.save(step, state, selected)
+        journal.start_saving(step, state, selected)
+    if pause.is_last:
+        journal.finish_saving()
     return Trained(selected, guide)
 
 

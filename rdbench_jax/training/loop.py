@@ -48,6 +48,7 @@ class Pause(NamedTuple):
     logs: bool
     validates: bool
     saves: bool
+    is_last: bool  # of the stage, or before a preemption
 
 
 def window_means(state: TrainState) -> dict[str, float | None]:
@@ -140,7 +141,8 @@ def train(
             )
             loss = window_means(states[0])["train/loss"] if logs else loss
             if logs or validates or saves or stopping:
-                yield Pause(steps.stop, states, logs, validates, saves or stopping)
+                is_last = stopping or steps.stop == settings.steps
+                yield Pause(steps.stop, states, logs, validates, saves or stopping, is_last)
             if stopping:
                 raise Preempted(steps.stop)
         progress.reach(settings.steps, loss)

@@ -163,6 +163,31 @@ def test_a_full_disk_is_outlasted_or_named(original, finished, capsys, monkeypat
     assert read_log(finished) == read_log(original)
 
 
+def test_training_goes_on_during_a_save_and_a_failed_one_is_repeated(tmp_path, capsys, monkeypatch):
+    steps, steps_at_failure, advance = [], [], Trainer.advance
+    with contextlib.ExitStack() as full_disk:
+
+        def advance_and_fill_the_disk(trainer, states, batches, count, wants_stop):
+            advanced = jax.block_until_ready(advance(trainer, states, batches, count, wants_stop))
+            steps.append(count)
+            if sum(steps) == 10:
+                full_disk.enter_context(files_limited_to(50_000))
+            return advanced
+
+        def make_room(_):
+            steps_at_failure.append(sum(steps))
+            full_disk.close()
+
+        monkeypatch.setattr(Trainer, "advance", advance_and_fill_the_disk)
+        monkeypatch.setattr("rdbench_jax.runs.journal.time", types.SimpleNamespace(sleep=make_room))
+        flags = tiny_flags("method=erm", train__steps=20, train__eval_every=40)
+        assert main([*flags, f"--workdir={tmp_path}"]) == 0
+    message = capsys.readouterr().err
+    assert "Step 10 couldn't be saved" in message
+    assert "Traceback" not in message
+    assert (steps_at_failure, saved_steps(tmp_path)) == ([20], [10, 20])
+
+
 @pytest.mark.parametrize("lost", ["_CHECKPOINT_METADATA", "*"])
 def test_a_kill_while_an_old_checkpoint_is_deleted_does_no_harm(original, finished, lost):
     (finished / "results.json").unlink()

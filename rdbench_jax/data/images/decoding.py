@@ -1,10 +1,8 @@
 """Photographs: listing, decoding, cropping and normalising."""
 
-import contextlib
 import dataclasses
 import io
 import os
-import struct
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
@@ -12,8 +10,9 @@ from typing import Protocol
 import jax
 import numpy as np
 from ml_collections import ConfigDict
-from PIL import ExifTags, Image
 
+from rdbench_jax._platform import pixels
+from rdbench_jax._platform.workers import in_worker
 from rdbench_jax.errors import UserError
 from rdbench_jax.models import BACKBONES
 from rdbench_jax.models.classifier import Backbone, Colour
@@ -24,18 +23,7 @@ _SUFFIXES = (
     *(".tif", ".tiff", ".ppm", ".pgm"),
 )
 _MOST_LISTED = 50
-# What turns a picture upright, by its EXIF orientation. `ImageOps.exif_transpose` would also
-# rewrite the other tags, and fails on odd ones.
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-_PILLOWS_ERRORS = (OSError, SyntaxError, ValueError, struct.error, Image.DecompressionBombError)
+_FEWEST_FOR_A_WORKER = 16
 
 
 class UnreadableImage(UserError):
@@ -84,17 +72,6 @@ def list_images(folder: Path) -> list[str]:
         )
 
 
-def _as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):
-        # Pillow's own conversion clips 16-bit grey at 255, which turns nearly all of it white.
-        levels = np.asarray(image)
-        levels = np.where(levels == image.info.get("transparency", -1), 65535, levels)
-        image = Image.fromarray(np.rint(levels / 257).clip(0, 255).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
-
-
 def _fault(source: Encoded) -> str:
     if isinstance(source, str) and not os.path.exists(source):
         return f"{source} is missing"
@@ -113,42 +90,35 @@ def unusable(sources: Sequence[Encoded], remedy: str) -> UserError:
     return UserError(f"{len(sources):,} image(s) can't be used:\n  {faults}\n{remedy}")
 
 
-def _file(source: Encoded) -> str | io.BytesIO:
+def _file(source: Encoded) -> pixels.File:
     return source if isinstance(source, str) else io.BytesIO(source.read_bytes())
 
 
-def _turn(image: Image.Image) -> Image.Transpose | None:
-    with contextlib.suppress(*_PILLOWS_ERRORS):  # Damaged tags don't spoil the picture.
-        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    return None
-
-
 def is_turned(source: Encoded) -> bool:
-    """Whether its EXIF tag says that it isn't stored upright."""
-    with contextlib.suppress(*_PILLOWS_ERRORS), Image.open(_file(source)) as image:
-        return _turn(image) is not None
-    return False
+    return pixels.is_turned(_file(source))
 
 
-def central_square(image: Image.Image, size: int, crop: float, upright: bool) -> np.ndarray:
-    """`crop` of the short side wide, as uint8 RGB [size, size, 3]."""
-    rgb = _as_rgb(image)  # first, since loading a TIFF turns it and drops its tag
-    if upright and (turn := _turn(image)) is not None:
-        rgb = rgb.transpose(turn)
-    side = max(round(crop * min(rgb.size)), 1)
-    left, top = (rgb.width - side) // 2, (rgb.height - side) // 2
-    square = rgb.crop((left, top, left + side, top + side))
-    return np.asarray(square.resize((size, size), Image.Resampling.BILINEAR))
+def decode_some(sources: Sequence[Encoded], framing: pixels.Framing) -> pixels.Decoded:
+    """Threads that call it at the same time get a core each."""
+    files = list(map(_file, sources))
+    if len(files) < _FEWEST_FOR_A_WORKER:
+        return pixels.decode_files(files, framing)
+    squares, refused = in_worker(pixels.decode_files, files, framing)
+    # A worker lacks any plug-in or setting that the user's program gave Pillow.
+    squares[refused], damaged = pixels.decode_files([files[row] for row in refused], framing)
+    return pixels.Decoded(squares, [refused[row] for row in damaged])
+
+
+def _decode_or_refuse(sources: Sequence[Encoded], framing: pixels.Framing) -> np.ndarray:
+    squares, damaged = decode_some(sources, framing)
+    if damaged:
+        raise UnreadableImage(f"The image {_fault(sources[damaged[0]])}. Put a good copy there.")
+    return squares
 
 
 def decode(source: Encoded, size: int, crop: float = 1.0, upright: bool = True) -> np.ndarray:
     """An image file's `central_square`."""
-    file = _file(source)
-    try:
-        with Image.open(file) as image:
-            return central_square(image, size, crop, upright)
-    except _PILLOWS_ERRORS as error:
-        raise UnreadableImage(f"The image {_fault(source)}. Put a good copy there.") from error
+    return _decode_or_refuse([source], pixels.Framing(size, crop, upright))[0]
 
 
 class ImageFiles:
@@ -157,8 +127,8 @@ class ImageFiles:
     def __init__(
         self, sources: Sequence[Encoded], size: int, crop: float = 1.0, upright: bool = True
     ) -> None:
-        self._sources, self._size, self._framing = sources, size, (crop, upright)
+        self._sources, self._framing = sources, pixels.Framing(size, crop, upright)
 
     def __getitem__(self, indices: np.ndarray) -> np.ndarray:
-        rows = [decode(self._sources[row], self._size, *self._framing) for row in indices.flat]
-        return np.array(rows, np.uint8).reshape(*indices.shape, self._size, self._size, 3)
+        squares = _decode_or_refuse([self._sources[row] for row in indices.flat], self._framing)
+        return squares.reshape(*indices.shape, *squares.shape[1:])

@@ -9,8 +9,9 @@ import numpy as np
 from ml_collections import ConfigDict
 from PIL import Image
 
+from rdbench_jax._platform.pixels import central_square
 from rdbench_jax.data.dataset import Rows
-from rdbench_jax.data.images.decoding import ImageFiles, Normalization, central_square, decode
+from rdbench_jax.data.images.decoding import ImageFiles, Normalization, decode
 from rdbench_jax.errors import UserError
 
 

@@ -1,5 +1,6 @@
 """Reads an ImageNet-style folder or TFDS's imagenet2012, and holds a validation split out."""
 
+import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -87,7 +88,8 @@ def _first_of_each(labels: np.ndarray, most: int) -> np.ndarray:
 
 
 def _subfolders(folder: Path) -> list[str]:
-    names = (path.name for path in folder.iterdir() if path.is_dir())
+    with os.scandir(folder) as entries:  # which, unlike `Path.is_dir`, asks for no file's status
+        names = [entry.name for entry in entries if entry.is_dir()]
     return sorted(name for name in names if not name.startswith((".", "__MACOSX")))
 
 

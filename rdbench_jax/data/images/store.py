@@ -1,32 +1,36 @@
 """Opens a set of photographs: decoded once and cached if they fit in memory, else streamed."""
 
-import contextlib
+import functools
 import hashlib
 import math
 import os
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import jax
 import numpy as np
 import PIL
 
+from rdbench_jax._platform.pixels import Framing
 from rdbench_jax._platform.prefetch import prefetch
 from rdbench_jax.data.dataset import Rows
 from rdbench_jax.data.images.cache import cached
-from rdbench_jax.data.images.decoding import Encoded, ImageFiles, UnreadableImage, decode, unusable
+from rdbench_jax.data.images.decoding import Encoded, ImageFiles, decode_some, unusable
 from rdbench_jax.data.tfds import Records
 
-_DECODER_VERSION = 2  # Raise it whenever `images.decode` changes its pixels.
+Result = TypeVar("Result")
+
+_DECODER_VERSION = 2  # Raise it whenever `central_square` changes its pixels.
+_MOST_SURVEYED = 500_000  # files. A cluster's file system takes many minutes over more.
 _CHUNK = 128
 # All pictures of one size are equally long in these formats, so a checksum stands for the length.
 _UNCOMPRESSED = (".bmp", ".pgm", ".ppm", ".tif", ".tiff")
 
 
-def _survey(paths: Sequence[str]) -> tuple[np.ndarray, str]:
-    """The files' lengths, or -1 if missing, and a digest that changes whenever any file does."""
+def _stat_all(paths: Sequence[str]) -> tuple[np.ndarray, str]:
+    """The lengths, or -1 if missing, and a digest that changes whenever any of `paths` does."""
     lengths = np.full(len(paths), -1, np.int64)
     digest = hashlib.sha256()
     for row, path in enumerate(paths):
@@ -44,7 +48,19 @@ def _survey(paths: Sequence[str]) -> tuple[np.ndarray, str]:
 
 
 def files_version(paths: Sequence[str]) -> str:
-    return _survey(paths)[1]
+    """Of very many files, it misses one that is rewritten in place, since their folders do."""
+    if len(paths) <= _MOST_SURVEYED:
+        return _stat_all(paths)[1]
+    folders = _stat_all(sorted({path.rpartition(os.sep)[0] for path in paths}))[1]
+    return hashlib.sha256(ascii((folders, paths)).encode()).hexdigest()
+
+
+def _survey(source: str, paths: Sequence[str]) -> tuple[np.ndarray, str]:
+    """The files' lengths, and their `files_version`."""
+    if len(paths) <= _MOST_SURVEYED:
+        return _stat_all(paths)
+    version = files_version(paths)
+    return cached(source, "lengths", version, lambda: _stat_all(paths)[0]).copy(), version
 
 
 def decoded_version(version: str) -> str:
@@ -53,29 +69,29 @@ def decoded_version(version: str) -> str:
     return hashlib.sha256(version.encode()).hexdigest()[:32]
 
 
-def in_chunks(function: Callable[[Encoded], Any], images: Sequence[Encoded]) -> Iterator[Any]:
-    """`map`, on all cores."""
-
-    def read(position: int) -> list[Any]:
-        return [function(image) for image in images[position * _CHUNK : (position + 1) * _CHUNK]]
+def _map_chunks(
+    function: Callable[[Sequence[Encoded]], Result], images: Sequence[Encoded]
+) -> Iterator[Result]:
+    def read(position: int) -> Result:
+        return function(images[position * _CHUNK : (position + 1) * _CHUNK])
 
     with prefetch(read, math.ceil(len(images) / _CHUNK), streamed=True) as chunks:
-        for chunk in chunks:
-            yield from chunk
+        yield from chunks
+
+
+def in_chunks(function: Callable[[Encoded], Result], images: Sequence[Encoded]) -> Iterator[Result]:
+    """`map`, on all cores."""
+    for chunk in _map_chunks(lambda some: list(map(function, some)), images):
+        yield from chunk
 
 
 def _decode_all(images: Sequence[Encoded], size: int, crop: float, upright: bool) -> np.ndarray:
-    def attempt(image: Encoded) -> np.ndarray | None:
-        with contextlib.suppress(UnreadableImage):
-            return decode(image, size, crop, upright)
-        return None
-
     pixels, damaged = np.empty((len(images), size, size, 3), np.uint8), []
-    for row, decoded in enumerate(in_chunks(attempt, images)):
-        if decoded is None:
-            damaged.append(images[row])
-        else:
-            pixels[row] = decoded
+    decode = functools.partial(decode_some, framing=Framing(size, crop, upright))
+    for position, chunk in enumerate(_map_chunks(decode, images)):
+        start = position * _CHUNK
+        pixels[start : start + _CHUNK] = chunk.squares
+        damaged += [images[start + row] for row in chunk.damaged]
     if damaged:
         raise unusable(
             damaged, "Put good copies there, or leave them out with --config.data.skip_damaged."
@@ -124,7 +140,7 @@ def open_images(
     source = str(folder.resolve())
     paths = [[os.path.join(source, name) for name in split] for split in splits]
     every_path = [path for split in paths for path in split]
-    lengths, contents = _survey(every_path)
+    lengths, contents = _survey(source, every_path)
     images = _open(paths, source, contents, size, memory_limit_mb, crop, upright)
     for row, path in enumerate(every_path):
         if path.lower().endswith(_UNCOMPRESSED):

@@ -53,6 +53,23 @@ def test_a_jpegs_central_square_keeps_its_pixels_under_each_crop(tmp_path, memor
     np.testing.assert_array_equal(encoded[np.array([0])][0], half)
 
 
+@pytest.mark.parametrize("memory_limit", [0, 100], ids=["streamed", "in memory"])
+def test_workers_decode_as_pillow_does_in_this_process(tmp_path, monkeypatch, memory_limit):
+    noise = np.random.default_rng(0).integers(0, 256, (150, 24, 24, 3), np.uint8)
+    paths = [tmp_path / f"{row}.jpg" for row in range(len(noise))]
+    for path, picture in zip(paths, noise, strict=True):
+        Image.fromarray(picture).save(path)
+    paths[140].write_bytes(paths[140].read_bytes()[:-50])
+    names = [[path.name for path in paths]]
+    with pytest.raises(UserError, match=r"1 image\(s\) can't be used:\n.*/140\.jpg"):
+        open_images(tmp_path, names, 24, memory_limit)
+    monkeypatch.setattr("PIL.ImageFile.LOAD_TRUNCATED_IMAGES", True)
+    (rows,), _ = open_images(tmp_path, names, 24, memory_limit)
+    expected = np.stack([Image.open(path) for path in paths])
+    order = np.random.default_rng(0).permutation(150).reshape(3, 50)
+    np.testing.assert_array_equal(rows[order], expected[order])
+
+
 def test_stray_files_are_not_listed(tmp_path):
     for name in ("b.JPEG", "a b.png", "._b.JPEG", ".DS_Store", "Thumbs.db", "desktop.ini", "c.txt"):
         (tmp_path / name).touch()

@@ -1,7 +1,7 @@
 """The memory that the full recipes' steps need on a GPU: python -m benchmarks.memory [NAME ...].
 
 JAX's CUDA plugin compiles each step for an A100, which needn't be present. Install it with
-pip install "jax[cuda12]". The data is random, and has the real shapes.
+pip install "jax[cuda12]". The data is random and has the real shapes; the weights are downloaded.
 """
 
 import argparse
@@ -36,6 +36,8 @@ gpu_device_info {
   block_dim_limit_x: 2147483647  block_dim_limit_y: 65535  block_dim_limit_z: 65535
 }
 """
+# Choosing among kernels means timing them on the device, and Triton's need such a choice.
+_WITHOUT_TUNING = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 
 
 class _Shape(NamedTuple):
@@ -78,8 +80,7 @@ def needed_bytes(config: ConfigDict, shape: _Shape) -> int:
         shardings = tuple(NamedSharding(mesh, spec) for spec in specs)
         program = jax.jit(mapped, in_shardings=shardings, donate_argnums=0)
         lowered = program.lower(*step_arguments(trainer, dataset, 1))
-        # Choosing among kernels means timing them on the device.
-        used = lowered.compile({"xla_gpu_autotune_level": 0}).memory_analysis()
+        used = lowered.compile(_WITHOUT_TUNING).memory_analysis()
         own = used.argument_size_in_bytes + used.output_size_in_bytes - used.alias_size_in_bytes
         sizes.append(own + used.temp_size_in_bytes)
     return max(sizes)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 from rdbench_jax import metrics
@@ -88,14 +88,26 @@ def _run_notes(row: Row) -> list[str]:
     return notes
 
 
-def _subject(note: str, row: Row, rows: Sequence[Row]) -> str:
-    """The row's method, with its data, bias and settings unless the note holds for all."""
-    method = row.config.method
-    if all(note in _run_notes(other) for other in rows if other.config.method == method):
-        return method
-    return (
-        f"{method} ({' '.join(filter(None, [_benchmark(row), describe_settings(row.settings)]))})"
-    )
+def _with_subject(note: str, row: Row, rows: Sequence[Row]) -> str:
+    """Names the rows that a note holds for, so that what many share reads the same for each."""
+
+    def holds_for(others: Iterable[Row]) -> bool:
+        return all(note in _run_notes(other) for other in others)
+
+    method, rivals = row.config.method, [r for r in rows if r.benchmark == row.benchmark]
+    if any(other.config.method != method for other in rivals) and holds_for(rivals):
+        if holds_for(rows):
+            return note
+        return f"{_place(row, row.data_fields)}: {note}"
+    if holds_for(other for other in rows if other.config.method == method):
+        return f"{method}: {note}"
+    return f"{method} ({_place(row, row.settings)}): {note}"
+
+
+def _place(row: Row, fields: Container[str]) -> str:
+    """The row's data and bias, and those of its settings that are among `fields`."""
+    settings = {name: value for name, value in row.settings.items() if name in fields}
+    return f"{_benchmark(row)} {describe_settings(settings)}".strip()
 
 
 def _join(values: Sequence[object], word: str = ", ") -> str:
@@ -125,7 +137,7 @@ class Comparison:
             raise UserError("--pivot shows one figure. Give --figures a single name.")
         for row in rows:
             notes += note_empty_groups(row.empty_groups)
-            notes += (f"{_subject(note, row, rows)}: {note}" for note in _run_notes(row))
+            notes += (_with_subject(note, row, rows) for note in _run_notes(row))
         shown = figures or (["test.accuracy"] if pivot else _usual_figures(rows, known))
         notes += [_MIXED_C] * (len(_values_of_c(rows, shown)) > 1)
         notes += [ABOUT_THE_GAP] * any(name.endswith("shortcut_gap") for name in shown)

@@ -242,7 +242,7 @@ def _name_differences(rows: Sequence[Row]) -> dict[str, str]:
         {name: value for name, value in row.fields.items() if name not in left_out}
         for row, left_out in zip(rows, drawn, strict=True)
     ]
-    has_column = {*STRUCTURE, "recipe", "data.name", "train.selection"}
+    has_column = {*STRUCTURE, "recipe", "data.name", "train.selection", "stress.cross_targets"}
     usual = {}
     for name in sorted({name for own in fields for name in own} - has_column):
         readers = [i for i, own in enumerate(fields) if name in own]

@@ -297,6 +297,24 @@ def test_a_note_names_the_bias_unless_it_holds_for_all(store, report):
     assert "bel (digits hmlp): Once." in text
 
 
+def test_what_all_methods_share_is_said_once_and_names_no_row(store, report, tmp_path):
+    for method in ("erm", "lff", "jtt"):
+        for bias, notes, others in (("hmlp", ["All.", "Some."], ""), ("hmhp", ["All."], "size")):
+            store(
+                method + bias,
+                f"method={method},bias={bias}",
+                change=lambda r, notes=notes: r.update(notes=notes),
+                stress__cross_targets=others,
+            )
+    text, rows = report(f"--latex={tmp_path}/t.tex")
+    assert [line for line in text.splitlines() if line.endswith(("All.", "Some."))] == [
+        "All.",
+        "digits hmlp: Some.",
+    ]
+    assert {row["settings"] for row in rows} == {""}
+    assert "cross" not in (tmp_path / "t.tex").read_text()
+
+
 def with_the_gap(results):
     results["stress"] |= {"class_balanced_worst_group_accuracy": 0.61, "shortcut_gap": 0.234}
     results["stress"] |= {"cross_probe_accuracy": 0.77, "cross_probe_worst_group_accuracy": 0.7}

@@ -1,7 +1,10 @@
 """A comparison as tables for a paper."""
 
+import itertools
+import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from rdbench_jax._core import escape
 from rdbench_jax.report import names
@@ -14,6 +17,7 @@ from rdbench_jax.report.wording import Wording
 
 _MARKS = {LEVEL / 5: "**", LEVEL: "*"}
 _WIDEST_LABEL = 22
+_LINES_ON_A_PAGE = 36  # of the class `article`, below a long caption
 
 
 def _math(text: str) -> str:
@@ -61,26 +65,55 @@ def _wrapped(name: str, num_rows: int) -> str:
     return rf"\smash{{{box}}}" if len(name) <= _WIDEST_LABEL * (num_rows - 1) else box
 
 
-def _body(
-    wording: Wording, lines: Sequence[Line], show: Callable[[Cell], list[str]], width: int
-) -> list[str]:
-    body = []
+class _Entry(NamedTuple):
+    """One line of the comparison, which may take several of the page."""
+
+    place: str
+    heading: str
+    rows: list[str]
+    height: int
+
+
+def _entries(
+    wording: Wording, lines: Sequence[Line], show: Callable[[Cell], list[str]]
+) -> Iterator[_Entry]:
     for place, group, section in wording.sections(lines):
         reads = "No group labels" if group == names.LABEL_GROUPS[0] else f"Group labels {group}"
-        heading = f"{place}. {reads}" if place else reads
-        body += [
-            r"\midrule",
-            rf"\multicolumn{{{width}}}{{l}}{{\emph{{{escape.latex(heading)}}}}} \\",
-        ]
         for line in section:
             name, *others = wording.label(line)
-            rows = list(zip(*map(show, line.cells), strict=True))
-            label = [_wrapped(name, len(rows)), *map(escape.latex, others)]
-            for cells in rows:
-                body.append(" & ".join([*label, *cells]) + r" \\")
+            cells = list(zip(*map(show, line.cells), strict=True))
+            label, rows = [_wrapped(name, len(cells)), *map(escape.latex, others)], []
+            for row in cells:
+                rows.append(" & ".join([*label, *row]) + r" \\")
                 label = [""] * len(label)
-            body += [r"\addlinespace[2pt]"] * (len(rows) > 1)
-    return body
+            rows += [r"\addlinespace[2pt]"] * (len(cells) > 1)
+            height = max(len(cells), math.ceil(len(name) / _WIDEST_LABEL))
+            yield _Entry(place, f"{place}. {reads}" if place else reads, rows, height)
+
+
+def _height(entries: Sequence[_Entry]) -> int:
+    return sum(entry.height for entry in entries) + len({entry.heading for entry in entries})
+
+
+def _pages(entries: Iterable[_Entry]) -> list[list[_Entry]]:
+    """LaTeX cuts off a table that is longer than a page. A data set is split only if it must be."""
+    pages: list[list[_Entry]] = [[]]
+    for _, alike in itertools.groupby(entries, lambda entry: entry.place):
+        together = list(alike)
+        if pages[-1] and _height(pages[-1] + together) > _LINES_ON_A_PAGE:
+            pages.append([])
+        for entry in together:
+            if pages[-1] and _height([*pages[-1], entry]) > _LINES_ON_A_PAGE:
+                pages.append([])
+            pages[-1].append(entry)
+    return pages
+
+
+def _body(entries: Sequence[_Entry], width: int) -> Iterator[str]:
+    for heading, section in itertools.groupby(entries, lambda entry: entry.heading):
+        yield r"\midrule"
+        yield rf"\multicolumn{{{width}}}{{l}}{{\emph{{{escape.latex(heading)}}}}} \\"
+        yield from (row for entry in section for row in entry.rows)
 
 
 def _table(
@@ -92,22 +125,25 @@ def _table(
 ) -> list[str]:
     left, titles = wording.label_headers(), wording.titles()
     headers = [*map(escape.latex, left), *(stack(title, "r") for title in titles)]
-    return [
-        r"\begin{table}",
-        r"\centering\small\setlength{\tabcolsep}{7.5pt}",
-        rf"\caption{{{caption}}}",
-        rf"\label{{{label}}}",
-        r"\smallskip",
-        r"\providecommand{\resizebox}[3]{#3}",
-        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-        rf"\begin{{tabular}}{{l{'r' * (len(headers) - 1)}@{{\hspace{{1em}}}}}}",
-        r"\toprule",
-        " & ".join(headers) + r" \\",
-        *_body(wording, lines, show, len(headers)),
-        r"\bottomrule",
-        r"\end{tabular}}",
-        r"\end{table}",
-    ]
+    text, top = [], [rf"\caption{{{caption}}}", rf"\label{{{label}}}"]
+    for page in _pages(_entries(wording, lines, show)):
+        text += [
+            r"\begin{table}",
+            r"\centering\small\setlength{\tabcolsep}{7.5pt}",
+            *top,
+            r"\smallskip",
+            r"\providecommand{\resizebox}[3]{#3}",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{l{'r' * (len(headers) - 1)}@{{\hspace{{1em}}}}}}",
+            r"\toprule",
+            " & ".join(headers) + r" \\",
+            *_body(page, len(headers)),
+            r"\bottomrule",
+            r"\end{tabular}}",
+            r"\end{table}",
+        ]
+        top = [rf"\caption{{Table~\ref{{{label}}}, continued.}}"]
+    return text
 
 
 def latex(comparison: Comparison) -> str:

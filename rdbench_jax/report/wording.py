@@ -10,6 +10,8 @@ from rdbench_jax.report.comparison import Comparison, Line
 from rdbench_jax.report.figures import title
 from rdbench_jax.report.pooling import DATA_DIGESTS, Row
 
+_TASK = ("data.target", "data.attribute")
+
 
 def _model(row: Row) -> str:
     return f"{names.model(row.config.model)}, {names.scale(row.config.scale)}"
@@ -98,7 +100,11 @@ class Wording:
                     yield place, group, found
 
     def variant(self, row: Row) -> dict[str, str]:
-        """What tells the row's data from other data of the same name and bias."""
+        """What tells the row's data from other data of the same name and bias.
+
+        The columns that make its task are named even if only another bias has other ones.
+        """
+        rows = [r for r in self._comparison.rows if r.config.data.name == row.config.data.name]
         alike = [
             other
             for other in self._comparison.rows
@@ -108,7 +114,7 @@ class Wording:
         differing = {
             name: value
             for name, value in row.data_fields.items()
-            if any(other.data_fields.get(name) != value for other in alike)
+            if any(r.data_fields.get(name) != value for r in (rows if name in _TASK else alike))
         }
         return {k: v for k, v in differing.items() if k not in DATA_DIGESTS} or differing
 

@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
+from rdbench_jax.configuration import load_config
 from rdbench_jax.data import DATASETS, DatasetCache
 from rdbench_jax.data.dataset import Dataset, Split
 from rdbench_jax.report.__main__ import main
@@ -351,3 +352,16 @@ def test_fresh_heads_at_another_c_are_never_compared_silently(store, report, tmp
     assert "same C" not in report("--figures=test.accuracy")[0]
     store("c", seed=1, stress__enabled=True, stress__inverse_l2=0.1)
     assert [row["seeds"] for row in report()[1]] == ["0", "0", "1"]
+
+
+def test_latex_longer_than_a_page_goes_on_and_names_each_task(report, tmp_path):
+    for target, bias, count in (("Bald", "natural", 40), ("Smiling", "hmhp", 34)):
+        for steps in range(1, count + 1):
+            fields = {"data.target": target, "train.steps": steps}
+            config = load_config(f"celeba_bfr:method=erm,bias={bias}", fields)
+            store_run(tmp_path / "runs" / f"{target}{steps}", config, fake_results(config), target)
+    report(f"--latex={tmp_path}/t.tex")
+    pages = (tmp_path / "t.tex").read_text().split(r"\begin{table}")[1:]
+    assert [page.count("ERM") for page in pages] == [35, 5, 34]
+    assert ["Smiling" in page for page in pages] == [False, False, True]
+    assert [r"\label" in page for page in pages] == [True, False, False]

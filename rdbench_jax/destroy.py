@@ -32,11 +32,22 @@ __all__ = [
 ]
 
 _SMALLEST_FEISTEL_SIDE = 16
+_LONGEST_COUNTED = 128
 
 
 def _permutations(keys: jax.Array, length: int) -> jax.Array:
     """An independent permutation of range(length) for each key: [N, length]."""
-    return jax.vmap(lambda key: jax.random.permutation(key, length))(keys)
+    if length > _LONGEST_COUNTED:
+        return jax.vmap(lambda key: jax.random.permutation(key, length))(keys)
+    # The same permutations, without the sort that would take half of a small network's step.
+    draws = jax.vmap(lambda key: jax.random.bits(jax.random.split(key)[1], (length,), jnp.uint32))(
+        keys
+    )
+    draws, places = materialize(draws), np.arange(length, dtype=np.int32)
+    others, own = draws[:, :, None], draws[:, None, :]
+    comes_before = (others < own) | ((others == own) & (places[:, None] < places))
+    ranks = materialize(comes_before.sum(axis=1, dtype=jnp.int32))
+    return materialize(jnp.sum((ranks[:, :, None] == places) * places[:, None], axis=1))
 
 
 def _grid_permutations(keys: jax.Array, rows: int, columns: int) -> jax.Array:

@@ -15,9 +15,9 @@ from rdbench_jax._core.notes import collect_notes
 from rdbench_jax._platform import command
 from rdbench_jax._platform.outputs import check_ending, check_outputs, write_outputs
 from rdbench_jax._platform.progress_bar import progress_bar
-from rdbench_jax.data.images.checks import is_usable
 from rdbench_jax.data.images.decoding import UnreadableImage, is_image_name, unusable
 from rdbench_jax.data.images.encoder import PhotoEncoder
+from rdbench_jax.data.images.store import are_usable
 from rdbench_jax.data.new_inputs import Piece, Reading, read_inputs
 from rdbench_jax.errors import UserError
 from rdbench_jax.runs.model_flags import add_model_flags, model_from_flags
@@ -79,7 +79,7 @@ def _cells(model: Portable, inputs: Sequence[Path]) -> list[list[str]]:
 
 
 def _cells_or_gaps(model: Portable, paths: Sequence[Path]) -> list[list[str]]:
-    usable = [is_usable(str(path)) for path in paths]
+    usable = are_usable(list(map(str, paths)))
     kept = [path for path, is_kept in zip(paths, usable, strict=True) if is_kept]
     found = iter(_cells(model, kept) if kept else ())
     return [next(found) if is_kept else [""] * len(_own_columns(model)) for is_kept in usable]

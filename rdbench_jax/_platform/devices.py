@@ -59,6 +59,12 @@ def forget_programs() -> None:
     gc.collect()
 
 
+def free_bytes() -> int:
+    """Of the default device's own memory. A CPU has none beside the host's."""
+    memory = jax.local_devices()[0].memory_stats() or {}
+    return max(0, memory.get("bytes_limit", 0) - memory.get("bytes_in_use", 0))
+
+
 def mean(tree: Any) -> Any:
     """The mean over the devices, without the copy that `pmean` makes on a single one."""
     return tree if jax.lax.axis_size(AXIS) == 1 else jax.lax.pmean(tree, AXIS)

@@ -5,10 +5,12 @@ targets and after a projection, are not in the paper.
 """
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from rdbench_jax import metrics
+from rdbench_jax._platform.compilation import quick_jit
 from rdbench_jax.data.dataset import Dataset
 from rdbench_jax.diagnostics.linear import LinearHead, LinearSolver, Target
 from rdbench_jax.diagnostics.mlp_probe import fit_mlp_probe
@@ -21,6 +23,8 @@ READ_THE_ATTRIBUTE = (*_PROBES, *(f"{name}_balanced" for name in _PROBES), "proj
 
 _FITTING_ROUNDS = 500
 _CHUNK_ROWS = 8192
+
+_attribute_directions = quick_jit(metrics.attribute_directions)
 
 
 def _chunks(features: np.ndarray) -> list[np.ndarray]:
@@ -53,7 +57,7 @@ def tempered_joint(counts: np.ndarray, strength: float) -> np.ndarray:
         for axis in (0, 1):
             sums = table.sum(axis=axis, keepdims=True)
             table *= counts.sum(axis=axis, keepdims=True) / np.where(sums > 0, sums, 1)
-        if np.allclose(table, before, rtol=1e-14, atol=0):
+        if (np.abs(table - before) <= 1e-14 * before).all():
             break
     return table / table.sum()
 
@@ -71,9 +75,16 @@ class FreshHeads:
         with_projection: bool = True,
         other_inverse_l2: Sequence[float] = (),
         with_probes: bool = True,
+        overwrite: bool = False,
     ) -> None:
+        """With `overwrite`, the features are used up, and no copy of them is made."""
         self.standardize = standardizer(features)
-        features, train, counts = self.standardize(features), dataset.train, dataset.train_counts
+        given = features
+        if not (overwrite and given.dtype == np.float32):
+            features = np.empty(given.shape, np.float32)
+        for chunk, raw in zip(_chunks(features), _chunks(given), strict=True):
+            chunk[:] = self.standardize(raw)
+        train, counts = dataset.train, dataset.train_counts
         groups, evenly = (train.labels, train.attributes), np.ones(len(train))
         guessers = ("class_guess", "class_guess_balanced") * with_probes
         self._guesses = dict.fromkeys(guessers, counts.argmax(axis=1))
@@ -95,9 +106,6 @@ class FreshHeads:
         # No class is rare for this head, and within each the attribute is as biased as it comes.
         class_balanced = of_class._replace(weights=1 / counts.sum(axis=1)[train.labels])
         compared = {"biased": of_class, "class_balanced": class_balanced}
-        self.linear = fit({**compared, "balanced": balanced, **probes})
-        self._mlps = {f"mlp_{name}": fit_mlp_probe(features, *t) for name, t in probes.items()}
-
         further = {}
         for percent in strengths:
             weights = tempered_joint(counts, percent / 100) / np.maximum(counts, 1)
@@ -105,16 +113,17 @@ class FreshHeads:
         for name in cross_targets:
             labels = train.other_labels[name]
             further[f"cross_{name}"] = Target(labels, evenly, int(labels.max()) + 1)
-        self.linear |= fit(further)
-        self.inverse_l2 = inverse_l2
-        self._at_other_inverse_l2 = {
-            c: fit(compared, c) for c in {*other_inverse_l2} - {inverse_l2}
-        }
+        self.inverse_l2, other_c = inverse_l2, sorted({*other_inverse_l2} - {inverse_l2})[::-1]
+        with ThreadPoolExecutor() as pool:  # No single fit keeps two cores busy.
+            mlps = {name: pool.submit(fit_mlp_probe, features, *t) for name, t in probes.items()}
+            self.linear = fit({**compared, "balanced": balanced, **probes, **further})
+            self._at_other_inverse_l2 = {c: fit(compared, c) for c in other_c}
+        self._mlps = {f"mlp_{name}": mlp.result() for name, mlp in mlps.items()}
         if not (with_projection and with_probes):
             return
 
         centroids = metrics.stream_centroids(features, *groups, **dataset.sizes)
-        directions = np.asarray(metrics.attribute_directions(centroids))
+        directions = np.asarray(_attribute_directions(centroids))
         # Where no class has two values, there is no direction to remove.
         if np.isfinite(directions).all():
             for chunk in _chunks(features):

@@ -10,34 +10,43 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from rdbench_jax._platform.compilation import quick_jit
+
 _HIDDEN, _STEPS, _BATCH_SIZE, _LEARNING_RATE = 128, 1000, 256, 3e-3
+_CALLS = 40  # The device holds only the batches of one or two, however many features there are.
+
+_OPTIMIZER = optax.adamw(optax.cosine_decay_schedule(_LEARNING_RATE, _STEPS))
+_State = tuple[Any, optax.OptState]
 
 
 def _probe(num_values: int) -> nn.Module:
     return nn.Sequential([nn.Dense(_HIDDEN), nn.relu, nn.Dense(num_values)])
 
 
-@functools.partial(jax.jit, static_argnames="num_values")
-def _fit(features: jax.Array, targets: jax.Array, batches: jax.Array, num_values: int) -> Any:
-    probe = _probe(num_values)
-    optimizer = optax.adamw(optax.cosine_decay_schedule(_LEARNING_RATE, _STEPS))
-
-    def loss(params: Any, rows: jax.Array) -> jax.Array:
-        logits = probe.apply(params, features[rows])
-        return optax.softmax_cross_entropy_with_integer_labels(logits, targets[rows]).mean()
-
-    def step(carry: tuple[Any, Any], rows: jax.Array) -> tuple[tuple[Any, Any], None]:
-        params, state = carry
-        updates, state = optimizer.update(jax.grad(loss)(params, rows), state, params)
-        return (optax.apply_updates(params, updates), state), None
-
-    params = probe.init(jax.random.key(0), features[:1])
-    (params, _), _ = jax.lax.scan(step, (params, optimizer.init(params)), batches)
-    return params
+@functools.partial(quick_jit, static_argnames=("num_values",))
+def _start(example: jax.Array, num_values: int) -> _State:
+    params = _probe(num_values).init(jax.random.key(0), example)
+    return params, _OPTIMIZER.init(params)
 
 
 @functools.partial(jax.jit, static_argnames="num_values")
-def _predict(params: Any, features: jax.Array, num_values: int) -> jax.Array:
+def _train(state: _State, features: jax.Array, targets: jax.Array, num_values: int) -> _State:
+    """A step for each of the batches [steps, examples, ...]."""
+
+    def loss(params: Any, features: jax.Array, targets: jax.Array) -> jax.Array:
+        logits = _probe(num_values).apply(params, features)
+        return optax.softmax_cross_entropy_with_integer_labels(logits, targets).mean()
+
+    def step(state: _State, batch: tuple[jax.Array, jax.Array]) -> tuple[_State, None]:
+        params, moments = state
+        updates, moments = _OPTIMIZER.update(jax.grad(loss)(params, *batch), moments, params)
+        return (optax.apply_updates(params, updates), moments), None
+
+    return jax.lax.scan(step, state, (features, targets))[0]
+
+
+@functools.partial(quick_jit, static_argnames=("num_values",))
+def _predict(params: Any, features: np.ndarray, num_values: int) -> jax.Array:
     return jnp.argmax(jnp.asarray(_probe(num_values).apply(params, features)), axis=1)
 
 
@@ -47,5 +56,8 @@ def fit_mlp_probe(
     """Returns the probe's `predict`. Examples are drawn in proportion to `weights`."""
     rng = np.random.default_rng(0)
     batches = rng.choice(len(targets), (_STEPS, _BATCH_SIZE), p=weights / weights.sum())
-    params = _fit(features, targets, batches, num_values)
-    return lambda held_out: np.asarray(_predict(params, held_out, num_values), np.intp)
+    state = _start(features[:1], num_values)
+    for rows in np.split(batches, _CALLS):
+        gathered = features[rows], targets[rows]  # while the call before is still running
+        state = _train(jax.block_until_ready(state), *gathered, num_values)
+    return lambda held_out: np.asarray(_predict(state[0], held_out, num_values), np.intp)

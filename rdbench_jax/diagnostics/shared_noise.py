@@ -6,6 +6,8 @@ import scipy.sparse
 from rdbench_jax import metrics
 from rdbench_jax.data.dataset import Split
 
+_SOURCES_AT_ONCE = 64
+
 
 def _sources(split: Split) -> np.ndarray | None:
     """None if `copies` says that examples repeat, but nothing says which."""
@@ -15,6 +17,18 @@ def _sources(split: Split) -> np.ndarray | None:
     # The generated sets list each example's versions together, in the order of the values.
     is_in_order = np.array_equal(split.attributes, rows % split.copies)
     return rows // split.copies if split.copies == 1 or is_in_order else None
+
+
+def _products(residuals: np.ndarray, cells: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """[A, A]: the summed products of rows with one source. `cells` index [sources, A]."""
+    (num_sources, num_values), (size, width) = shape, residuals.shape
+    entries = np.ones(size, np.float32), (cells, np.arange(size))
+    members = scipy.sparse.csr_array(entries, shape=(num_sources * num_values, size))
+    totals, step = np.zeros((num_values, num_values)), _SOURCES_AT_ONCE * num_values
+    for start in range(0, members.shape[0], step):
+        sums = (members[start : start + step] @ residuals).reshape(-1, num_values, width)
+        totals += np.tensordot(sums, sums, axes=([0, 2], [0, 2]))
+    return totals
 
 
 def shared_noise(
@@ -35,16 +49,12 @@ def shared_noise(
     for label in np.unique(split.labels):
         (rows,) = np.nonzero(split.labels == label)
         values, (_, source) = split.attributes[rows], np.unique(sources[rows], return_inverse=True)
-        residuals = features[rows] - means[label, values]
-        sizes = np.bincount(values, minlength=num_values)
-        for value in np.flatnonzero(sizes):
-            is_own = (values == value).astype(np.float32)
-            by_source = scipy.sparse.csr_array((is_own, (source, np.arange(len(rows)))))
-            products = np.vecdot((by_source @ residuals)[source], residuals)
-            related = np.bincount(values, np.bincount(source, is_own)[source], num_values)
-            # Over the pairs of rows from different sources, as n (n - 1) is without repeats.
-            unrelated = sizes[value] * sizes - related
-            totals = np.bincount(values, products, num_values)
-            np.divide(totals, unrelated, out=covariances[label, value], where=unrelated > 0)
+        cells = source * num_values + values
+        repeats = np.bincount(cells, minlength=(source.max() + 1) * num_values)
+        repeats, sizes = repeats.reshape(-1, num_values), np.bincount(values, minlength=num_values)
+        # Over the pairs of rows from different sources, as n (n - 1) is without repeats.
+        unrelated = np.outer(sizes, sizes) - repeats.T @ repeats
+        totals = _products(features[rows] - means[label, values], cells, repeats.shape)
+        np.divide(totals, unrelated, out=covariances[label], where=unrelated > 0)
     variances = np.diagonal(covariances, axis1=1, axis2=2)
     return variances[:, :, None] + variances[:, None] - 2 * covariances

@@ -3,11 +3,13 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NotRequired, TypedDict, cast
+from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
+import jax
 import numpy as np
 
 from rdbench_jax import metrics
+from rdbench_jax._platform.compilation import quick_jit
 from rdbench_jax.data.dataset import Dataset
 from rdbench_jax.evaluation.scores import figure
 
@@ -30,22 +32,39 @@ class DataDescription(TypedDict):
     attributes: NotRequired[dict[str, dict[str, Any]]]  # each of several, alone
 
 
+class _Bias(NamedTuple):
+    magnitudes: jax.Array
+    prevalence: jax.Array
+    smoothed_prevalence: jax.Array
+    smoothed_targets: jax.Array
+
+
+@quick_jit
+def _bias(counts: np.ndarray) -> _Bias:
+    return _Bias(
+        metrics.bias_magnitude(counts),
+        metrics.bias_prevalence(counts, _THRESHOLD),
+        metrics.bias_prevalence(counts, _THRESHOLD, _SMOOTHING),
+        metrics.bias_targets(counts, _THRESHOLD, _SMOOTHING),
+    )
+
+
 def _measure(counts: np.ndarray, values: Sequence[str]) -> dict[str, Any]:
-    magnitudes = metrics.bias_magnitude(counts).tolist()
+    bias = _bias(counts)
     return {
         "magnitudes": {
             name: "inf" if math.isinf(magnitude) else figure(magnitude)
-            for name, magnitude in zip(values, magnitudes, strict=True)
+            for name, magnitude in zip(values, bias.magnitudes.tolist(), strict=True)
         },
-        "prevalence": float(metrics.bias_prevalence(counts, _THRESHOLD)),
-        "smoothed_prevalence": float(metrics.bias_prevalence(counts, _THRESHOLD, _SMOOTHING)),
+        "prevalence": float(bias.prevalence),
+        "smoothed_prevalence": float(bias.smoothed_prevalence),
     }
 
 
 def _note_empty_cells(dataset: Dataset) -> list[str]:
     counts = dataset.train_counts
-    is_infinite = np.isinf(metrics.bias_magnitude(counts))
-    fragile = is_infinite & (np.asarray(metrics.bias_targets(counts, _THRESHOLD, _SMOOTHING)) < 0)
+    bias = jax.device_get(_bias(counts))
+    fragile = np.isinf(bias.magnitudes) & (bias.smoothed_targets < 0)
     sizes = counts.sum(axis=0) * fragile
     if (share := sizes.sum() / counts.sum()) < _NOTEWORTHY:
         return []

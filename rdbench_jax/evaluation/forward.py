@@ -54,25 +54,33 @@ def over_split(
     """
     batch_size, variables = devices.round_up(batch_size), devices.replicate(variables)
     starts = range(0, len(split), batch_size)
-    order, seeds = None, np.zeros(len(starts), int)
+    order, seeds = np.arange(len(split)), np.zeros(len(starts), int)
     if rng is not None:
         order, seeds = rng.permutation(len(split)), rng.integers(2**31, size=len(starts))
 
     def read(position: int) -> Any:
         # The last batch wraps round to keep the compiled shape. A view may mix its rows.
-        indices = (starts[position] + np.arange(batch_size)) % len(split)
-        indices = indices if order is None else order[indices]
+        indices = order[(starts[position] + np.arange(batch_size)) % len(split)]
         return devices.scatter(split.read(devices.local_share(indices)))
 
-    parts: list[dict[str, Any]] = []
+    arrays: dict[str, np.ndarray] = {}
+
+    def keep(start: int, outputs: Mapping[str, jax.Array]) -> None:
+        rows = order[start : start + batch_size]
+        for name in names:
+            part = np.asarray(outputs[name])
+            if name not in arrays:
+                arrays[name] = np.empty((len(split), *part.shape[1:]), part.dtype)
+            arrays[name][rows] = part[: len(rows)]
+
+    pending: list[tuple[int, Mapping[str, jax.Array]]] = []
     with prefetch(read, len(starts), split.streamed) as batches:
-        for seed, inputs in zip(seeds, batches, strict=True):
-            outputs = program((variables, np.int32(seed)), inputs)
-            parts.append({name: outputs[name] for name in names})
-            # One batch behind, so that the devices needn't wait for the copy.
-            parts[-2:-1] = jax.device_get(parts[-2:-1])
-    rows = slice(len(split)) if order is None else np.argsort(order)
-    return {name: np.concatenate([part[name] for part in parts])[rows] for name in names}
+        for start, seed, inputs in zip(starts, seeds, batches, strict=True):
+            pending.append((start, program((variables, np.int32(seed)), inputs)))
+            if len(pending) > 1:  # One batch behind, so that the devices needn't wait for the copy.
+                keep(*pending.pop(0))
+    keep(*pending.pop())
+    return arrays
 
 
 def forward(

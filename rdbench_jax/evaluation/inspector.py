@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 from rdbench_jax import metrics
 from rdbench_jax._core.fields import Field
 from rdbench_jax._core.ranges import between
+from rdbench_jax._platform.compilation import quick_jit
 from rdbench_jax.data.dataset import Dataset, Split
 from rdbench_jax.diagnostics.linear import SIZE_LIMITS, fits_the_solver
 from rdbench_jax.diagnostics.monitor import capture_layers, head_reliance, layer_geometry
@@ -35,8 +36,8 @@ FIELDS = {
 Layers = dict[str, np.ndarray]
 
 _log = logging.getLogger(__name__)
-_head_reliance = jax.jit(head_reliance)
-_layer_geometry = jax.jit(layer_geometry)
+_group_centroids = quick_jit(metrics.group_centroids, ("num_classes", "num_attributes"))
+_head_reliance, _layer_geometry = quick_jit(head_reliance), quick_jit(layer_geometry)
 
 
 class Assessment(NamedTuple):
@@ -120,9 +121,7 @@ class Inspector:
             return {}
         head, geometry = self._networks.predictor(variables).variables["params"]["head"], {}
         for name, features in layers.items():
-            centroids = metrics.group_centroids(
-                features, split.labels, split.attributes, **dataset.sizes
-            )
+            centroids = _group_centroids(features, split.labels, split.attributes, **dataset.sizes)
             noise = shared_noise(features, split, centroids)
             values = _layer_geometry(centroids, dataset.train_counts, noise=noise)
             if name == FEATURE_LAYER:

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.special
 
 from rdbench_jax import metrics
+from rdbench_jax._platform.compilation import quick_jit
 from rdbench_jax.data.dataset import Dataset, Split
 from rdbench_jax.evaluation.scores import Figures, figure
 
@@ -16,10 +17,13 @@ PROBABILITY_FIGURES = {
     "worst_group_calibration_error": "calibration error of the worst group",
 }
 
+_auroc, _calibration_error = quick_jit(metrics.auroc), quick_jit(metrics.calibration_error)
+_group_calibration_error = quick_jit(metrics.group_calibration_error, ("num_attributes",))
+
 
 def _errors_by_group(probabilities: np.ndarray, split: Split, dataset: Dataset) -> np.ndarray:
     """[K, A], with identities in the values' place if the data has them."""
-    errors = functools.partial(metrics.group_calibration_error, probabilities, split.labels)
+    errors = functools.partial(_group_calibration_error, probabilities, split.labels)
     if split.identities is None or not dataset.identity_names:
         return np.asarray(errors(split.attributes, num_attributes=dataset.num_attributes))
     return np.stack([errors(each, num_attributes=2) for each in split.identities.T], axis=1)[..., 1]
@@ -38,11 +42,11 @@ def score_probabilities(logits: np.ndarray, dataset: Dataset) -> tuple[Figures, 
     logs = scipy.special.log_softmax(logits.astype(np.float64), axis=1).astype(np.float32)
     test, probabilities = dataset.test, np.exp(logs)
     figures = dict.fromkeys(PROBABILITY_FIGURES) | {
-        "auroc": figure(metrics.auroc(logs, test.labels)),
-        "calibration_error": figure(metrics.calibration_error(probabilities, test.labels)),
+        "auroc": figure(_auroc(logs, test.labels, where=np.ones(len(test), bool))),
+        "calibration_error": figure(_calibration_error(probabilities, test.labels)),
     }
     # With masks, all of these share the program that was compiled above.
-    areas = np.array([metrics.auroc(logs, test.labels, where=m) for m in _members(test, dataset)])
+    areas = np.array([_auroc(logs, test.labels, where=m) for m in _members(test, dataset)])
     errors = _errors_by_group(probabilities, test, dataset)
     if dataset.has_attributes:
         figures["worst_attribute_auroc"] = figure(np.fmin.reduce(areas))

@@ -9,15 +9,20 @@ import jax
 import numpy as np
 
 from rdbench_jax import metrics
+from rdbench_jax._platform.compilation import quick_jit
 from rdbench_jax.data.dataset import KINDS, Dataset, Split
 from rdbench_jax.evaluation.shortcut_gap import gap_estimate
+from rdbench_jax.metrics import intervals
 from rdbench_jax.metrics.copies import Copies
-from rdbench_jax.metrics.intervals import pooled_estimate, weighted_estimate, worst_estimate
 
 Figures = dict[str, float | None]
 
 Intervals = dict[str, list[float] | None]
 Group = dict[str, Any]  # its class, attribute, kind, count, accuracy and interval
+
+_pooled = quick_jit(intervals.pooled_estimate)
+_weighted = quick_jit(intervals.weighted_estimate)
+_worst = quick_jit(intervals.worst_estimate)
 
 
 class Scores(NamedTuple):
@@ -63,7 +68,7 @@ class Outcomes:
         """Over all examples, or over those of the groups that a mask [K, A] selects."""
         chosen = np.ones(self._shape, bool) if groups is None else groups
         rows = np.flatnonzero(self._flat(chosen)[self._groups])
-        return pooled_estimate(*self._tally(rows, np.zeros_like(rows), ()))
+        return _pooled(*self._tally(rows, np.zeros_like(rows), ()))
 
     def balanced(self) -> metrics.Estimate:
         return self.weighted(np.ones(self._shape))
@@ -74,14 +79,14 @@ class Outcomes:
             raise ValueError("weights must not be negative.")
         correct, counts, inflation = (part.ravel() for part in self._by_group)
         jointly = self._copies.across_groups(self._groups, weights)
-        return weighted_estimate(correct, counts, weights, inflation, jointly)
+        return _weighted(correct, counts, weights, inflation, jointly)
 
     def worst_class(self) -> metrics.Estimate:
         rows = np.arange(len(self._labels))
-        return worst_estimate(*self._tally(rows, self._labels, self._shape[:1]))
+        return _worst(*self._tally(rows, self._labels, self._shape[:1]))
 
     def worst_group(self) -> metrics.Estimate:
-        return worst_estimate(*self.listed_groups)
+        return _worst(*self.listed_groups)
 
     def largest_gap(self) -> metrics.Estimate:
         return gap_estimate(*self.listed_groups)
@@ -111,7 +116,7 @@ class Outcomes:
 def _list_groups(
     tally: _Tally, dataset: Dataset, values: Sequence[str], kinds: np.ndarray | None
 ) -> list[dict[str, Any]]:
-    by_group = np.stack(jax.device_get(pooled_estimate(*tally)), axis=-1)
+    by_group = np.stack(jax.device_get(_pooled(*tally)), axis=-1)
     kind_names = {kind: name for name, kind in KINDS.items()}
     return [
         {

@@ -70,6 +70,9 @@ WORST_AND_GAP = {
 }
 
 
+_Answers = dict[float, dict[str, np.ndarray]]  # by C and head
+
+
 class StressScores(NamedTuple):
     biased_head: Scores  # with the probes' figures
     balanced_head: Scores
@@ -119,9 +122,7 @@ def show_c(inverse_l2: float) -> str:
     return np.format_float_positional(float(inverse_l2), trim="-")
 
 
-def _predict_by_c(
-    heads: FreshHeads, features: np.ndarray, split: Split
-) -> dict[float, dict[str, np.ndarray]]:
+def _predict_by_c(heads: FreshHeads, features: np.ndarray, split: Split) -> _Answers:
     """From the highest C down. The main C has every head, and the others `WORST_AND_GAP`'s."""
     by_c = heads.predict_at_other_c(features)
     by_c[heads.inverse_l2] = heads.predict(features, split.labels)
@@ -136,8 +137,13 @@ def score_sections(
     The last has the figures of `WORST_AND_GAP` at each C, from the highest down, by names such as
     `0.01_shortcut_gap`. `split` must hold none of the examples that the heads were fitted on.
     """
-    answers = _predict_by_c(heads, features, split)
-    predictions = answers[heads.inverse_l2]
+    return _sections(_predict_by_c(heads, features, split), heads.inverse_l2, split, dataset)
+
+
+def _sections(
+    answers: _Answers, inverse_l2: float, split: Split, dataset: Dataset
+) -> dict[str, Scores]:
+    predictions = dict(answers[inverse_l2])
     by_c = {
         c: {name: _worst_and_gap(name, own[name], split, dataset) for name in WORST_AND_GAP}
         for c, own in answers.items()
@@ -146,7 +152,7 @@ def score_sections(
         score(predictions.pop(name), split, dataset) for name in ("biased", "balanced")
     )
     del predictions["class_balanced"]
-    estimates = dict(by_c[heads.inverse_l2]["class_balanced"])
+    estimates = dict(by_c[inverse_l2]["class_balanced"])
     for name, predicted in predictions.items():
         estimates |= _estimates(name, predicted, split, dataset)
     further = _as_scores(estimates)
@@ -178,7 +184,10 @@ def check_stress_settings(settings: ConfigDict, dataset: Dataset) -> None:
 def stress_test(
     features: Mapping[str, np.ndarray], dataset: Dataset, settings: ConfigDict
 ) -> tuple[dict[str, Scores], dict[str, np.ndarray]]:
-    """The sections of the results, and each head's test predictions, from each split's features."""
+    """The sections of the results, and each head's test predictions, from each split's features.
+
+    The training split's are overwritten.
+    """
     heads = FreshHeads(
         features["train"],
         dataset,
@@ -187,12 +196,12 @@ def stress_test(
         settings.cross_targets,
         other_inverse_l2=settings.other_inverse_l2,
         with_probes=settings.probes,
+        overwrite=True,
     )
-    scores: dict[str, Scores] = {}
-    for name, prefix in (("test", ""), ("validation", "validation_")):
-        sections = score_sections(heads, features[name], dataset.splits()[name], dataset)
-        scores |= {prefix + key: section for key, section in sections.items()}
     by_c = _predict_by_c(heads, features["test"], dataset.test)
+    scores = _sections(by_c, heads.inverse_l2, dataset.test, dataset)
+    validation = score_sections(heads, features["validation"], dataset.validation, dataset)
+    scores |= {f"validation_{key}": section for key, section in validation.items()}
     return scores, by_c[heads.inverse_l2] | {
         f"{show_c(c)}_{name}": by_c[c][name] for c in by_c for name in WORST_AND_GAP
     }

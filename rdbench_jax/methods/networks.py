@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 
 from rdbench_jax import methods
 from rdbench_jax._core.fusion import materialize
+from rdbench_jax._platform.compilation import quick_jit
 from rdbench_jax._platform.devices import AXIS
 from rdbench_jax.data.dataset import Dataset
 from rdbench_jax.errors import UserError
@@ -40,7 +41,7 @@ _ERASURE = "erasure"
 _DROPOUT_TAG = 2**16  # keeps those draws apart from the views' and the loss's
 
 
-@functools.partial(jax.jit, static_argnames=("model", "example"))
+@functools.partial(quick_jit, static_argnames=("model", "example"))
 def _random_variables(model: Classifier, example: jax.ShapeDtypeStruct, key: jax.Array) -> Any:
     """Slow to compile, so all networks, stages and methods share it."""
     return dict(model.init(key, jnp.zeros_like(example)))

@@ -13,6 +13,7 @@ import numpy as np
 from rdbench_jax import __version__
 from rdbench_jax._platform import devices
 from rdbench_jax._platform.feature_store import KEY, FeatureStore, content_keys
+from rdbench_jax._platform.pieces import in_pieces
 from rdbench_jax._platform.prefetch import prefetch
 from rdbench_jax.data.dataset import Prepare, Split
 from rdbench_jax.errors import UserError
@@ -103,13 +104,14 @@ class BackbonePass:
         seeds = digests.view(np.uint32).reshape(len(digests), -1)[:, :2] + np.uint32(self._draw)
 
         def read(index: int) -> Any:
-            padded = np.resize(batches[index], size)  # to keep the compiled shape
-            return devices.scatter((split.read(padded), seeds[padded]))
+            return split.read(batches[index]), seeds[batches[index]]
+
+        def encode(piece: tuple[Stored, jax.Array]) -> jax.Array:
+            return _encode(self._frozen.model.backbone, variables, self._seen(*piece))
 
         with prefetch(read, len(batches), split.streamed) as inputs:
-            for batch, read_ahead in zip(batches, inputs, strict=True):
-                encoded = _encode(self._frozen.model.backbone, variables, self._seen(*read_ahead))
-                features = np.asarray(encoded)[: len(batch)]
+            for batch in inputs:
+                features = in_pieces(encode, batch, _BATCH)
                 if not np.isfinite(features).all():
                     raise UserError(
                         f"The features of {self._frozen.weights} are not finite. Check those "

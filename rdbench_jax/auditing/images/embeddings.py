@@ -1,5 +1,6 @@
 """Runs pretrained networks over photographs and words, and keeps the results by their contents."""
 
+import functools
 import hashlib
 from collections.abc import Callable, Generator, Sequence
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from rdbench_jax import __version__
 from rdbench_jax._platform import devices
 from rdbench_jax._platform.feature_store import FeatureStore, content_keys
+from rdbench_jax._platform.pieces import in_pieces
 from rdbench_jax.auditing.images.wording import with_flags
 from rdbench_jax.data.images.decoding import Normalization
 from rdbench_jax.errors import UserError
@@ -24,6 +26,7 @@ SIGLIP = SiglipText.PRETRAINED
 RESNET = BACKBONES["resnet18"].PRETRAINED
 
 _BATCH = 16  # for each device
+_PIECES = 4  # of that size between two steps of the progress bar
 _WEIGHTS, _BACKBONE = {"backbone.weights": "--weights"}, {"backbone.weights": "--backbone"}
 
 
@@ -57,10 +60,9 @@ def _features(
 
     def compute(rows: np.ndarray) -> Generator[np.ndarray, None, None]:
         variables = devices.replicate(pretrained_variables(backbone, weights, shapes))
-        size = _BATCH * jax.local_device_count()
+        size = _BATCH * _PIECES * jax.local_device_count()
         for batch in np.split(rows, range(size, len(rows), size)):
-            padded = devices.scatter(inputs[np.resize(batch, size)])  # to keep the compiled shape
-            features = np.asarray(encode(variables, padded))[: len(batch)]
+            features = in_pieces(functools.partial(encode, variables), inputs[batch], _BATCH)
             if not np.isfinite(features).all():
                 raise UserError(f"The features of {weights} are not finite. Check those weights.")
             yield features

@@ -13,15 +13,8 @@ from ml_collections import ConfigDict
 from rdbench_jax._core.notes import note
 from rdbench_jax.data.copies import by_split
 from rdbench_jax.data.images.cache import cached
-from rdbench_jax.data.images.decoding import (
-    Encoded,
-    UnreadableImage,
-    decode,
-    is_turned,
-    list_some,
-    unusable,
-)
-from rdbench_jax.data.images.store import decoded_version, files_version, in_chunks
+from rdbench_jax.data.images.decoding import Encoded, is_turned, list_some, unusable
+from rdbench_jax.data.images.store import are_usable, decoded_version, files_version, in_chunks
 from rdbench_jax.data.splitting import SPLIT_NAMES
 from rdbench_jax.data.tfds import Records
 
@@ -48,14 +41,6 @@ def _digest(image: Encoded) -> int:
     return int.from_bytes(hashlib.sha256(content).digest()[:8])
 
 
-def is_usable(image: Encoded) -> bool:
-    try:
-        decode(image, 1)
-    except UnreadableImage:
-        return False
-    return True
-
-
 def _digests(listing: _Listing) -> np.ndarray:
     def read() -> np.ndarray:
         return np.fromiter(in_chunks(_digest, listing.images), np.uint64)
@@ -64,10 +49,8 @@ def _digests(listing: _Listing) -> np.ndarray:
 
 
 def _usable(listing: _Listing) -> np.ndarray:
-    def read() -> np.ndarray:
-        return np.fromiter(in_chunks(is_usable, listing.images), bool)
-
-    return cached(listing.source, "usable", decoded_version(listing.version), read)
+    version = decoded_version(listing.version)
+    return cached(listing.source, "usable", version, lambda: are_usable(listing.images))
 
 
 def _turned(listing: _Listing) -> np.ndarray:

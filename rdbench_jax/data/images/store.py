@@ -25,6 +25,7 @@ Result = TypeVar("Result")
 _DECODER_VERSION = 2  # Raise it whenever `central_square` changes its pixels.
 _MOST_SURVEYED = 500_000  # files. A cluster's file system takes many minutes over more.
 _CHUNK = 128
+_ONE_PIXEL = Framing(1, 1.0, False)  # enough to show that a file can be decoded
 # All pictures of one size are equally long in these formats, so a checksum stands for the length.
 _UNCOMPRESSED = (".bmp", ".pgm", ".ppm", ".tif", ".tiff")
 
@@ -85,9 +86,17 @@ def in_chunks(function: Callable[[Encoded], Result], images: Sequence[Encoded]) 
         yield from chunk
 
 
-def _decode_all(images: Sequence[Encoded], size: int, crop: float, upright: bool) -> np.ndarray:
-    pixels, damaged = np.empty((len(images), size, size, 3), np.uint8), []
-    decode = functools.partial(decode_some, framing=Framing(size, crop, upright))
+def are_usable(images: Sequence[Encoded]) -> np.ndarray:
+    usable = np.ones(len(images), bool)
+    decode = functools.partial(decode_some, framing=_ONE_PIXEL)
+    for position, chunk in enumerate(_map_chunks(decode, images)):
+        usable[[position * _CHUNK + row for row in chunk.damaged]] = False
+    return usable
+
+
+def _decode_all(images: Sequence[Encoded], framing: Framing) -> np.ndarray:
+    pixels, damaged = np.empty((len(images), framing.size, framing.size, 3), np.uint8), []
+    decode = functools.partial(decode_some, framing=framing)
     for position, chunk in enumerate(_map_chunks(decode, images)):
         start = position * _CHUNK
         pixels[start : start + _CHUNK] = chunk.squares
@@ -103,25 +112,21 @@ def _open(
     splits: Sequence[Sequence[Encoded]],
     source: str,
     contents: str,
-    size: int,
     memory_limit_mb: int,
-    crop: float,
-    upright: bool,
+    framing: Framing,
 ) -> list[Rows]:
     images = [image for split in splits for image in split]
-    version = decoded_version(contents)
+    version, (size, crop, upright) = decoded_version(contents), framing
     if len(images) * size * size * 3 <= memory_limit_mb * 2**20:
         source = (source if crop == 1 else f"{source} {crop}") + " upright" * upright
-        pixels = cached(
-            source, f"{size}px", version, lambda: _decode_all(images, size, crop, upright)
-        )
+        pixels = cached(source, f"{size}px", version, lambda: _decode_all(images, framing))
         return list(np.split(pixels, np.cumsum([len(split) for split in splits])[:-1]))
 
     # Each host checks its share by decoding it to single pixels, which are cached like any others.
     rank, hosts = jax.process_index(), jax.process_count()
     share = images[rank::hosts]
-    cached(f"{source} {rank}/{hosts}", "1px", version, lambda: _decode_all(share, 1, 1.0, False))
-    return [ImageFiles(split, size, crop, upright) for split in splits]
+    cached(f"{source} {rank}/{hosts}", "1px", version, lambda: _decode_all(share, _ONE_PIXEL))
+    return [ImageFiles(split, *framing) for split in splits]
 
 
 def open_images(
@@ -141,7 +146,7 @@ def open_images(
     paths = [[os.path.join(source, name) for name in split] for split in splits]
     every_path = [path for split in paths for path in split]
     lengths, contents = _survey(source, every_path)
-    images = _open(paths, source, contents, size, memory_limit_mb, crop, upright)
+    images = _open(paths, source, contents, memory_limit_mb, Framing(size, crop, upright))
     for row, path in enumerate(every_path):
         if path.lower().endswith(_UNCOMPRESSED):
             lengths[row] = zlib.crc32(Path(path).read_bytes())
@@ -158,4 +163,6 @@ def open_record_images(
     """`open_images` for the splits of a TFDS set."""
     contents = " ".join(split.version() for split in splits)
     images = [split.images() for split in splits]
-    return _open(images, str(splits[0].folder), contents, size, memory_limit_mb, crop, upright)
+    return _open(
+        images, str(splits[0].folder), contents, memory_limit_mb, Framing(size, crop, upright)
+    )

@@ -72,8 +72,10 @@ def stress(rounds: int) -> None:
             for y, test_y in ((train.labels, test.labels), (train.attributes, test.attributes))
             for weights in (None, even / even.mean())
         ][:3]
+        classes = 1 / np.bincount(train.labels)[train.labels]
+        LogisticRegression(max_iter=1000).fit(x, train.labels, classes / classes.mean())
 
-    title = "The stress test on 160,000 x 512 features, beside its four linear heads alone"
+    title = "The stress test on 160,000 x 512 features, beside its five linear heads alone"
     compare(
         title, {"ours": stopwatch(ours), "scikit-learn": stopwatch(theirs)}, max(2, rounds // 3)
     )

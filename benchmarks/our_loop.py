@@ -2,11 +2,13 @@
 
 import contextlib
 import io
+from pathlib import Path
 from time import perf_counter
 
 import jax
 import numpy as np
 from ml_collections import ConfigDict
+from PIL import Image
 
 from benchmarks.timing import Contender
 from rdbench_jax._platform import devices
@@ -39,6 +41,15 @@ def _random_set(
 def photographs(side: int, num_classes: int, num_values: int = 2, count: int = 4096) -> Dataset:
     pixels = np.random.default_rng(0).integers(0, 256, (count, side, side, 3), np.uint8)
     return _random_set(pixels, "image", normalize_photos, num_classes, num_values)
+
+
+def write_jpegs(folder: Path, count: int, width: int, height: int) -> list[str]:
+    """Blotches, which take about as many bytes as photographs do."""
+    rng, paths = np.random.default_rng(0), [f"{folder}/{index}.jpg" for index in range(count)]
+    for path in paths:
+        blobs = Image.fromarray(rng.integers(0, 256, (height // 4, width // 4, 3), np.uint8))
+        blobs.resize((width, height)).save(path, quality=90)
+    return paths
 
 
 def texts(length: int, num_classes: int) -> Dataset:

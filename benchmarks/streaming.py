@@ -13,6 +13,7 @@ from time import perf_counter
 import numpy as np
 from PIL import Image
 
+from benchmarks.our_loop import write_jpegs
 from benchmarks.timing import compare, stopwatch
 from rdbench_jax._platform.pixels import Framing, decode_files
 from rdbench_jax._platform.prefetch import prefetch
@@ -60,12 +61,9 @@ def streaming(rounds: int) -> None:
 
 
 def _decoding(title: str, width: int, height: int, rounds: int) -> None:
-    rng, batches = np.random.default_rng(0), 4 * usable_cores()
+    batches = 4 * usable_cores()
     with tempfile.TemporaryDirectory() as folder:
-        paths = [f"{folder}/{index}.jpg" for index in range(_BATCH)]
-        for path in paths:
-            blobs = Image.fromarray(rng.integers(0, 256, (height // 4, width // 4, 3), np.uint8))
-            blobs.resize((width, height)).save(path, quality=90)
+        paths = write_jpegs(Path(folder), _BATCH, width, height)
         files, kilobytes = ImageFiles(paths, 224), os.path.getsize(paths[0]) // 1000
 
         def seconds_an_image(read: Callable[[int], object]) -> float:

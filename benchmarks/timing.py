@@ -7,6 +7,10 @@ from time import perf_counter
 Contender = Callable[[], float]  # does the work once, and returns its seconds
 
 
+class Unavailable(Exception):
+    """A benchmark can't run on this machine, for the reason given."""
+
+
 def stopwatch(work: Callable[[], object], repeats: int = 1) -> Contender:
     def contender() -> float:
         start = perf_counter()
@@ -17,7 +21,7 @@ def stopwatch(work: Callable[[], object], repeats: int = 1) -> Contender:
     return contender
 
 
-def _spread(values: Sequence[float]) -> str:
+def spread(values: Sequence[float]) -> str:
     low, median, high = statistics.quantiles(values, n=4, method="inclusive")
     return f"{median:.2f} [{low:.2f}, {high:.2f}]"
 
@@ -37,8 +41,8 @@ def compare(title: str, contenders: Mapping[str, Contender], rounds: int) -> Non
     first, *_ = contenders
     for name, seconds in times.items():
         compilation = max(0, warm_up[name] - statistics.median(walls[name]))
-        line = f"  {name}: {_spread([1000 * s for s in seconds])} ms, warm-up {compilation:.1f} s"
+        line = f"  {name}: {spread([1000 * s for s in seconds])} ms, warm-up {compilation:.1f} s"
         if name != first:
             ratios = [ours / theirs for ours, theirs in zip(times[first], seconds, strict=True)]
-            line += f"; {first} takes {_spread(ratios)} times as long"
+            line += f"; {first} takes {spread(ratios)} times as long"
         print(line, flush=True)

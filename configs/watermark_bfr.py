@@ -45,5 +45,4 @@ def get_config(options: str = "") -> ConfigDict:
         config.optimizer.schedule = "cosine"
         config.train.rematerialize = True  # or it doesn't fit a 24 GB card
         config.bfr.running_decay = 0.99  # A batch holds an eighth of the 2,000 groups.
-        config.stress.enabled = False  # On ImageNet its training features alone would take 10 GB.
     return config

@@ -7,8 +7,6 @@ import pytest
 
 from rdbench_jax.main import main
 
-jax.config.update("jax_num_cpu_devices", 4)
-jax.config.update("jax_platforms", "cpu")
 # Tracing makes many objects that live long, and collecting them took a seventh of the tests' time.
 gc.set_threshold(50_000, 20, 20)
 
@@ -18,6 +16,22 @@ _USERS_SETTINGS = ("RDBENCH_", "XLA_FLAGS", "TFDS_DATA_DIR")
 _UNOPTIMIZED = "jax_disable_most_optimizations"
 
 REAL_DATA = os.environ.get("RDBENCH_DATA_DIR", "")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--own-devices",
+        action="store_true",
+        help="use this machine's devices and XLA_FLAGS, and not four CPU devices; with -m device",
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("--own-devices"):
+        jax.devices()  # XLA reads its flags now, before the tests are kept from them.
+    else:
+        jax.config.update("jax_num_cpu_devices", 4)
+        jax.config.update("jax_platforms", "cpu")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -35,6 +49,7 @@ def _own_environment(tmp_path_factory):
 def _quick_compilation(request):
     """Most tests take a few steps, which cost far less than optimising them."""
     quick = not any(part in request.node.nodeid for part in _OPTIMIZED)
+    quick &= not request.config.getoption("--own-devices")
     jax.config.update(_UNOPTIMIZED, quick)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv(_UNOPTIMIZED.upper(), str(quick))

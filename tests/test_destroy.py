@@ -183,3 +183,13 @@ def test_a_thumbnail_keeps_large_areas_of_colour_and_loses_a_fine_pattern():
     assert np.abs(blurred[..., 1]).max() < 0.01
     with pytest.raises(ValueError, match="below the images' side"):
         destroy.thumbnail(np.zeros((1, 4, 4, 3)), 4)
+
+
+@pytest.mark.parametrize("side", [1, 3, 8, 12])
+def test_a_small_grid_is_shuffled_by_jaxs_own_permutations(side):
+    key, images = (
+        jax.random.key(0),
+        np.tile(np.arange(side**2).reshape(side, side, 1), (5, 1, 1, 1)),
+    )
+    expected = [jax.random.permutation(jax.random.fold_in(key, row), side**2) for row in range(5)]
+    np.testing.assert_array_equal(destroy.pixel_shuffle(key, images).reshape(5, -1), expected)

@@ -1,42 +1,58 @@
-"""`jit` for programs that take longer to compile than they will ever run."""
+"""XLA's options for programs on a CPU, where its defaults are slow to compile or to run."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
 import jax
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# With these, XLA compiles for a CPU in a third to a half of the time, and the programs round alike.
-_CPU_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_use_fusion_emitters": False}
+# These halve the time of compilation, and the programs round as they do without them.
+_QUICK: dict[str, Any] = {"xla_backend_optimization_level": 1, "xla_cpu_use_fusion_emitters": False}
+# Where several devices share the cores, Eigen convolves faster than YNNPACK.
+_SHARED_CORES = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
 
 
 @functools.cache
-def _options() -> dict[str, Any]:
-    """Those that this version of XLA still has."""
-    known = {}
-    for name, value in _CPU_OPTIONS.items() if jax.default_backend() == "cpu" else ():
-        try:
-            jax.jit(lambda: None, compiler_options={name: value}).lower().compile()
-        except jax.errors.JaxRuntimeError:
-            continue
-        known[name] = value
-    return known
+def _is_known(name: str, value: Any) -> bool:
+    """XLA's options come and go between versions."""
+    try:
+        jax.jit(lambda: None, compiler_options={name: value}).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
+
+
+def _jit(function: Function, cpu_options: Mapping[str, Any], **keywords: Any) -> Function:
+    @functools.cache
+    def jitted(is_outermost: bool) -> Callable[..., Any]:
+        applies = is_outermost and jax.default_backend() == "cpu"  # JAX refuses them further in.
+        options = {k: v for k, v in cpu_options.items() if applies and _is_known(k, v)}
+        return jax.jit(function, compiler_options=options, **keywords)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        leaves = jax.tree.leaves((args, kwargs))
+        return jitted(not any(isinstance(leaf, jax.core.Tracer) for leaf in leaves))(
+            *args, **kwargs
+        )
+
+    return cast(Function, call)
 
 
 def quick_jit(function: Function, static_argnames: tuple[str, ...] = ()) -> Function:
-    """As under any `jit`, a metric gives NaN for the input that it would otherwise refuse."""
+    """`jit`, for a program that takes longer to compile than it will ever run.
 
-    @functools.cache
-    def jitted(is_outermost: bool) -> Callable[..., Any]:
-        options = _options() if is_outermost else None  # JAX refuses them further in.
-        return jax.jit(function, static_argnames=static_argnames, compiler_options=options)
+    As under any `jit`, a metric gives NaN for the input that it would otherwise refuse.
+    """
+    return _jit(function, _QUICK, static_argnames=static_argnames)
 
-    def call(*args: Any, **kwargs: Any) -> Any:
-        is_traced = any(
-            isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((args, kwargs))
-        )
-        return jitted(not is_traced)(*args, **kwargs)
 
-    return cast(Function, call)
+def table_jit(function: Function) -> Function:
+    """`quick_jit` without any optimisation, for arithmetic on a table with an entry a group."""
+    return _jit(function, _QUICK | {"xla_backend_optimization_level": 0})
+
+
+def for_shared_cores(mapped: Function, donate_argnums: tuple[int, ...]) -> Function:
+    """A function under `pmap`, for the CPU devices of a single process."""
+    return _jit(mapped, _SHARED_CORES, donate_argnums=donate_argnums)

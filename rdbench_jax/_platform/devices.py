@@ -13,6 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from ml_collections import ConfigDict
 
 from rdbench_jax._platform import hosts
+from rdbench_jax._platform.compilation import for_shared_cores
 from rdbench_jax._platform.workers import usable_cores
 from rdbench_jax.errors import UserError
 
@@ -44,9 +45,10 @@ def data_parallel(function: Callable[[Any, Any], Any], donate: bool = False) -> 
 
     Neither `shared` nor the result has a device axis, so checkpoints fit any number of devices.
     """
-    return jax.pmap(
-        function, AXIS, in_axes=(None, 0), out_axes=None, donate_argnums=(0,) if donate else ()
-    )
+    donated = (0,) if donate else ()
+    mapped = jax.pmap(function, AXIS, in_axes=(None, 0), out_axes=None, donate_argnums=donated)
+    is_split = jax.default_backend() == "cpu" and 1 < jax.local_device_count() == jax.device_count()
+    return for_shared_cores(mapped, donated) if is_split else mapped
 
 
 def forget_programs() -> None:

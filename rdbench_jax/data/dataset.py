@@ -16,6 +16,7 @@ from ml_collections import ConfigDict
 from rdbench_jax import metrics
 from rdbench_jax._core.notes import note
 from rdbench_jax._core.ranges import Range
+from rdbench_jax._platform.compilation import quick_jit
 from rdbench_jax.errors import MissingData, UserError
 
 # Turns a batch of stored inputs into the model's input, on the device.
@@ -24,6 +25,8 @@ Prepare = Callable[[Mapping[str, jax.Array]], jax.Array]
 # The `attribute_names` of a set without attribute labels, whose `attributes` are all 0.
 NO_ATTRIBUTES = ("unlabelled",)
 KINDS = {"aligned": metrics.ALIGNED, "conflicting": metrics.CONFLICTING, "neutral": metrics.NEUTRAL}
+
+_group_counts = quick_jit(metrics.group_counts, ("num_classes", "num_attributes"))
 
 
 class Rows(Protocol):
@@ -162,7 +165,11 @@ class Dataset:
 
     def counts(self, split: Split) -> np.ndarray:
         """The size of each group: [K, A]."""
-        return np.asarray(metrics.group_counts(split.labels, split.attributes, **self.sizes))
+        groups = split.labels, split.attributes
+        counts = np.asarray(_group_counts(*groups, **self.sizes))
+        if counts.min() < 0:
+            metrics.group_counts(*groups, **self.sizes)  # Without `jit`, it says what is wrong.
+        return counts
 
     @functools.cached_property
     def train_counts(self) -> np.ndarray:

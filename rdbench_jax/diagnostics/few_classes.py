@@ -27,7 +27,7 @@ class Problem:
         self._probabilities = np.empty((num_classes, size), np.float32)
         self._squared_lengths = 1 + np.vecdot(features, features)
         self._draws = _ROWS_PER_FEATURE * width + 1024
-        self.renewal_steps = 5 + 12 * min(1, self._draws / size)
+        self.renewal_steps = 5.0 + 12 * min(1, self._draws / size)
 
     def dot(self, left: np.ndarray, right: np.ndarray) -> float:
         return float(np.vdot(left, right))

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from rdbench_jax import metrics
-from rdbench_jax._platform.compilation import quick_jit
+from rdbench_jax._platform.compilation import table_jit
 from rdbench_jax.data.dataset import Dataset
 from rdbench_jax.diagnostics.linear import LinearHead, LinearSolver, Target
 from rdbench_jax.diagnostics.mlp_probe import fit_mlp_probe
@@ -24,7 +24,7 @@ READ_THE_ATTRIBUTE = (*_PROBES, *(f"{name}_balanced" for name in _PROBES), "proj
 _FITTING_ROUNDS = 500
 _CHUNK_ROWS = 8192
 
-_attribute_directions = quick_jit(metrics.attribute_directions)
+_attribute_directions = table_jit(metrics.attribute_directions)
 
 
 def _chunks(features: np.ndarray) -> list[np.ndarray]:

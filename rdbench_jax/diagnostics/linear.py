@@ -98,7 +98,9 @@ class LinearSolver:
 
     def _waves(self, targets: Sequence[Target]) -> list[list[int]]:
         """Those that are fitted at once. The first head for some labels gives the rest a start."""
-        leading, following, on_device = [], [], []
+        leading: list[int] = []
+        following: list[int] = []
+        on_device = []
         seen = [fit.target for fit in self._fits]
         for index, target in enumerate(targets):
             if self._has_many_classes(target):

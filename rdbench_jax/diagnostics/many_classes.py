@@ -57,7 +57,7 @@ class Features:
         )
         chunks = np.split(features, starts)
         kept = int(_KEPT_SHARE * devices.free_bytes()) // chunks[0].nbytes
-        self.chunks = [*map(jnp.array, chunks[:kept]), *chunks[kept:]]
+        self.chunks: list[jax.Array | np.ndarray] = [*map(jnp.array, chunks[:kept]), *chunks[kept:]]
 
 
 def _log_probabilities(head: jax.Array, features: jax.Array) -> jax.Array:

@@ -24,20 +24,20 @@ def _probe(num_values: int) -> nn.Module:
 
 
 @functools.partial(quick_jit, static_argnames=("num_values",))
-def _start(example: jax.Array, num_values: int) -> _State:
+def _start(example: np.ndarray, num_values: int) -> _State:
     params = _probe(num_values).init(jax.random.key(0), example)
     return params, _OPTIMIZER.init(params)
 
 
-@functools.partial(jax.jit, static_argnames="num_values")
-def _train(state: _State, features: jax.Array, targets: jax.Array, num_values: int) -> _State:
+@functools.partial(quick_jit, static_argnames=("num_values",))
+def _train(state: _State, features: np.ndarray, targets: np.ndarray, num_values: int) -> _State:
     """A step for each of the batches [steps, examples, ...]."""
 
     def loss(params: Any, features: jax.Array, targets: jax.Array) -> jax.Array:
         logits = _probe(num_values).apply(params, features)
         return optax.softmax_cross_entropy_with_integer_labels(logits, targets).mean()
 
-    def step(state: _State, batch: tuple[jax.Array, jax.Array]) -> tuple[_State, None]:
+    def step(state: _State, batch: Any) -> tuple[_State, None]:
         params, moments = state
         updates, moments = _OPTIMIZER.update(jax.grad(loss)(params, *batch), moments, params)
         return (optax.apply_updates(params, updates), moments), None

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from rdbench_jax import metrics
-from rdbench_jax._platform.compilation import quick_jit
+from rdbench_jax._platform.compilation import table_jit
 from rdbench_jax.data.dataset import Dataset
 from rdbench_jax.evaluation.scores import figure
 
@@ -39,7 +39,7 @@ class _Bias(NamedTuple):
     smoothed_targets: jax.Array
 
 
-@quick_jit
+@table_jit
 def _bias(counts: np.ndarray) -> _Bias:
     return _Bias(
         metrics.bias_magnitude(counts),

@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 from rdbench_jax import metrics
 from rdbench_jax._core.fields import Field
 from rdbench_jax._core.ranges import between
-from rdbench_jax._platform.compilation import quick_jit
+from rdbench_jax._platform.compilation import quick_jit, table_jit
 from rdbench_jax.data.dataset import Dataset, Split
 from rdbench_jax.diagnostics.linear import SIZE_LIMITS, fits_the_solver
 from rdbench_jax.diagnostics.monitor import capture_layers, head_reliance, layer_geometry
@@ -37,7 +37,7 @@ Layers = dict[str, np.ndarray]
 
 _log = logging.getLogger(__name__)
 _group_centroids = quick_jit(metrics.group_centroids, ("num_classes", "num_attributes"))
-_head_reliance, _layer_geometry = quick_jit(head_reliance), quick_jit(layer_geometry)
+_head_reliance, _layer_geometry = quick_jit(head_reliance), table_jit(layer_geometry)
 
 
 class Assessment(NamedTuple):

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from rdbench_jax import metrics
-from rdbench_jax._platform.compilation import quick_jit
+from rdbench_jax._platform.compilation import table_jit
 from rdbench_jax.data.dataset import KINDS, Dataset, Split
 from rdbench_jax.evaluation.shortcut_gap import gap_estimate
 from rdbench_jax.metrics import intervals
@@ -20,9 +20,9 @@ Figures = dict[str, float | None]
 Intervals = dict[str, list[float] | None]
 Group = dict[str, Any]  # its class, attribute, kind, count, accuracy and interval
 
-_pooled = quick_jit(intervals.pooled_estimate)
-_weighted = quick_jit(intervals.weighted_estimate)
-_worst = quick_jit(intervals.worst_estimate)
+_pooled = table_jit(intervals.pooled_estimate)
+_weighted = table_jit(intervals.weighted_estimate)
+_worst = table_jit(intervals.worst_estimate)
 
 
 class Scores(NamedTuple):

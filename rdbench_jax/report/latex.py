@@ -57,12 +57,17 @@ def _difference(comparison: Comparison, cell: Cell) -> list[str]:
     return list(map(_math, comparison.difference_parts(cell)))
 
 
-def _wrapped(name: str, num_rows: int) -> str:
-    """A long name on several lines, which run on beside its later rows if they fit there."""
+def _wrapped(name: str, num_rows: int) -> tuple[str, int]:
+    """A long name on several lines, and the height of its rows with it.
+
+    The lines run on beside the later rows if they fit there.
+    """
     if len(name) <= _WIDEST_LABEL:
-        return escape.latex(name)
+        return escape.latex(name), num_rows
     box = rf"\parbox[t]{{11em}}{{\raggedright\hangindent=1em {escape.latex(name)}\strut}}"
-    return rf"\smash{{{box}}}" if len(name) <= _WIDEST_LABEL * (num_rows - 1) else box
+    if (lines := math.ceil(len(name) / _WIDEST_LABEL)) < num_rows:
+        return rf"\smash{{{box}}}", num_rows
+    return box, lines + num_rows - 1
 
 
 class _Entry(NamedTuple):
@@ -82,12 +87,12 @@ def _entries(
         for line in section:
             name, *others = wording.label(line)
             cells = list(zip(*map(show, line.cells), strict=True))
-            label, rows = [_wrapped(name, len(cells)), *map(escape.latex, others)], []
+            wrapped, height = _wrapped(name, len(cells))
+            label, rows = [wrapped, *map(escape.latex, others)], []
             for row in cells:
                 rows.append(" & ".join([*label, *row]) + r" \\")
                 label = [""] * len(label)
             rows += [r"\addlinespace[2pt]"] * (len(cells) > 1)
-            height = max(len(cells), math.ceil(len(name) / _WIDEST_LABEL))
             yield _Entry(place, f"{place}. {reads}" if place else reads, rows, height)
 
 

@@ -1,11 +1,14 @@
-import jax.numpy as jnp
+import jax
 import numpy as np
 import pytest
 import scipy.special
 from sklearn.linear_model import LogisticRegression
 
+from rdbench_jax._platform import devices
 from rdbench_jax.diagnostics import linear, many_classes
 from rdbench_jax.diagnostics.linear import LinearSolver, Target
+
+pytestmark = pytest.mark.device
 
 RNG = np.random.default_rng(0)
 LABELS, WEIGHTS = RNG.integers(12, size=600), RNG.uniform(0.1, 5, 600)
@@ -36,9 +39,14 @@ def test_heads_reach_scikit_learns_optimum_from_any_start(separation, inverse_l2
     assert "converge" not in caplog.text
 
 
-def test_features_may_lie_on_a_device_and_a_class_may_have_no_example():
+def test_a_device_keeps_the_chunks_that_fit_and_a_class_may_have_no_example(monkeypatch):
     features, target = collinear(3), Target(LABELS + (LABELS > 4), WEIGHTS, 13)
-    (host,), (device,) = (LinearSolver(x).fit([target], 1) for x in (features, jnp.array(features)))
+    monkeypatch.setattr(devices, "free_bytes", lambda: 0)
+    (host,) = LinearSolver(features).fit([target], 1)
+    monkeypatch.setattr(devices, "free_bytes", lambda: features.nbytes)
+    kept = [isinstance(chunk, jax.Array) for chunk in many_classes.Features(features).chunks]
+    assert kept == [True, True, False]
+    (device,) = LinearSolver(features).fit([target], 1)
     np.testing.assert_allclose(device.kernel, host.kernel, atol=1e-5)
     assert set(host.predict(features)) == set(range(13)) - {5}
 

@@ -1,4 +1,5 @@
 import dataclasses
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 
 from rdbench_jax.data.dataset import Dataset, Split
 from rdbench_jax.diagnostics.fresh_heads import FreshHeads, standardizer, tempered_joint
-from rdbench_jax.diagnostics.linear import Target, fit_linear_heads
+from rdbench_jax.diagnostics.linear import LinearSolver, Target, fit_linear_heads
 from rdbench_jax.evaluation.stress_scores import score_heads
 from rdbench_jax.report.cells import variant_rows
 
@@ -25,6 +26,25 @@ def test_heads_reach_scikit_learns_optimum_on_collinear_features(num_classes, se
     reference.fit(features.astype(float), labels, sample_weight=weights / weights.mean())
     ours = scipy.special.softmax(features @ head.kernel + head.bias, axis=1)
     np.testing.assert_allclose(ours, reference.predict_proba(features), atol=3e-3)
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("num_classes", [2, 4])
+def test_each_head_reaches_its_own_optimum_from_the_one_before(num_classes, caplog):
+    """With units that few examples activate, and a C at which the biases decide."""
+    rng = np.random.default_rng(0)
+    labels = rng.integers(num_classes, size=2000)
+    features = rng.normal(size=(2000, 8)) + np.eye(8)[labels]
+    features[:, 6:] = np.arange(2000)[:, None] < [1, 12]
+    features = standardizer(features)(features).astype(np.float32)
+    solver = LinearSolver(features)
+    targets = [Target(labels, w, num_classes) for w in (np.ones(2000), 1 + 9.0 * (labels == 0))]
+    for c, tolerance in ((1, 3e-3), (1e-4, 1e-4)):
+        for head, target in zip(solver.fit(targets, c), targets, strict=True):
+            reference = LogisticRegression(C=c, solver="newton-cholesky", tol=1e-10)
+            reference.fit(features.astype(float), labels, target.weights / target.weights.mean())
+            ours = scipy.special.softmax(features @ head.kernel + head.bias, axis=1)
+            np.testing.assert_allclose(ours, reference.predict_proba(features), atol=tolerance)
     assert not caplog.records
 
 
@@ -143,3 +163,18 @@ def test_a_large_constant_column_is_switched_off_and_leaves_the_others_alone(dty
     features = np.stack([small, np.full(1000, 2e6 + 0.1)], axis=1).astype(dtype)
     expected = np.stack([(small - small.mean()) / small.std(), 0 * small], axis=1)
     np.testing.assert_allclose(standardizer(features)(features), expected, atol=1e-5)
+
+
+def test_the_features_are_used_up_only_on_request_and_then_never_copied():
+    train = split([30_000, 2000, 2000, 30_000])
+    features = np.random.default_rng(0).standard_normal((len(train), 200), np.float32)
+    features[:, :2] += np.stack([train.labels, train.attributes], axis=1)
+    dataset, given = dataclasses.replace(DATASET, train=train), features.copy()
+    kept = FreshHeads(features, dataset, 1.0, (), with_probes=False)
+    np.testing.assert_array_equal(features, given)
+    tracemalloc.start()
+    used = FreshHeads(features, dataset, 1.0, (), with_probes=False, overwrite=True)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 0.75 * features.nbytes
+    np.testing.assert_array_equal(used.linear["biased"].kernel, kept.linear["biased"].kernel)

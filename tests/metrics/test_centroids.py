@@ -13,6 +13,8 @@ from tests import reference
 from tests.metrics import cases
 from tests.metrics.cases import SIZES, D, N
 
+pytestmark = pytest.mark.device
+
 
 def assert_summarises(centroids, z, y, s, atol=1e-5):
     z = np.asarray(z, np.float64)

@@ -11,6 +11,8 @@ from rdbench_jax import losses, metrics
 from tests.metrics import cases
 from tests.metrics.cases import SIZES, A, K, N
 
+pytestmark = pytest.mark.device
+
 pytestmark = pytest.mark.usefixtures("unoptimized")
 
 WIDTH = 16  # above K (A - 1), so that something is left

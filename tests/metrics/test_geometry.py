@@ -8,6 +8,8 @@ from tests import reference
 from tests.metrics import cases
 from tests.metrics.cases import SIZES, A, D, K
 
+pytestmark = pytest.mark.device
+
 FORMS = [
     ("ibmi", {}),
     ("ibmi", {"balanced": True}),

@@ -10,6 +10,8 @@ from tests import reference
 from tests.metrics import cases
 from tests.metrics.cases import SIZES, A, D, K
 
+pytestmark = pytest.mark.device
+
 KERNEL = cases.head_kernel()
 Z, Y, S = cases.examples()
 TWO_AXES = np.eye(2, D, dtype=np.float32)

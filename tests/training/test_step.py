@@ -1,5 +1,7 @@
 """The compiled step gives the same result however its work is divided."""
 
+import math
+
 import jax
 import numpy as np
 import pytest
@@ -79,7 +81,10 @@ def test_seeds_side_by_side_on_four_devices_train_as_they_do_alone_on_one(method
 
 
 @pytest.mark.slow
+@pytest.mark.device
 def test_batch_norm_augmentation_and_every_bfr_term_ignore_the_devices_too(dataset):
+    if (count := math.gcd(64, jax.local_device_count())) == 1:
+        pytest.skip("needs an even number of devices")
     terms = {
         "bfr__alignment_weight": 1.0,
         "bfr__separation_weight": 1.0,
@@ -89,7 +94,9 @@ def test_batch_norm_augmentation_and_every_bfr_term_ignore_the_devices_too(datas
         "augment__shift": 1,
     }
     (trainer,) = trainers_for("method=group_dro+bfr,model=cnn", dataset, **terms)
-    assert_close(train(trainer, dataset, 4, counts=[1]), train(trainer, dataset, counts=[1]), 1e-3)
+    with jax.default_matmul_precision("highest"):  # or an accelerator's rounding would hide faults
+        several, one = (train(trainer, dataset, each, counts=[1]) for each in (count, 1))
+    assert_close(several, one, 1e-3)
 
 
 def test_the_length_of_a_dispatch_changes_nothing(dataset):
@@ -98,6 +105,7 @@ def test_the_length_of_a_dispatch_changes_nothing(dataset):
     jax.tree.map(np.testing.assert_array_equal, together, apart)
 
 
+@pytest.mark.device
 def test_bfloat16_follows_float32(dataset):
     (full,), (half,) = (
         train(*trainers_for("method=erm", dataset, train__dtype=dtype), dataset)

@@ -5,7 +5,6 @@ import jax
 import jax.numpy as jnp
 
 from rdbench_jax._core.fusion import materialize
-from rdbench_jax.models.cpu.halving import halving_convolution, suits_halving
 from rdbench_jax.models.cpu.switch import cpu_forms_apply
 
 _NARROW = 16  # output channels, too few to fill the CPU kernel's vector registers
@@ -74,8 +73,6 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     size = len(kernel)
     if not cpu_forms_apply() or size > 3:
         return stock_convolution(x, kernel, stride)
-    if (size, stride) == (3, 2) and suits_halving(x):
-        return halving_convolution(x, kernel)
     # XLA's CPU kernels are slow with strides, and 70 times slower on maps smaller than the kernel.
     if size == 1 or stride > 1 or min(x.shape[1:3]) < size:
         return product_convolution(x, kernel, stride)

@@ -261,7 +261,7 @@ def test_the_step_is_compiled_once_and_nothing_after_the_first_validation(tmp_pa
     compilations(20)  # Evaluation's programs are shared between runs.
     short, long = compilations(21), compilations(93)
     assert short == long
-    assert sum("_fun" in name or "_dispatch" in name for name in long) == 1
+    assert sum("_fun" in name or "dispatch" in name for name in long) == 1
 
 
 def test_photographs_train_alike_streamed_or_in_memory_but_not_on_other_files(tmp_path, capsys):

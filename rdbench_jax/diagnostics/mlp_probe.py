@@ -29,7 +29,7 @@ def _start(example: np.ndarray, num_values: int) -> _State:
     return params, _OPTIMIZER.init(params)
 
 
-@functools.partial(quick_jit, static_argnames=("num_values",))
+@functools.partial(jax.jit, static_argnames=("num_values",))  # It runs long enough to optimise.
 def _train(state: _State, features: np.ndarray, targets: np.ndarray, num_values: int) -> _State:
     """A step for each of the batches [steps, examples, ...]."""
 

@@ -41,7 +41,7 @@ def _time(checkout: Path, arguments: Sequence[str], cache: str | None = None) ->
         start = perf_counter()
         run = subprocess.run(command, cwd=checkout, env=environment, capture_output=True, text=True)
         if run.returncode:
-            raise RuntimeError(f"{' '.join(arguments)} failed:\n{run.stderr[-2000:]}")
+            sys.exit(f"{' '.join(arguments)} failed:\n{run.stderr[-2000:]}")
         return _Timing(perf_counter() - start, **json.loads(out.read_text()))
 
 
@@ -80,8 +80,10 @@ def _beside_the_release(config: str, rounds: int) -> None:
 
 
 def _require_data(name: str) -> None:
-    if not Path(os.environ.get("RDBENCH_DATA_DIR") or os.devnull, name).is_dir():
-        raise Unavailable(f"it needs the data in $RDBENCH_DATA_DIR/{name}")
+    if not (root := os.environ.get("RDBENCH_DATA_DIR")):
+        raise Unavailable(f"it needs the folder {name} in $RDBENCH_DATA_DIR, which isn't set")
+    if not Path(root, name).is_dir():
+        raise Unavailable(f"it needs the folder {name} in $RDBENCH_DATA_DIR, which is {root}")
 
 
 def cmnist(rounds: int) -> None:

@@ -46,13 +46,19 @@ def main() -> None:
         description = pool.submit(_describe).result()
     print(f"{description}\n", flush=True)
     tests = [sys.executable, "-m", "pytest", "-q", "-m", "device", "--own-devices", "tests"]
-    have_passed = not subprocess.run(tests, cwd=Path(__file__).parents[1]).returncode
+    # Without an accelerator, the command line trains ResNets on two CPU devices.
+    environment = {"JAX_NUM_CPU_DEVICES": "2"} | os.environ
+    checkout = Path(__file__).parents[1]
+    have_passed = not subprocess.run(tests, cwd=checkout, env=environment).returncode
     failed = suite.run_apart(names, rounds)
     print(f"\n{description}")
     print(
         f"Tests: {'passed, but see above for any that were skipped' if have_passed else 'FAILED'}"
     )
-    print(f"Benchmarks: {'FAILED in ' + ', '.join(failed) if failed else 'none failed'}")
+    if failed:
+        print(f"Benchmarks: FAILED in {', '.join(failed)}")
+    else:
+        print("Benchmarks: none failed, but see above for any that were left out")
     sys.exit(not have_passed or bool(failed))
 
 

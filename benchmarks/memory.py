@@ -6,6 +6,7 @@ pip install "jax[cuda12]". The data is random and has the real shapes; the weigh
 
 import argparse
 import functools
+import sys
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +19,7 @@ from benchmarks.accelerator_step import step_arguments, without_cpu_forms
 from benchmarks.our_loop import photographs, texts
 from rdbench_jax._platform.devices import AXIS
 from rdbench_jax.configuration import load_config
+from rdbench_jax.errors import UserError
 from rdbench_jax.methods.networks import Networks
 from rdbench_jax.training.trainer import Trainer, make_trainers
 
@@ -61,19 +63,25 @@ RECIPES = {
 }
 
 
+def _absent_gpu() -> Mesh:
+    try:
+        gpu = topologies.get_topology_desc("a100", "cuda", target_config=_A100, topology="1x1x1")
+    except NotImplementedError:
+        sys.exit('This needs JAX\'s CUDA plugin. Install it with: pip install "jax[cuda12]"')
+    return Mesh(np.array(gpu.devices), (AXIS,))
+
+
 def _on_one_device(trainer: Trainer, states: Any, shard: Any) -> Any:
     return trainer.dispatch(states, jax.tree.map(lambda array: array[0], shard))
 
 
-def needed_bytes(config: ConfigDict, shape: _Shape) -> int:
+def needed_bytes(config: ConfigDict, shape: _Shape, mesh: Mesh) -> int:
     """Of the most demanding stage: its weights, optimiser, batch and temporary arrays."""
     if config.model in ("bert", "distilbert"):
         dataset = texts(config.data.max_tokens, shape.classes)
     else:
         dataset = photographs(shape.side or config.data.image_size, *shape[:2], count=2048)
-    gpu = topologies.get_topology_desc("a100", "cuda", target_config=_A100, topology="1x1x1")
-    mesh, specs = Mesh(np.array(gpu.devices), (AXIS,)), (PartitionSpec(), PartitionSpec(AXIS))
-    sizes = []
+    specs, sizes = (PartitionSpec(), PartitionSpec(AXIS)), []
     for trainer in make_trainers(config, Networks(config, dataset)):
         step = functools.partial(_on_one_device, trainer)
         mapped = jax.shard_map(step, mesh=mesh, in_specs=specs, out_specs=specs[0], check_vma=False)
@@ -89,16 +97,23 @@ def needed_bytes(config: ConfigDict, shape: _Shape) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.memory", description=__doc__)
     parser.add_argument("names", nargs="*", help="configs, such as celeba_bfr:model=resnet50")
-    parser.add_argument("--set", action="append", default=[], metavar="FIELD=VALUE")
+    explanation = "changes a field of docs/configs.md, as in train.rematerialize=false"
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="FIELD=VALUE", help=explanation
+    )
     arguments = parser.parse_args()
     if unknown := {name.partition(":")[0] for name in arguments.names} - RECIPES.keys():
         parser.error(f"{min(unknown)} is none of {', '.join(RECIPES)}")
     fields = dict(setting.partition("=")[::2] for setting in arguments.set)
     jax.config.update("jax_platforms", "cpu")
-    for name in arguments.names or RECIPES:
-        config = load_config(name, fields)
+    try:
+        configs = {name: load_config(name, fields) for name in arguments.names or RECIPES}
+    except UserError as error:
+        sys.exit(str(error).replace("--help lists this config's", "docs/configs.md lists the"))
+    mesh = _absent_gpu()
+    for name, config in configs.items():
         with without_cpu_forms():
-            size = needed_bytes(config, RECIPES[name.partition(":")[0]])
+            size = needed_bytes(config, RECIPES[name.partition(":")[0]], mesh)
         how = f"{config.method}, {config.model}, batch {config.train.batch_size}"
         print(f"{name} ({how}): {size / 2**30:.1f} GiB", flush=True)
 

@@ -35,8 +35,9 @@ def parse_arguments(module: str, description: str | None) -> tuple[list[str], in
     """The benchmarks' names, and the number of rounds."""
     parser = argparse.ArgumentParser(prog=f"python -m {module}", description=description)
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; all by default")
-    parser.add_argument("--rounds", type=int, default=7, help="the slower ones take fewer")
-    arguments = parser.parse_args()
+    explanation = "how often each side is timed: at least 2, and 7 by default. Slow ones take fewer"
+    parser.add_argument("--rounds", type=int, default=7, help=explanation)
+    arguments = parser.parse_intermixed_args()
     if unknown := [name for name in arguments.names if name not in BENCHMARKS]:
         parser.error(f"there is no benchmark {unknown[0]!r}. Choose from {', '.join(BENCHMARKS)}.")
     if arguments.rounds < 2:

@@ -44,5 +44,5 @@ def compare(title: str, contenders: Mapping[str, Contender], rounds: int) -> Non
         line = f"  {name}: {spread([1000 * s for s in seconds])} ms, warm-up {compilation:.1f} s"
         if name != first:
             ratios = [ours / theirs for ours, theirs in zip(times[first], seconds, strict=True)]
-            line += f"; {first} takes {spread(ratios)} times as long"
+            line += f"; {first} over this: {spread(ratios)}"
         print(line, flush=True)

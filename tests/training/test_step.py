@@ -84,7 +84,7 @@ def test_seeds_side_by_side_on_four_devices_train_as_they_do_alone_on_one(method
 @pytest.mark.device
 def test_batch_norm_augmentation_and_every_bfr_term_ignore_the_devices_too(dataset):
     if (count := math.gcd(64, jax.local_device_count())) == 1:
-        pytest.skip("needs an even number of devices")
+        pytest.skip("comparing several devices with one needs an even number of them")
     terms = {
         "bfr__alignment_weight": 1.0,
         "bfr__separation_weight": 1.0,

@@ -24,8 +24,8 @@ from rdbench_jax.evaluation.selection import BY_INFERRED_GROUPS
 from rdbench_jax.experiment import run_experiment
 from rdbench_jax.report.against_erm import against_erm
 from rdbench_jax.runs.folder import ERM, RESULTS, Folder, Stored
+from rdbench_jax.runs.growth import check_growth
 from rdbench_jax.runs.identity import default_folder, identity
-from rdbench_jax.runs.workdir import check_workdir
 from rdbench_jax.sweep.driver import Shard, run_sweep
 from rdbench_jax.sweep.plan import plan_cells
 
@@ -146,7 +146,7 @@ def _run(argv: list[str]) -> None:
     hosts.connect(arguments.distributed)
     devices.split_cpu(runs)
     hosts.require_same("their config", (identity(config), config.train.checkpoint_every, shard))
-    check_workdir(request, workdir, is_default=not arguments.workdir)
+    check_growth(Folder(workdir), request)
     _note_idle_flags(overrides, config, runs)
     if not cells:
         _run_alone(request, config, workdir)

@@ -189,13 +189,6 @@ class Folder:
         """Refuses another run's folder. Knowing the `request`, it can give a whole command."""
         self._check_owner(config, digests, request)
 
-    @hosts.on_primary
-    def resuming_command(self, request: ConfigRequest) -> str | None:
-        """The command that goes on with this folder's run, if the request's config file can."""
-        record = self._read(CONFIG) or {}
-        stored = _config_in(record, self.path)
-        return whole_command(request, stored, self._inherited(record, stored), self.path)
-
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:

@@ -9,28 +9,6 @@ from ml_collections import ConfigDict
 from rdbench_jax.configuration.schema import declared
 from rdbench_jax.configuration.sweeps import BUDGET_FIELDS, is_sweep
 from rdbench_jax.configuration.values import flatten, unflatten
-from rdbench_jax.data import is_built_in
-
-# Version 0.1.0 put these into a folder's name even at their defaults. The list never grows: any
-# other field counts only where it is set, so adding one renames no folder.
-_ALWAYS_IN_THE_NAME = {
-    "": "bias method model recipe scale seed",
-    "augment": "flip shift",
-    "bfr": "alignment_weight normalize running_decay separation_weight weight",
-    "data": "attribute categorical correlation crop filename folder ignore image_size images "
-    "marked_classes marked_rate max_classes max_per_class max_test max_tokens max_train "
-    "max_validation merge_rare_races name num_biased opacity other_rate path split split_seed "
-    "superclass suspect_columns tail_share target text",
-    "did": "occlusion patch_size transform",
-    "group_dro": "adjustment step_size",
-    "lff": "decay q",
-    "monitor": "layers",
-    "optimizer": "learning_rate momentum name schedule weight_decay",
-    "stress": "enabled inverse_l2",
-    "sweep": "bias method model seed",
-    "train": "batch_size dtype eval_batch_size eval_every log_every parallel_seeds sampler "
-    "selection steps steps_per_dispatch",
-}
 
 
 def completed(stored: Mapping[str, Any]) -> ConfigDict:
@@ -48,13 +26,7 @@ def identity(config: ConfigDict) -> dict[str, Any]:
 
 
 def default_folder(config_name: str, config: ConfigDict) -> str:
-    fields = declared(config)
-
-    def counts(name: str, value: Any) -> bool:
-        section, _, key = name.rpartition(".")
-        is_users = section == "data" and key != "source" and not is_built_in(config.data.name)
-        is_set = name not in fields or value != fields[name].default
-        return is_set or is_users or key in _ALWAYS_IN_THE_NAME.get(section, "").split()
-
-    named = {name: value for name, value in identity(config).items() if counts(name, value)}
+    """Only the fields that are off their defaults count, so a new field renames no folder."""
+    defaults = {name: field.default for name, field in declared(config).items()}
+    named = {name: value for name, value in identity(config).items() if value != defaults.get(name)}
     return f"runs/{config_name}-{zlib.crc32(repr(named).encode()):08x}"

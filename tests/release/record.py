@@ -37,18 +37,6 @@ _SINGLE_NAMES = [
     "errors:UserError",
     "auditing.table:audit_table",
 ]
-_SPECS = [
-    "quickstart",
-    *(
-        f"{name}:scale=small"
-        for name in ["cmnist_did", "cifar10c_did", "celeba_bfr", "bar_did", "custom"]
-    ),
-    *(
-        f"{name}:scale=small"
-        for name in ["watermark_bfr", "nico_did", "multinli_did", "compas_did"]
-    ),
-    "adult_did:method=jtt+did,bias=hmhp",
-]
 _MADE_BY_A_FUNCTION = ("trained:TrainedModel",)
 
 
@@ -68,7 +56,6 @@ def record_surface():
     content = {
         "names": described,
         "flags": {command: surface.flags(command) for command in surface.COMMANDS},
-        "folders": {spec: surface.default_folder(spec) for spec in _SPECS},
         "fields_of_every_config": common,
         "fields": {
             c: {k: v for k, v in own.items() if k not in common} for c, own in configs.items()

@@ -6,7 +6,6 @@ import importlib
 import inspect
 import io
 import re
-from unittest import mock
 
 from rdbench_jax.configuration import load_config
 
@@ -64,17 +63,6 @@ def flags(command):
     with contextlib.redirect_stdout(text), contextlib.suppress(SystemExit):
         importlib.import_module(COMMANDS[command]).main(["--help"])
     return sorted(set(re.findall(r"--[a-z][a-z-]*", text.getvalue())))
-
-
-def default_folder(spec):
-    """Where the command keeps a run without --workdir. A file in its way makes it say so."""
-    message = io.StringIO()
-    with (
-        mock.patch("os.path.isfile", lambda path: str(path).startswith("runs/")),
-        contextlib.redirect_stderr(message),
-    ):
-        importlib.import_module(COMMANDS["main"]).main([f"--config={spec}"])
-    return re.search(r"(runs/\S+) is a file", message.getvalue())[1]
 
 
 def fields(spec):

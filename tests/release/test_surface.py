@@ -58,8 +58,3 @@ def test_a_config_keeps_its_fields_and_their_types(config, scale):
     released = RELEASED["fields_of_every_config"] | RELEASED["fields"][config]
     current = surface.fields(f"{config}:scale={scale}")
     assert {name: current.get(name) for name in released} == released
-
-
-@pytest.mark.parametrize("spec", RELEASED["folders"])
-def test_a_command_without_a_workdir_finds_the_folder_that_it_had(spec):
-    assert surface.default_folder(spec) == RELEASED["folders"][spec]

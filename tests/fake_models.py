@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 from tokenizers.implementations import BertWordPieceTokenizer
 
 SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
@@ -58,3 +58,28 @@ def write_tiny_bert(folder, vocabulary_words, *, family="bert", depth=2, width=1
     tensors = {name: tensor.astype(np.float32) for name, tensor in tensors.items()}
     save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
     return str(folder)
+
+
+def state_pooling(folder, **settings):
+    """Makes a checkpoint a sentence-transformers model with these pooling settings."""
+    Path(folder, "1_Pooling").mkdir(exist_ok=True)
+    Path(folder, "1_Pooling/config.json").write_text(json.dumps(settings))
+
+
+def keep_only_vocabulary(folder):
+    """Replaces tokenizer.json with the vocab.txt of older checkpoints."""
+    path = Path(folder, "tokenizer.json")
+    vocabulary = json.loads(path.read_text())["model"]["vocab"]
+    Path(folder, "vocab.txt").write_text("\n".join(sorted(vocabulary, key=vocabulary.get)))
+    path.unlink()
+
+
+def shard(folder):
+    """Replaces model.safetensors with two shards and their index."""
+    path = Path(folder, "model.safetensors")
+    tensors = load_file(path)
+    places = {name: f"model-0000{i % 2 + 1}-of-00002.safetensors" for i, name in enumerate(tensors)}
+    for place in set(places.values()):
+        save_file({k: v for k, v in tensors.items() if places[k] == place}, Path(folder, place))
+    Path(folder, "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
+    path.unlink()

@@ -1,4 +1,4 @@
-"""BERT and DistilBERT. Their features are the last state of [CLS]."""
+"""BERT and DistilBERT. Their features are the last states, pooled as the checkpoint says."""
 
 import re
 from collections.abc import Mapping
@@ -10,8 +10,8 @@ import jax.numpy as jnp
 
 from rdbench_jax._core import ranges
 from rdbench_jax._core.fields import Field
-from rdbench_jax.errors import UserError
-from rdbench_jax.models.bert_sizes import Sizes, read_sizes
+from rdbench_jax.errors import UserError, unknown
+from rdbench_jax.models.bert_sizes import POOLINGS, Sizes, read_pooling, read_sizes
 from rdbench_jax.models.classifier import Backbone
 from rdbench_jax.models.dropout import dropout
 from rdbench_jax.models.tokenizer import PADDING
@@ -79,13 +79,12 @@ class _Layer(_Part):
     """Products are in `dtype`; the residual stream, the norms and the softmax stay float32."""
 
     dtype: str
-    is_last: bool
+    only_first: bool  # spares most of the last layer's work, where only [CLS] is read after it
 
     @nn.compact
     def __call__(self, tokens: _Tokens, train: bool) -> _Tokens:
         sizes = self.sizes
-        # Only [CLS] is read after the last layer, which spares most of that layer's work.
-        kept = slice(1 if self.is_last else None)
+        kept = slice(1 if self.only_first else None)
         x = tokens.states[:, kept]
         query, key, value = (
             self._dense(name, source, sizes.width).reshape(*source.shape[:2], sizes.heads, -1)
@@ -112,7 +111,7 @@ class _Layer(_Part):
 
 
 class _Mean(nn.Module):
-    """For the monitor: [N, D], the mean state of the tokens that aren't padding."""
+    """[N, D], the mean state of the tokens that aren't padding."""
 
     def __call__(self, tokens: _Tokens) -> jax.Array:
         return tokens.states.mean(axis=1, where=tokens.real[..., None])
@@ -136,10 +135,17 @@ class Bert(Backbone, kw_only=True):
             "The share of activations and attention weights that the trained layers drop.",
             ranges.BELOW_ONE,
             read_if=lambda config: config.scale != "frozen",
-        )
+        ),
+        "pooling": Field(
+            "",
+            "How tokens become features. Empty takes what the checkpoint states, or else cls.",
+            ranges.Range(f"empty or one of {', '.join(POOLINGS)}", ("", *POOLINGS).__contains__),
+            before="cls",
+        ),
     }
 
     sizes: Sizes
+    pooling: str
 
     @classmethod
     def for_weights(cls, weights: str, **fields: Any) -> Self:
@@ -148,7 +154,10 @@ class Bert(Backbone, kw_only=True):
             raise UserError(
                 f"{weights} is a {sizes.family}, not a {cls.FAMILY}. Use model={sizes.family}."
             )
-        return super().for_weights(weights, sizes=sizes, **fields)
+        pooling = fields.get("settings", {}).get("pooling") or read_pooling(weights)
+        if pooling not in POOLINGS:
+            raise unknown("pooling", pooling, POOLINGS)
+        return super().for_weights(weights, sizes=sizes, pooling=pooling, **fields)
 
     @property
     def layer_names(self) -> tuple[str, ...]:
@@ -168,8 +177,12 @@ class Bert(Backbone, kw_only=True):
             for quarters, tap in enumerate(self.MONITORED, start=1):
                 if depth == sizes.depth * quarters // 4:
                     _Mean(name=tap)(tokens)
-            layer = _Layer(*shared, self.dtype, is_last=depth + 1 == sizes.depth, name=name)
-            tokens = self.run(layer, tokens, train)
+            only_first = self.pooling == "cls" and depth + 1 == sizes.depth
+            tokens = self.run(_Layer(*shared, self.dtype, only_first, name=name), tokens, train)
+        if self.pooling == "mean":
+            return _Mean(name=f"mean{sizes.depth}")(tokens)
+        if self.pooling == "max":
+            return tokens.states.max(axis=1, where=tokens.real[..., None], initial=-jnp.inf)
         return tokens.states[:, 0]
 
     @classmethod

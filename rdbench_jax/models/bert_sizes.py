@@ -1,9 +1,17 @@
-"""The sizes of a BERT or DistilBERT, from its checkpoint's config.json."""
+"""The sizes and the pooling of a BERT or DistilBERT, from its checkpoint's JSON files."""
 
+import re
 from typing import NamedTuple
 
-from rdbench_jax.errors import UserError
-from rdbench_jax.models.checkpoint import CONFIG, check_assumed, locate, read_json
+from rdbench_jax.errors import MissingData, UserError
+from rdbench_jax.models.checkpoint import (
+    CONFIG,
+    POOLING,
+    check_assumed,
+    locate,
+    locate_optional,
+    read_json,
+)
 
 # Each size's key in a BERT's config and in a DistilBERT's.
 _KEYS = {
@@ -23,6 +31,7 @@ _ASSUMED = {
     "position_embedding_type": "absolute",
     "is_decoder": False,
 }
+POOLINGS = ("cls", "mean", "max")
 
 
 class Sizes(NamedTuple):
@@ -71,3 +80,30 @@ def read_sizes(weights: str) -> Sizes:
             "Download it again."
         )
     return Sizes(family, epsilon, **sizes)
+
+
+def read_pooling(weights: str) -> str:
+    """The one that a sentence-transformers model states, and "cls" for any other model."""
+    remedy = f"Set backbone.pooling to one of {', '.join(POOLINGS)}."
+    try:
+        path = locate_optional(weights, POOLING)
+    except MissingData as error:
+        raise MissingData(
+            f"The hub couldn't be asked whether {weights} states a pooling in {POOLING}. Run once "
+            f"with a network, or name it. {remedy} Most sentence-transformers models use mean, and "
+            "other models cls."
+        ) from error
+    if not path:
+        return "cls"
+    config = read_json(path)
+    # The library writes either "pooling_mode", or switches such as "pooling_mode_mean_tokens".
+    switched = [
+        re.sub(r"^pooling_mode_|_tokens?$", "", k)
+        for k, on in config.items()
+        if on and k.startswith("pooling_mode_")
+    ]
+    stated = config.get("pooling_mode") or switched or "mean"
+    pooling = " and ".join(map(str, stated)) if isinstance(stated, list) else stated
+    if pooling not in POOLINGS:
+        raise UserError(f"{path} asks for pooling by {pooling}, which isn't implemented. {remedy}")
+    return pooling

@@ -1,11 +1,12 @@
 """The files of a pretrained model, in a local folder or on the Hugging Face hub."""
 
+import contextlib
 import functools
 import hashlib
 import json
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,12 @@ import numpy as np
 from rdbench_jax.errors import MissingData, UserError
 
 TENSORS, CONFIG, TOKENIZER = "model.safetensors", "config.json", "tokenizer.json"
-PREPROCESSOR = "preprocessor_config.json"
+SHARDS, PREPROCESSOR = f"{TENSORS}.index.json", "preprocessor_config.json"
+VOCABULARY, TOKENIZER_CONFIG = "vocab.txt", "tokenizer_config.json"
+POOLING = "1_Pooling/config.json"  # of a sentence-transformers model
 
 _PICKLES = (".bin", ".ckpt", ".pickle", ".pkl", ".pt", ".pth")
+_READ = f"--include '*.safetensors' --include '*.json' --include {VOCABULARY}"
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(?<!\.safetensors)", re.IGNORECASE)
 
 _log = logging.getLogger(__name__)
@@ -51,6 +55,33 @@ def locate_optional(weights: str, name: str) -> Path | None:
         return None
 
 
+def locate_either(weights: str, name: str, other: str) -> Path:
+    """The file `name`, or `other` in its place. If both fail, the error is about `name`."""
+    try:
+        return locate(weights, name)
+    except UserError:
+        with contextlib.suppress(UserError):
+            return locate(weights, other)
+        raise
+
+
+def tensor_files(weights: str) -> list[Path]:
+    """One safetensors file, or the shards that an index lists."""
+    path = locate_either(weights, TENSORS, SHARDS)
+    if path.name != SHARDS:
+        return [path]
+    if not (shards := read_json(path).get("weight_map")) or not isinstance(shards, dict):
+        raise UserError(f"{path} lists no shards. Download it again.")
+    return [locate(weights, name) for name in sorted(set(map(str, shards.values())))]
+
+
+def tokenizer_files(weights: str) -> dict[str, Path]:
+    """By name: tokenizer.json, or else a WordPiece vocabulary with any settings of its own."""
+    path = locate_either(weights, TOKENIZER, VOCABULARY)
+    settings = path.name == VOCABULARY and locate_optional(weights, TOKENIZER_CONFIG)
+    return {path.name: path} | ({TOKENIZER_CONFIG: settings} if settings else {})
+
+
 def read_json(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes()))
@@ -68,58 +99,63 @@ def check_assumed(path: Path, config: Mapping[str, Any], assumed: Mapping[str, A
             )
 
 
-@functools.lru_cache(maxsize=8)
+@functools.lru_cache(maxsize=64)
 def _digest(path: Path, changed_at: int) -> bytes:
     """`changed_at` only keeps the cache from answering for a file that has changed."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").digest()
 
 
-def local_digest(weights: str) -> str:
-    """Of the files that local weights are read from, wherever they lie; "" if there are none."""
-    path = Path(weights).expanduser()
-    if not (weights and path.exists()):
+def _digests(files: list[Path]) -> bytes:
+    return b"".join(_digest(file.resolve(), file.stat().st_ctime_ns) for file in files)
+
+
+def local_digest(weights: str, pooling: str = "") -> str:
+    """Of the files that local weights are read from, wherever they lie; "" if there are none.
+
+    A text model's `pooling`, if it is set, takes the place of the checkpoint's.
+    """
+    if not (weights and Path(weights).expanduser().exists()):
         return ""
-    tensors = locate(weights, TENSORS)
-    files = [tensors]
     # Only a transformer takes anything from the files beside its tensors.
-    if _embeds_patches(tensors):
-        files += filter(Path.is_file, map(tensors.with_name, (CONFIG, PREPROCESSOR)))
-    elif tensors.with_name(TOKENIZER).is_file():
-        files += filter(Path.is_file, map(tensors.with_name, (CONFIG, TOKENIZER)))
-    digests = (_digest(file.resolve(), file.stat().st_ctime_ns) for file in files)
-    return hashlib.sha256(b"".join(digests)).hexdigest()[:16]
+    beside = []
+    if any("embeddings.patch_embedding" in name for name in tensor_shapes(weights)):
+        beside = [CONFIG, PREPROCESSOR]
+    else:
+        with contextlib.suppress(_NoSuchFile):
+            beside = [CONFIG, *tokenizer_files(weights), *([] if pooling else [POOLING])]
+    found = filter(None, (locate_optional(weights, name) for name in beside))
+    return hashlib.sha256(_digests([*tensor_files(weights), *found])).hexdigest()[:16]
 
 
 def weights_digest(weights: str) -> str:
     """Of the tensors, on the hub or local."""
-    path = locate(weights, TENSORS).resolve()
-    return _digest(path, path.stat().st_ctime_ns).hex()
+    return _digests(tensor_files(weights)).hex()
 
 
-def _embeds_patches(tensors: Path) -> bool:
+def _each_tensor(weights: str, read: Callable[[Any, str], Any]) -> dict[str, Any]:
     from safetensors import SafetensorError, safe_open
 
-    try:
-        with safe_open(tensors, "numpy") as file:
-            names = file.keys()
-    except (SafetensorError, OSError):
-        return False  # `read_tensors` says what is wrong with it
-    return any("embeddings.patch_embedding" in name for name in names)
+    found = {}
+    for path in tensor_files(weights):
+        try:
+            with safe_open(path, "numpy") as file:
+                names = file.keys()
+                found |= {name: read(file, name) for name in names}
+        except (SafetensorError, OSError, TypeError, AttributeError) as error:
+            raise UserError(
+                f"{path} can't be read as safetensors ({error}). It may be truncated, a Git LFS "
+                "pointer or another format. Download it again."
+            ) from error
+    return found
+
+
+def tensor_shapes(weights: str) -> dict[str, list[int]]:
+    return _each_tensor(weights, lambda file, name: file.get_slice(name).get_shape())
 
 
 def read_tensors(weights: str) -> dict[str, np.ndarray]:
-    from safetensors import SafetensorError
-    from safetensors.numpy import load_file
-
-    path = locate(weights, TENSORS)
-    try:
-        return load_file(path)
-    except (SafetensorError, OSError, TypeError, AttributeError) as error:
-        raise UserError(
-            f"{path} can't be read as safetensors ({error}). It may be truncated, a Git LFS "
-            "pointer or another format. Download it again."
-        ) from error
+    return _each_tensor(weights, lambda file, name: file.get_tensor(name))
 
 
 def _pickle(path: Path) -> UserError:
@@ -147,20 +183,37 @@ def _in_folder(folder: Path, name: str) -> Path:
     )
 
 
+def _is_known_absent(model_id: str, name: str) -> bool:
+    """Whether the list of files that `hf download` leaves in the cache lacks this one."""
+    import huggingface_hub
+
+    # Older clients keep no such list.
+    with contextlib.suppress(Exception):
+        return all(file.path != name for file in huggingface_hub.get_cached_repo_tree(model_id))
+    return False
+
+
+def _is_404(error: BaseException | None) -> bool:
+    """The client takes a mirror's plain 404 for a failed connection, and keeps it as the cause."""
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    return error is not None and (status == 404 or _is_404(error.__cause__))
+
+
 def _from_hub(model_id: str, name: str) -> Path:
     from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
+    absent = _NoSuchFile(
+        f"{model_id} on the Hugging Face hub has no {name}. Check the id, or choose a model that "
+        "has one; pickled weights (.bin, .pt) are never read."
+    )
     try:
         # Without asking the hub, so that a resumed run can't meet a newer revision.
         if isinstance(cached := try_to_load_from_cache(model_id, name), str):
             return Path(cached)
-        _log.info(f"Fetching {name} of {model_id} from the Hugging Face hub.")
-        return Path(hf_hub_download(model_id, name))
-    except errors.RemoteEntryNotFoundError as error:
-        raise _NoSuchFile(
-            f"{model_id} on the Hugging Face hub has no {name}. Choose a model that has one; "
-            "pickled weights (.bin, .pt) are never read."
-        ) from error
+        if cached is None and not _is_known_absent(model_id, name):
+            if name.endswith(".safetensors"):
+                _log.info(f"Fetching {name} of {model_id} from the Hugging Face hub.")
+            return Path(hf_hub_download(model_id, name))
     except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
         raise MissingData(
             f"backbone.weights={model_id!r} is neither a local path nor a model that you can "
@@ -168,9 +221,12 @@ def _from_hub(model_id: str, name: str) -> Path:
         ) from error
     # The hub's client also passes on the errors of its transports, which share no base class.
     except Exception as error:
+        if _is_404(error):
+            raise absent from error
         raise MissingData(
             f"{name} of {model_id} isn't cached and couldn't be fetched from the Hugging Face hub "
             f"({type(error).__name__}). Check the id. If this machine has no network, run\n"
-            f"  hf download {model_id} --include {TENSORS} --include '*.json' --local-dir DIR\n"
+            f"  hf download {model_id} {_READ} --local-dir DIR\n"
             "on one that has, copy DIR here and pass --config.backbone.weights=DIR."
         ) from error
+    raise absent

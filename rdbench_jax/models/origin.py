@@ -7,37 +7,52 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from rdbench_jax.errors import UserError
 from rdbench_jax.models.bert import Bert
-from rdbench_jax.models.checkpoint import CONFIG, TENSORS, TOKENIZER, locate, weights_digest
+from rdbench_jax.models.checkpoint import (
+    CONFIG,
+    POOLING,
+    TOKENIZER,
+    TOKENIZER_CONFIG,
+    VOCABULARY,
+    locate,
+    locate_optional,
+    tensor_shapes,
+    tokenizer_files,
+    weights_digest,
+)
 from rdbench_jax.models.classifier import Backbone
 from rdbench_jax.models.vit import ViT
 
 
 class Origin(NamedTuple):
-    files: Mapping[str, str] = {}  # the texts of a transformer's sizes and tokeniser
+    files: Mapping[str, str] = {}  # the texts of a transformer's sizes, tokeniser and pooling
     tensors: Mapping[str, Sequence[int]] = {}  # the checkpoint's own names, with their shapes
 
     @classmethod
-    def of(cls, kind: type[Backbone], weights: str) -> "Origin":
-        from safetensors import SafetensorError, safe_open
-
+    def of(cls, kind: type[Backbone], weights: str, pooling: str = "") -> "Origin":
+        """A text model's `pooling`, if it is set, takes the place of the checkpoint's."""
         if not weights:
             return cls()
-        names = [CONFIG] * issubclass(kind, Bert | ViT) + [TOKENIZER] * issubclass(kind, Bert)
-        files = {name: locate(weights, name).read_text("utf-8-sig") for name in names}
-        try:
-            with safe_open(path := locate(weights, TENSORS), "numpy") as file:
-                stored = file.keys()
-                return cls(files, {name: file.get_slice(name).get_shape() for name in stored})
-        except SafetensorError as error:
-            raise UserError(f"{path} can't be read as safetensors ({error}).") from error
+        paths = {CONFIG: locate(weights, CONFIG)} if issubclass(kind, Bert | ViT) else {}
+        if issubclass(kind, Bert):
+            paths |= tokenizer_files(weights)
+            if not pooling and (path := locate_optional(weights, POOLING)):
+                paths[POOLING] = path
+        files = {name: path.read_text("utf-8-sig") for name, path in paths.items()}
+        return cls(files, tensor_shapes(weights))
 
     @contextlib.contextmanager
     def unpacked(self) -> Iterator[str]:
         """A folder with the `files`, to give as `weights` to whatever reads only those."""
         with tempfile.TemporaryDirectory() as folder:
-            for name in self.files.keys() & {CONFIG, TOKENIZER}:
+            for name in self.files.keys() & {
+                CONFIG,
+                TOKENIZER,
+                VOCABULARY,
+                TOKENIZER_CONFIG,
+                POOLING,
+            }:
+                Path(folder, name).parent.mkdir(exist_ok=True)
                 Path(folder, name).write_text(self.files[name], "utf-8")
             yield folder
 

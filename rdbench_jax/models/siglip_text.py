@@ -8,14 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from rdbench_jax.errors import UserError
-from rdbench_jax.models.checkpoint import TOKENIZER
+from rdbench_jax.models.checkpoint import TOKENIZER, TOKENIZER_CONFIG, locate, read_json
 from rdbench_jax.models.classifier import Backbone
 from rdbench_jax.models.tokenizer import read_tokenizer
 from rdbench_jax.models.transformer import INITIAL, Block, dense, norm
 from rdbench_jax.models.vit_config import TextLayout, read_text_layout
 from rdbench_jax.models.vit_names import stored_name
 
-_END = "</s>"
 _NAMES = {
     ("tokens",): "embeddings.token_embedding.weight",
     ("positions",): "embeddings.position_embedding.weight",
@@ -55,15 +54,22 @@ class SiglipText(Backbone):
 
 
 def tokenize(weights: str, texts: Sequence[str]) -> np.ndarray:
-    """int32 [N, T]: each text, cut to the tower's length or padded to it with its end mark."""
+    """int32 [N, T]: each text, cut or padded to the tower's length."""
     layout, tokenizer = read_text_layout(weights), read_tokenizer(weights)
-    end = tokenizer.token_to_id(_END)
-    if end is None or tokenizer.get_vocab_size() > layout.vocabulary:
+    settings = read_json(locate(weights, TOKENIZER_CONFIG))
+    # The tower reads the last position, so the padding decides what a text means to it.
+    padding = settings.get("pad_token")
+    padding = padding.get("content") if isinstance(padding, dict) else padding
+    pad_id = tokenizer.token_to_id(str(padding))
+    if pad_id is None or tokenizer.get_vocab_size() > layout.vocabulary:
         raise UserError(
-            f"The {TOKENIZER} of {weights} isn't this model's, which ends texts with {_END} and "
-            f"has at most {layout.vocabulary} tokens. Take it from the same checkpoint."
+            f"The {TOKENIZER} of {weights} isn't this model's, which has at most "
+            f"{layout.vocabulary} tokens and the pad_token of {TOKENIZER_CONFIG}. Take both files "
+            "from the same checkpoint."
         )
-    tokenizer.enable_padding(length=layout.length, pad_id=end, pad_token=_END)
+    if settings.get("do_lower_case"):
+        texts = [text.lower() for text in texts]
+    tokenizer.enable_padding(length=layout.length, pad_id=pad_id, pad_token=padding)
     tokenizer.enable_truncation(layout.length)
     tokenizer.encode_special_tokens = True
     return np.array([encoding.ids for encoding in tokenizer.encode_batch(list(texts))], np.int32)

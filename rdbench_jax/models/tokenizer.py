@@ -1,13 +1,20 @@
 """Texts to the inputs of BERT and DistilBERT, with a checkpoint's own tokeniser."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rdbench_jax.errors import UserError
 from rdbench_jax.models.bert_sizes import read_sizes
-from rdbench_jax.models.checkpoint import TOKENIZER, locate
+from rdbench_jax.models.checkpoint import (
+    TOKENIZER,
+    TOKENIZER_CONFIG,
+    VOCABULARY,
+    read_json,
+    tokenizer_files,
+)
 
 __all__ = ["encode"]
 
@@ -67,11 +74,30 @@ def _word_ids(encoding: Any) -> list[int]:
 def read_tokenizer(weights: str) -> Any:
     from tokenizers import Tokenizer
 
-    path = locate(weights, TOKENIZER)
+    files = tokenizer_files(weights)
+    path = files.get(TOKENIZER) or files[VOCABULARY]
+    settings = read_json(files[TOKENIZER_CONFIG]) if TOKENIZER_CONFIG in files else {}
+    kind = str(settings.get("tokenizer_class") or "BertTokenizer")
+    if kind.removesuffix("Fast") not in ("BertTokenizer", "DistilBertTokenizer"):
+        raise UserError(f"{weights} has a {kind}, which needs a {TOKENIZER}. Choose other weights.")
     try:
-        return Tokenizer.from_file(str(path))
+        return Tokenizer.from_file(str(path)) if TOKENIZER in files else _word_piece(path, settings)
     except Exception as error:  # the library raises nothing narrower
         raise UserError(f"{path} isn't a tokeniser ({error}). Download it again.") from error
+
+
+def _word_piece(vocabulary: Path, settings: Mapping[str, Any]) -> Any:
+    """What transformers makes of a vocab.txt, with its defaults."""
+    from tokenizers import Tokenizer
+    from tokenizers.implementations import BertWordPieceTokenizer
+
+    tokenizer = BertWordPieceTokenizer(
+        str(vocabulary),
+        lowercase=settings.get("do_lower_case", True),
+        strip_accents=settings.get("strip_accents"),
+        handle_chinese_chars=settings.get("tokenize_chinese_chars", True),
+    )
+    return Tokenizer.from_str(tokenizer.to_str())
 
 
 def _encoder(weights: str, length: int, is_pair: bool) -> Any:
@@ -83,7 +109,7 @@ def _encoder(weights: str, length: int, is_pair: bool) -> Any:
     specials = tokenizer.num_special_tokens_to_add(is_pair)
     if tokenizer.get_vocab_size() > sizes.vocabulary or not specials:
         raise UserError(
-            f"The {TOKENIZER} of {weights} isn't this model's, which adds [CLS] and has at most "
+            f"The tokeniser of {weights} isn't this model's, which adds [CLS] and has at most "
             f"{sizes.vocabulary} tokens. Take it from the same checkpoint as the weights."
         )
     shortest = specials + 1 + is_pair

@@ -21,7 +21,7 @@ from rdbench_jax.models.transformer import (
     norm,
 )
 from rdbench_jax.models.vit_config import Layout, read_layout, read_pixel_statistics
-from rdbench_jax.models.vit_names import stored_name
+from rdbench_jax.models.vit_names import published_name, stored_name
 
 _SMALL = Encoder(width=192, inner_width=768, heads=3, depth=6)
 
@@ -170,7 +170,7 @@ class ViT(Backbone):
     @classmethod
     def plain_name(cls, stored: str) -> str:
         # A model with a head or a second tower prefixes the encoder.
-        return re.sub(r"^(dinov2|vit|vision_model)\.", "", stored)
+        return published_name(cls.KIND, re.sub(r"^(dinov2|vit|vision_model)\.", "", stored))
 
 
 class Dinov2(ViT):

@@ -1,5 +1,7 @@
 """The names that transformers' checkpoints give to the variables of each kind of ViT."""
 
+import re
+
 _Names = dict[str, tuple[str, ...]]
 
 _KINDS = ("dinov2", "vit", "siglip")
@@ -34,6 +36,28 @@ _POOLING: _Names = {
     "expand": ("", "", "head.mlp.fc1"),
     "contract": ("", "", "head.mlp.fc2"),
 }
+# A `state_dict` of transformers 5 spells some parts otherwise than the published checkpoints.
+_RESPELT_ATTENTION = {
+    r"\.attention\.q_proj\.": ".attention.attention.query.",
+    r"\.attention\.k_proj\.": ".attention.attention.key.",
+    r"\.attention\.v_proj\.": ".attention.attention.value.",
+    r"\.attention\.o_proj\.": ".attention.output.dense.",
+}
+_RESPELT = {
+    "dinov2": _RESPELT_ATTENTION,
+    "vit": {
+        **_RESPELT_ATTENTION,
+        r"^layers\.": "encoder.layer.",
+        r"\.mlp\.fc1\.": ".intermediate.dense.",
+        r"\.mlp\.fc2\.": ".output.dense.",
+    },
+}
+
+
+def published_name(kind: str, name: str) -> str:
+    for pattern, replacement in _RESPELT.get(kind, {}).items():
+        name = re.sub(pattern, replacement, name)
+    return name
 
 
 def stored_name(kind: str, path: tuple[str, ...]) -> str:

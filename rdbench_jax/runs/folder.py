@@ -267,7 +267,7 @@ class Folder:
         theirs, known = _config_in(record, self.path), Digests.stored(record)
         # Weights that have moved are the same run's. Where they are absent, only the path is known.
         if known.weights_contents and known.weights_contents == local_digest(
-            config.backbone.weights
+            config.backbone.weights, theirs.backbone.get("pooling", "")
         ):
             theirs.backbone.weights = config.backbone.weights
         # A field that the run predates and doesn't read may have any value.

@@ -141,7 +141,7 @@ def _find_backbone(
         if not given and weights != named["weights"] and not os.path.exists(weights):
             continue
         try:
-            origin = Origin.of(BACKBONES[config.model], weights)
+            origin = Origin.of(BACKBONES[config.model], weights, config.backbone.get("pooling", ""))
             if origin.digest(weights) == named["digest"]:
                 return weights, origin
             failures.append(UserError(f"{weights} holds other weights than it was trained on."))

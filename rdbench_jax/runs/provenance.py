@@ -34,7 +34,7 @@ class Digests(NamedTuple):
     @classmethod
     def of(cls, config: ConfigDict, dataset: Dataset | None) -> "Digests":
         data = (dataset.fingerprint, dataset.contents) if dataset else ("", "")
-        return cls(*data, local_digest(config.backbone.weights))
+        return cls(*data, local_digest(config.backbone.weights, config.backbone.get("pooling", "")))
 
     @classmethod
     def stored(cls, record: Mapping[str, Any]) -> "Digests":
@@ -81,5 +81,12 @@ def files_read(config: ConfigDict, *other_data_dirs: str | None) -> list[Path]:
         places = list(filter(Path.is_file, [*places, name]))
     weights = Path(config.backbone.weights).expanduser()
     return (
-        [*places, weights / TENSORS, *filter(Path.is_file, [weights])] if weights.name else places
+        [
+            *places,
+            weights / TENSORS,
+            *weights.glob("model-*.safetensors"),
+            *filter(Path.is_file, [weights]),
+        ]
+        if weights.name
+        else places
     )

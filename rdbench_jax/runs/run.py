@@ -97,7 +97,9 @@ class Run:
             dataset.class_names,
             self.raw_predictor(variables, with_backbone),
             example,
-            Origin.of(BACKBONES[config.model], config.backbone.weights),
+            Origin.of(
+                BACKBONES[config.model], config.backbone.weights, config.backbone.get("pooling", "")
+            ),
             encode,
             encode.prepare if is_ours and isinstance(encode, Encoder) else dataset.prepare,
         )

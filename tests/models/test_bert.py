@@ -8,7 +8,7 @@ from rdbench_jax.diagnostics import capture_layers
 from rdbench_jax.errors import UserError
 from rdbench_jax.models import build_model, load_backbone, monitored_layers
 from rdbench_jax.models.tokenizer import PADDING, encode
-from tests.fake_models import write_tiny_bert
+from tests.fake_models import state_pooling, write_tiny_bert
 from tests.models.conftest import WORDS
 
 KEY = jax.random.key(0)
@@ -58,6 +58,30 @@ def test_features_and_monitored_layers_follow_the_formulas_without_the_padding(t
         expected = {f"backbone/{tap}": states[depth].mean(0) for tap, depth in depths.items()}
         for layer, value in {**expected, "backbone": states[2][0]}.items():
             np.testing.assert_allclose(found[layer][index], value, atol=2e-5, err_msg=layer)
+
+
+@pytest.mark.parametrize(
+    ("stated", "given", "pool"),
+    [
+        ({"pooling_mode_cls_token": False, "pooling_mode_mean_tokens": True}, "", np.mean),
+        ({"pooling_mode": "max"}, "", np.max),
+        ({"pooling_mode": "mean"}, "cls", lambda states, axis: states[0]),
+    ],
+)
+def test_tokens_are_pooled_as_the_checkpoint_or_the_user_says(tiny_bert, stated, given, pool):
+    state_pooling(tiny_bert, **stated)
+    inputs = encode(tiny_bert, TEXTS, PAIRS, 16)
+    for row, found in zip(
+        inputs, run("bert", tiny_bert, inputs, pooling=given)["backbone"], strict=True
+    ):
+        *_, states = numpy_states(tiny_bert, row[row[:, 2] != PADDING])
+        np.testing.assert_allclose(found, pool(states, axis=0), atol=2e-5)
+
+
+def test_a_pooling_that_isnt_implemented_is_refused(tiny_bert):
+    state_pooling(tiny_bert, pooling_mode_cls_token=True, pooling_mode_mean_tokens=True)
+    with pytest.raises(UserError, match=r"cls and mean.*Set backbone\.pooling"):
+        build_model("bert", 2, weights=tiny_bert)
 
 
 def test_distilbert_ignores_padding_and_segments(tmp_path):

@@ -153,7 +153,10 @@ def test_tiny_vits_agree_with_transformers(architecture, size, tmp_path):
     with torch.no_grad():
         for parameter in network.parameters():
             parameter += 0.3 * torch.randn_like(parameter)
-    network.save_pretrained(tmp_path)
+    if size == (20, 20):
+        network.save_pretrained(tmp_path)
+    else:  # in shards, and under the names of its own `state_dict`
+        network.save_pretrained(tmp_path, max_shard_size="20KB", save_original_format=False)
     assert_vit_parity(str(tmp_path), *size)
 
 
@@ -201,6 +204,7 @@ def test_positions_are_resized_as_pytorch_does(side, size):
         ("bert", "google-bert/bert-base-uncased", (3, 6, 9)),
         ("bert", "sentence-transformers/all-MiniLM-L6-v2", (1, 3, 4)),
         ("distilbert", "distilbert/distilbert-base-uncased", (1, 3, 4)),
+        ("distilbert", "distilbert/distilbert-base-uncased-finetuned-sst-2-english", (1, 3, 4)),
     ],
 )
 def test_text_models_agree_with_transformers(name, weights, depths):
@@ -220,5 +224,8 @@ def test_text_models_agree_with_transformers(name, weights, depths):
     network = transformers.AutoModel.from_pretrained(weights).eval()
     with torch.no_grad():
         states = network(**batch, output_hidden_states=True).hidden_states
-    means = [(states[d] * real[..., None]).sum(1) / real.sum(1, keepdim=True) for d in depths]
-    assert_parity(found, [*means, states[-1][:, 0]])
+    means = [
+        (states[d] * real[..., None]).sum(1) / real.sum(1, keepdim=True) for d in (*depths, -1)
+    ]
+    features = means[-1] if weights.startswith("sentence-transformers") else states[-1][:, 0]
+    assert_parity(found, [*means[:-1], features])

@@ -7,7 +7,7 @@ from tokenizers import Tokenizer
 
 from rdbench_jax.errors import UserError
 from rdbench_jax.models.tokenizer import decode, encode
-from tests.fake_models import SPECIAL_TOKENS, write_tiny_bert
+from tests.fake_models import SPECIAL_TOKENS, keep_only_vocabulary, write_tiny_bert
 from tests.models.conftest import WORDS
 
 
@@ -65,6 +65,19 @@ def test_a_checkpoints_own_padding_and_truncation_are_ignored(tiny_bert):
 def test_bad_requests_are_refused(tiny_bert, texts, pairs, length, message):
     with pytest.raises(UserError, match=message):
         encode(tiny_bert, texts, pairs, length)
+
+
+def test_a_vocabulary_alone_tokenises_alike_and_follows_its_settings(tiny_bert):
+    texts, pairs = ["The cat sleeps [SEP]", "dög"], ["dogs, birds", ""]
+    expected = encode(tiny_bert, texts, pairs, 16)
+    keep_only_vocabulary(tiny_bert)
+    np.testing.assert_array_equal(encode(tiny_bert, texts, pairs, 16), expected)
+    settings = Path(tiny_bert, "tokenizer_config.json")
+    settings.write_text('{"do_lower_case": false}')
+    assert spell(encode(tiny_bert, ["The cat"], None, 4)[0]) == "[CLS] [UNK] cat [SEP]"
+    settings.write_text('{"tokenizer_class": "BertJapaneseTokenizer"}')
+    with pytest.raises(UserError, match="BertJapaneseTokenizer"):
+        encode(tiny_bert, texts, None, 8)
 
 
 def test_a_foreign_damaged_or_missing_tokeniser_is_refused(tiny_bert, tmp_path):

@@ -11,6 +11,9 @@ from safetensors.numpy import load_file, save_file
 
 from rdbench_jax.errors import UserError
 from rdbench_jax.models import BACKBONES, build_model, load_backbone, monitored_layers
+from rdbench_jax.models.checkpoint import local_digest, weights_digest
+from rdbench_jax.models.vit import Dinov2, ViT
+from tests.fake_models import shard
 
 KEY = jax.random.key(0)
 QUERY = "encoder.layer.0.attention.self.query.weight"
@@ -46,6 +49,20 @@ def test_a_file_loads_like_its_folder_and_leaves_the_head(tiny_bert):
     kernel = expected["params"]["backbone"]["layer1"]["query_kernel"]
     np.testing.assert_array_equal(kernel, load_file(renamed)[QUERY].T)
     assert isinstance(expected["params"]["head"]["kernel"], jax.ShapeDtypeStruct)
+
+
+def test_shards_load_like_one_file_and_each_of_them_counts(tiny_bert):
+    expected = load(tiny_bert)
+    shard(tiny_bert)
+    same_backbone(load(tiny_bert), expected)
+    local, whole = local_digest(tiny_bert), weights_digest(tiny_bert)
+    last = Path(tiny_bert, "model-00002-of-00002.safetensors")
+    save_file({name: x + 1 for name, x in load_file(last).items()}, last)
+    assert local_digest(tiny_bert) != local
+    assert weights_digest(tiny_bert) != whole
+    last.unlink()
+    with pytest.raises(UserError, match=f"has no {last.name}"):
+        load(tiny_bert)
 
 
 def test_prefixes_old_names_and_known_heads_are_accepted(tiny_bert):
@@ -158,6 +175,11 @@ def test_a_cached_model_needs_no_network(offline_hub, tiny_bert):
     shutil.copytree(tiny_bert, model / "snapshots" / revision)
     (model / "refs").mkdir()
     (model / "refs" / "main").write_text(revision)
+    # Whether it has a pooling of its own is unknown, until the client has noted that it has none.
+    with pytest.raises(UserError, match=r"Set backbone\.pooling"):
+        load("someone/tiny")
+    (model / ".no_exist" / revision / "1_Pooling").mkdir(parents=True)
+    (model / ".no_exist" / revision / "1_Pooling/config.json").touch()
     same_backbone(load("someone/tiny"), load(tiny_bert))
 
 
@@ -179,6 +201,27 @@ def test_a_text_model_needs_weights_but_its_monitored_layers_dont(offline_hub):
 )
 def test_a_resnet_knows_transformers_names(stored, plain):
     assert BACKBONES["resnet50"].plain_name(stored) == plain
+
+
+@pytest.mark.parametrize(
+    ("kind", "stored", "plain"),
+    [
+        (
+            "vit",
+            "vit.layers.3.attention.q_proj.bias",
+            "encoder.layer.3.attention.attention.query.bias",
+        ),
+        ("vit", "layers.0.mlp.fc2.weight", "encoder.layer.0.output.dense.weight"),
+        (
+            "dinov2",
+            "encoder.layer.1.attention.o_proj.bias",
+            "encoder.layer.1.attention.output.dense.bias",
+        ),
+        ("dinov2", "encoder.layer.1.mlp.fc1.bias", "encoder.layer.1.mlp.fc1.bias"),
+    ],
+)
+def test_a_vit_knows_the_names_of_transformers_5(kind, stored, plain):
+    assert {"vit": ViT, "dinov2": Dinov2}[kind].plain_name(stored) == plain
 
 
 def test_a_resnet_of_transformers_that_strides_elsewhere_is_refused(tmp_path):

@@ -16,7 +16,7 @@ from rdbench_jax.auditing.images.wording import with_flags
 from rdbench_jax.data.images.decoding import Normalization
 from rdbench_jax.errors import UserError
 from rdbench_jax.models import BACKBONES
-from rdbench_jax.models.checkpoint import TENSORS, locate, weights_digest
+from rdbench_jax.models.checkpoint import tensor_files, weights_digest
 from rdbench_jax.models.classifier import Backbone
 from rdbench_jax.models.pretrained import pretrained_variables
 from rdbench_jax.models.siglip_text import SiglipText, tokenize
@@ -37,10 +37,10 @@ def check_weights(siglip: str, resnet: str | None, side: int) -> None:
         read_pixel_statistics(siglip)
         if side % (patch := read_layout(siglip).patch):
             raise UserError(f"--image-size must be a multiple of {patch}, the model's patch.")
-        locate(siglip, TENSORS)
+        tensor_files(siglip)
     if resnet is not None:
         with with_flags(_BACKBONE):
-            locate(resnet, TENSORS)
+            tensor_files(resnet)
 
 
 def _features(

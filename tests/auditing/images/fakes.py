@@ -72,6 +72,7 @@ def write_siglip(folder):
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     tokenizer.post_processor = processors.TemplateProcessing("$A </s>", None, [("</s>", 1)])
     tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text('{"pad_token": "</s>"}')
     rng, tensors = np.random.default_rng(0), {}
     for kind, prefix, inputs in [
         (ViT, "vision_model.", np.zeros((1, 16, 16, 3))),

@@ -1,3 +1,5 @@
+import shutil
+
 import huggingface_hub
 import numpy as np
 import pytest
@@ -16,6 +18,14 @@ def siglip(tmp_path_factory):
 
 def test_texts_end_in_their_mark_whether_padded_or_cut(siglip):
     assert tokenize(siglip, ["a red", "red " * 9]).tolist() == [[2, 5, 1, 1, 1, 1], [5] * 5 + [1]]
+
+
+def test_another_padding_token_gives_other_ids_and_no_cached_vector(siglip, tmp_path):
+    other = shutil.copytree(siglip, tmp_path / "other")
+    (other / "tokenizer_config.json").write_text('{"pad_token": "a", "do_lower_case": true}')
+    assert tokenize(str(other), ["Red"]).tolist() == [[5, 1, 2, 2, 2, 2]]
+    first, second = (embeddings.embed_texts(str(each), ["a red"])[0] for each in (siglip, other))
+    assert first @ second < 0.999
 
 
 def test_embeddings_are_cached_by_contents(siglip, monkeypatch):

@@ -26,7 +26,6 @@ def get_config(options: str = "") -> ConfigDict:
     else:
         full_photo_recipe(
             config,
-            train_size=1745,
             epochs=90,
             batch_size=256,
             optimizer="adam",

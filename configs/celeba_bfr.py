@@ -49,17 +49,15 @@ def get_config(options: str = "", flags: Mapping[str, Any] | None = None) -> Con
         rate, decay = (1e-5, 0.1) if base in ("group_dro", "jtt", "xrm") else (1e-4, 1e-4)
         full_photo_recipe(
             config,
-            train_size=162_770,
             epochs=50,
             learning_rate=rate,
             weight_decay=decay,
             torchvision=True,
         )
         pretrained_bfr(config)
-        epoch = config.train.eval_every
-        config.train.checkpoint_every = epoch // 4
+        config.train.checkpoint_every = 300
         if base == "jtt":
-            config.jtt.update(steps=epoch, upweight=50)
+            config.jtt.update(epochs=1, upweight=50)
         elif base == "xrm":
             config.xrm.steps = 10_000
     return config

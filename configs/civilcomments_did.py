@@ -30,7 +30,6 @@ def get_config(options: str = "") -> ConfigDict:
     else:
         full_text_recipe(
             config,
-            train_size=269_038,
             epochs=5,
             batch_size=16,
             learning_rate=1e-5,
@@ -38,5 +37,5 @@ def get_config(options: str = "") -> ConfigDict:
             dropout=0.1,
         )
         if config.method.split("+")[0] == "jtt":
-            config.jtt.update(steps=2 * config.train.eval_every, upweight=6)  # two epochs
+            config.jtt.update(epochs=2, upweight=6)
     return config

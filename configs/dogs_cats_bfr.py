@@ -27,7 +27,6 @@ def get_config(options: str = "") -> ConfigDict:
     else:
         full_photo_recipe(
             config,
-            train_size=8000,
             epochs=20,
             optimizer="adam",
             learning_rate=1e-4,

@@ -22,7 +22,6 @@ def get_config(options: str = "") -> ConfigDict:
     else:
         full_text_recipe(
             config,
-            train_size=206_175,
             epochs=3,
             batch_size=32,
             learning_rate=2e-5,
@@ -30,6 +29,6 @@ def get_config(options: str = "") -> ConfigDict:
             dropout=0.1,
         )
         if config.method.split("+")[0] == "jtt":
-            config.jtt.update(steps=2 * config.train.eval_every, upweight=4)  # two epochs
+            config.jtt.update(epochs=2, upweight=4)
     config.train.compare_with_erm = config.scale != "full"
     return config

@@ -21,7 +21,6 @@ def get_config(options: str = "") -> ConfigDict:
         # Of a hundred small validation groups, the worst is too noisy to select by.
         full_photo_recipe(
             config,
-            train_size=2560,  # a guess: 20 batches, whatever the layout and data.tail_share give
             epochs=200,
             optimizer="adam",
             learning_rate=1e-4,

@@ -31,7 +31,6 @@ def get_config(options: str = "") -> ConfigDict:
     else:
         full_photo_recipe(
             config,
-            train_size=8000,
             epochs=300,
             image_size=256,
             learning_rate=1e-3,
@@ -41,6 +40,6 @@ def get_config(options: str = "") -> ConfigDict:
         pretrained_bfr(config)
         config.augment.flip = True
         if config.method.split("+")[0] == "jtt":
-            config.jtt.update(steps=config.train.eval_every, upweight=100)  # one epoch
+            config.jtt.update(epochs=1, upweight=100)
     config.train.compare_with_erm = config.scale != "full"
     return config

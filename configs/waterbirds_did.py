@@ -26,7 +26,6 @@ def get_config(options: str = "") -> ConfigDict:
         rate, decay = (1e-5, 1.0) if base in ("group_dro", "jtt", "xrm") else (1e-3, 1e-4)
         full_photo_recipe(
             config,
-            train_size=4795,
             epochs=300,
             learning_rate=rate,
             weight_decay=decay,
@@ -34,7 +33,7 @@ def get_config(options: str = "") -> ConfigDict:
         )
         config.train.rematerialize = True  # or two networks don't fit a 24 GB card
         if base == "jtt":
-            config.jtt.update(steps=60 * config.train.eval_every, upweight=100)  # 60 epochs
+            config.jtt.update(epochs=60, upweight=100)
         elif base == "xrm":
             config.xrm.steps = 5000
     config.train.compare_with_erm = config.scale != "full"

@@ -34,7 +34,6 @@ def get_config(options: str = "") -> ConfigDict:
     else:
         full_photo_recipe(
             config,
-            train_size=1_231_167,
             epochs=10,
             optimizer="adamw",
             learning_rate=1e-3,

@@ -24,6 +24,7 @@ class Field:
         before: what runs did before the field existed, if that isn't the default.
         parse: reads a flag's text, where the type alone doesn't say how.
         search: where a random search draws its values from. Without it, searches leave it alone.
+        displaces: other fields, with the values that make way for this one when a flag sets it.
     """
 
     default: Any
@@ -35,6 +36,7 @@ class Field:
     before: Any = _AS_DEFAULT
     parse: Callable[[str], Any] | None = None
     search: Search | None = None
+    displaces: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not isinstance(self.allowed, Range | None):

@@ -53,6 +53,8 @@ def declared(config: ConfigDict | Mapping[str, Any]) -> Fields:
 def override(config: ConfigDict, given: Mapping[str, Any]) -> None:
     """Sets fields by dotted name. A string is read as the type that the field has."""
     current, fields = values.flatten(config), declared(config)
+    for name in given.keys() & fields.keys():
+        config.update_from_flattened_dict(dict(fields[name].displaces))
     for name, value in given.items():
         values.check_name(name, current)
         if isinstance(value, str):
@@ -97,6 +99,11 @@ def check_config(config: ConfigDict) -> None:
         if allowed.choices:
             raise unknown(name, value, allowed.choices)
         raise UserError(f"{name} must be {allowed.description}, not {value}. Set --config.{name}.")
+    if bool(config.train.steps) == bool(config.train.epochs):
+        raise UserError(
+            "train.steps must be 0 if train.epochs is set, and otherwise 1 or more. They are "
+            f"{config.train.steps} and {config.train.epochs}."
+        )
 
 
 def describe_fields(config: ConfigDict) -> str:

@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 from rdbench_jax._core import ranges, search
 from rdbench_jax._core.fields import Field
 from rdbench_jax.methods.erm import erm_stage
+from rdbench_jax.methods.length import epoch_steps
 from rdbench_jax.methods.stage import AUXILIARY, Evidence, Guide, Method, Stage, Task
 
 _NO_ERRORS = (
@@ -26,14 +27,21 @@ def build(config: ConfigDict, task: Task) -> Stage:
         repeats = 1 + config.jtt.upweight * errors
         return Guide(errors, repeats, warning="" if errors.any() else _NO_ERRORS)
 
-    steps = config.jtt.steps or math.ceil(config.train.steps / 10)
+    by_epochs = config.jtt.epochs * epoch_steps(config, task.train_size)
+    steps = config.jtt.steps or by_epochs or math.ceil(config.train.steps / 10)
     first = dataclasses.replace(erm_stage(config, task, AUXILIARY), name="errors", steps=steps)
     return dataclasses.replace(erm_stage(config, task), previous=first, guide=guide)
 
 
 _SETTINGS = {
     "steps": Field(
-        0, "The first stage's steps; 0 is a tenth of train.steps.", ranges.between(0, 2**31 - 1)
+        0, "The first stage's steps; 0 leaves them to jtt.epochs.", ranges.between(0, 2**31 - 1)
+    ),
+    "epochs": Field(
+        0,
+        "The first stage's epochs; 0 is a tenth of the last stage's length.",
+        ranges.between(0, 10**6),
+        read_if=lambda config: not config.jtt.steps,
     ),
     "upweight": Field(
         20,

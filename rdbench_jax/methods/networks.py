@@ -17,6 +17,7 @@ from rdbench_jax._platform.devices import AXIS
 from rdbench_jax.data.dataset import Dataset
 from rdbench_jax.errors import UserError
 from rdbench_jax.methods import frozen
+from rdbench_jax.methods.length import in_steps
 from rdbench_jax.methods.predictor import Erased, Predictor, TwoEncoders
 from rdbench_jax.methods.stage import (
     AUXILIARY,
@@ -97,6 +98,8 @@ class Networks:
 
     def __init__(self, config: ConfigDict, dataset: Dataset) -> None:
         _check_modality(config, dataset.modality)
+        self.train_size = len(dataset.train)
+        config = in_steps(config, self.train_size)
         self.backbone: frozen.Frozen | None = None  # if the networks read its stored features
         settings = {**config.backbone, "rematerialize": config.train.rematerialize}
         if config.scale == "frozen":

@@ -36,6 +36,7 @@ class Task(NamedTuple):
     modality: str = "image"
     suspect_columns: tuple[bool, ...] = ()  # of a table
     attribute_shape: tuple[int, ...] = ()  # if attributes are the joint code of several
+    train_size: int = 0
 
     @classmethod
     def of(
@@ -44,7 +45,8 @@ class Task(NamedTuple):
         """The task of a data set, for a model of these sizes."""
         suspects = () if dataset.suspect_columns is None else dataset.suspect_columns.tolist()
         sizes = dataset.num_classes, dataset.num_attributes, input_shape, num_features
-        return cls(*sizes, axis_name, dataset.modality, tuple(suspects), dataset.attribute_shape)
+        of_data = dataset.modality, tuple(suspects), dataset.attribute_shape, len(dataset.train)
+        return cls(*sizes, axis_name, *of_data)
 
 
 class Examples(NamedTuple):

@@ -16,12 +16,17 @@ from rdbench_jax.runs.provenance import Digests
 _LISTS = (*AXES, *BUDGET_FIELDS, "settings")
 
 
+def length_field(config: ConfigDict) -> str:
+    return "epochs" if config.train.epochs else "steps"
+
+
 def at_stored_length(config: ConfigDict, stored: ConfigDict | None) -> ConfigDict:
     """`config` itself, unless the stored run is shorter."""
-    if not stored or stored.train.steps >= config.train.steps:
+    unit = length_field(config)
+    if not stored or not 0 < stored.train[unit] < config.train[unit]:
         return config
     shorter = copy.deepcopy(config)
-    shorter.train.steps = stored.train.steps
+    shorter.train[unit] = stored.train[unit]
     return shorter
 
 
@@ -58,7 +63,8 @@ def _before_growth(request: ConfigRequest, stored: ConfigDict | None) -> ConfigD
     # With a first benchmark, every run's folder would need another name.
     where = ("benchmark",) if stored.sweep.benchmark and config.sweep.benchmark else ()
     config.sweep.update({name: stored.sweep[name] for name in (*_LISTS, *how, *where)})
-    config.train.steps = stored.train.steps  # Each run checks its own length.
+    # Each run checks its own length.
+    config.train.update(steps=stored.train.steps, epochs=stored.train.epochs)
     return config
 
 

@@ -13,9 +13,10 @@ from rdbench_jax._platform import hosts
 from rdbench_jax._platform.files import copy_tree, write_atomically
 from rdbench_jax.errors import UserError
 from rdbench_jax.evaluation.selection import RULES, checkpoint_rule
+from rdbench_jax.methods.length import in_steps
 from rdbench_jax.methods.networks import Networks
 from rdbench_jax.runs.folder import CONFIG, GUIDE, RESULTS, STRESS, Folder
-from rdbench_jax.runs.growth import at_stored_length
+from rdbench_jax.runs.growth import at_stored_length, length_field
 from rdbench_jax.runs.logs import LOG, read_log, write_log
 from rdbench_jax.runs.predictions import PREDICTIONS
 from rdbench_jax.runs.run import MODEL, Run
@@ -40,8 +41,8 @@ def _method_reads_steps(run: Run) -> bool:
             readings.append(steps := super().get())
             return steps
 
-    watched = copy.deepcopy(run.config)
-    watched.train.steps = Watched(run.config.train.steps)
+    watched = copy.deepcopy(in_steps(run.config, run.networks.train_size))
+    watched.train.steps = Watched(run.steps)
     readings.clear()
     networks = Networks(watched, run.raw_dataset)
     last, guide = networks.last, run.folder.guide()
@@ -72,11 +73,12 @@ def check_lengthening(run: Run) -> None:
     shorter = at_stored_length(run.config, run.folder.config())
     run.folder.check(shorter, run.digests)
     if obstacle := _obstacle(run):
-        steps = shorter.train.steps
+        unit = length_field(shorter)
+        length = shorter.train[unit]
         raise UserError(
-            f"{run.folder.path} holds a run of {steps} steps, which can't go on to "
-            f"{run.config.train.steps}: {obstacle}, so a longer run differs from its start. Choose "
-            f"another --workdir, or keep that run with --config.train.steps={steps}."
+            f"{run.folder.path} holds a run of {length} {unit}, which can't go on to "
+            f"{run.config.train[unit]}: {obstacle}, so a longer run differs from its start. Choose "
+            f"another --workdir, or keep that run with --config.train.{unit}={length}."
         )
 
 
@@ -93,7 +95,8 @@ def _keep_result(path: epath.Path, steps: int) -> None:
 @hosts.on_primary
 def _undo_the_ending(run: Run, steps: int) -> None:
     """A last step is logged, validated and refitted, where a longer run may do none of that."""
-    path, last, train = run.folder.path, run.networks.last, run.config.train
+    path, last = run.folder.path, run.networks.last
+    train = in_steps(run.config, run.networks.train_size).train
     _keep_result(path, steps)
     for name in _FINAL:
         (path / name).unlink(missing_ok=True)
@@ -113,5 +116,5 @@ def lengthen(run: Run) -> None:
     """Turns the folder's shorter run into an unfinished `run`. It may be interrupted."""
     shorter = at_stored_length(run.config, run.folder.config())
     with run.folder.claim(shorter, run.digests):
-        _undo_the_ending(run, shorter.train.steps)
+        _undo_the_ending(run, in_steps(shorter, run.networks.train_size).train.steps)
         run.folder.record(run.config, run.digests)

@@ -21,6 +21,7 @@ from rdbench_jax.evaluation.inspector import Inspector
 from rdbench_jax.evaluation.label_use import check_labels
 from rdbench_jax.evaluation.selection import Selected, needs_stress_test
 from rdbench_jax.methods import MODIFIERS, is_registered
+from rdbench_jax.methods.length import in_steps
 from rdbench_jax.methods.networks import Networks, Variables
 from rdbench_jax.methods.predictor import Predictor
 from rdbench_jax.methods.stage import Guide
@@ -78,6 +79,11 @@ class Run:
     @functools.cached_property
     def inspector(self) -> Inspector:
         return self._inspector.on(self.dataset)
+
+    @property
+    def steps(self) -> int:
+        """The length of the last stage."""
+        return in_steps(self.config, self.networks.train_size).train.steps
 
     @property
     def digests(self) -> Digests:
@@ -203,6 +209,6 @@ def open_run(
     last, step = run.networks.last, stored.results["selection"]["step"]
     # A new head is only in the last checkpoint.
     selected = read_selected(
-        folder, run.networks.shapes(last), config.train.steps, None if last.refit else step
+        folder, run.networks.shapes(last), run.steps, None if last.refit else step
     )
     return run, Trained(selected, folder.guide() if last.guide else None)

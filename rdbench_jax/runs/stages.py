@@ -47,7 +47,7 @@ def _visit(
             raise journal.diverged("The model's outputs", step) from error
         rule = checkpoint_rule(run.config, stage)
         selected = select(rule, selected, step, state.variables, figures)
-    if is_last and stage.refit and step == run.config.train.steps:
+    if is_last and stage.refit and step == run.steps:
         variables = refit_head(run.config, run.dataset, run.networks, selected.variables, guide)
         selected = selected._replace(variables=variables)
     journal.log(step, figures)

@@ -10,6 +10,7 @@ from rdbench_jax.evaluation.selection import RULES
 from rdbench_jax.report.pooling import describe_settings, summarize
 from rdbench_jax.report.table import Table
 from rdbench_jax.runs.folder import FAILURE, Folder, Stored
+from rdbench_jax.runs.growth import length_field
 from rdbench_jax.runs.logs import LOG
 from rdbench_jax.runs.results import scored_sections
 from rdbench_jax.sweep.plan import Cell, Variant
@@ -54,7 +55,8 @@ def score(cell: Cell, candidate: Variant, root: epath.Path) -> list[float | None
     values: list[float | None] = []
     for trial in cell.trials(candidate):
         folder = Folder(root / trial.folder)
-        if (run := folder.stored()) and run.config.train.steps == trial.config.train.steps:
+        unit = length_field(trial.config)
+        if (run := folder.stored()) and run.config.train[unit] == trial.config.train[unit]:
             values.append(_held_out_figure(run))
         elif (folder.read(FAILURE) or {}).get("final"):
             values.append(None)

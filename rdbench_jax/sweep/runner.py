@@ -58,7 +58,7 @@ class Runner:
     def __init__(self, root: epath.Path) -> None:
         self._root, self.datasets, self._freezer = root, DatasetCache(), Freezer()
         self._trainers: dict[str, list[Trainer]] = {}
-        self._checked: set[str] = set()
+        self._checked: dict[str, int] = {}  # each setting with its number of steps
         self._may_go_on: set[str] = set()
         self._described = ""
         self._runs = self._begun = self._later_steps = self._released = 0
@@ -82,14 +82,14 @@ class Runner:
     def expect(self, teams: Sequence[Team], sign: int = 1) -> None:
         """Counts these among the work to come, or with a `sign` of -1, no longer."""
         self._runs += sign * sum(map(len, teams))
-        self._later_steps += sign * sum(team[0].config.train.steps for team in teams)
+        self._later_steps += sign * sum(self._steps(team[0].config) for team in teams)
 
     def train(self, teams: Sequence[Team], keep: bool = False) -> None:
         """With `keep`, their compiled programs stay until they are released."""
         last_use = {_setting(team[0].config): index for index, team in enumerate(teams)}
         for index, team in enumerate(teams):
             config, names = team[0].config, ", ".join(member.folder for member in team)
-            self._later_steps -= config.train.steps
+            self._later_steps -= self._steps(config)
             self._begun += len(team)
             _log.info(escape.terminal(f"[{self._begun}/{self._runs}] {names}"))
             self._attempt(team, self._later_steps)
@@ -124,8 +124,10 @@ class Runner:
     def _check(self, member: Member) -> None:
         """One trial stands for all of a random search, whose draws are within their ranges."""
         if (setting := _setting(member.config, member.config.sweep.searched)) not in self._checked:
-            self._trainers_of(member)
-            self._checked.add(setting)
+            self._checked[setting] = self._trainers_of(member)[-1].settings.steps
+
+    def _steps(self, config: ConfigDict) -> int:
+        return self._checked.get(_setting(config, config.sweep.searched), config.train.steps)
 
     def _trainers_of(self, member: Member) -> list[Trainer]:
         if (setting := _setting(member.config)) not in self._trainers:

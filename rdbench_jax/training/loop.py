@@ -9,7 +9,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax._core.fields import Field
-from rdbench_jax._core.ranges import POSITIVE, between, one_of
+from rdbench_jax._core.ranges import NOT_NEGATIVE, POSITIVE, between, one_of
 from rdbench_jax._platform import devices, hosts
 from rdbench_jax._platform.prefetch import prefetch
 from rdbench_jax._platform.signals import sigterm
@@ -20,7 +20,18 @@ from rdbench_jax.training.step import Batch, TrainState
 from rdbench_jax.training.trainer import Lesson, Trainer
 
 FIELDS = {
-    "train.steps": Field(1000, "The length of the method's last stage.", between(1, 2**31 - 1)),
+    "train.steps": Field(
+        1000,
+        "The length of the method's last stage, or 0 where train.epochs gives it.",
+        between(0, 2**31 - 1),
+        displaces={"train.epochs": 0},
+    ),
+    "train.epochs": Field(
+        0,
+        "That length in passes over the training split, or 0 where train.steps gives it.",
+        between(0, 10**6),
+        displaces={"train.steps": 0},
+    ),
     "train.batch_size": Field(
         256, "Of all devices together, among which it must divide.", between(1, 2**16)
     ),
@@ -35,7 +46,7 @@ FIELDS = {
         between(1, 1000),
     ),
     "train.log_every": Field(100, "Steps between two lines of the log.", POSITIVE),
-    "train.eval_every": Field(500, "Steps between two validations.", POSITIVE),
+    "train.eval_every": Field(500, "Steps between two validations; 0 is an epoch.", NOT_NEGATIVE),
     "train.checkpoint_every": Field(500, "Steps between two checkpoints.", POSITIVE, free=True),
 }
 

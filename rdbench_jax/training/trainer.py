@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 
 from rdbench_jax._platform import devices
 from rdbench_jax.data.dataset import Dataset
+from rdbench_jax.methods.length import in_steps
 from rdbench_jax.methods.networks import Networks, Variables
 from rdbench_jax.methods.stage import Examples, Guide, Stage
 from rdbench_jax.training.optimizers import build_optimizer, changed_settings
@@ -29,6 +30,7 @@ class Trainer:
     """Its programs don't depend on the config's seed, so seeds can share them."""
 
     def __init__(self, config: ConfigDict, networks: Networks, stage: Stage) -> None:
+        config = in_steps(config, networks.train_size)
         self.networks, self.stage, self.settings = networks, stage, stage.train_settings(config)
         settings = changed_settings(config.optimizer, stage.optimizer)
         optimizer = build_optimizer(settings, self.settings.steps)

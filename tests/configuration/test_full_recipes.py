@@ -3,6 +3,8 @@
 import pytest
 
 from rdbench_jax.configuration import load_config
+from rdbench_jax.methods import build_method
+from rdbench_jax.methods.stage import Task
 
 
 @pytest.mark.parametrize(
@@ -28,8 +30,9 @@ def test_only_a_full_recipes_resnet_starts_from_torchvisions_weights(name):
     ],
 )
 def test_jtt_has_its_published_settings(name, examples, epochs, upweight, rate, decay):
-    config = load_config(f"{name}:method=jtt+did")
-    assert config.jtt.steps * config.train.batch_size / examples == pytest.approx(epochs, rel=0.02)
+    config = load_config(f"{name}:method=jtt", {"train.batch_size": 48})
+    first = build_method(config, Task(2, 2, (1,), 1, None, train_size=examples)).previous
+    assert first.steps * 48 / examples == pytest.approx(epochs, rel=0.02)
     assert config.jtt.upweight == upweight
     assert (config.optimizer.learning_rate, config.optimizer.weight_decay) == (rate, decay)
 

@@ -10,7 +10,7 @@ from tests.report.fakes import fake_results
 
 
 class Trainer:
-    networks = None
+    networks, settings = None, SimpleNamespace(steps=40)
 
 
 @pytest.fixture

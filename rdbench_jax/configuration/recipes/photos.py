@@ -63,7 +63,6 @@ def small_photo_recipe(config: ConfigDict, *, steps: int, learning_rate: float =
 def full_photo_recipe(
     config: ConfigDict,
     *,
-    train_size: int,
     epochs: int,
     learning_rate: float,
     weight_decay: float,
@@ -77,7 +76,7 @@ def full_photo_recipe(
 
     Args:
         config: from `base_config`. It is changed in place.
-        train_size, epochs, batch_size: together they give the number of steps.
+        epochs, batch_size: those of the `train` section.
         learning_rate, weight_decay, optimizer: the `optimizer` section.
         image_size: the side in pixels.
         selection: the rule that picks the checkpoint.
@@ -88,13 +87,12 @@ def full_photo_recipe(
         use_torchvision(config)
     config.data.image_size = image_size
     config.did.update(transform="patch_shuffle", patch_size=32)
-    epoch = math.ceil(train_size / batch_size)
     config.train.update(
-        steps=epochs * epoch,
+        steps=0,
+        epochs=epochs,
         batch_size=batch_size,
         eval_batch_size=128,
-        log_every=min(epoch, config.train.log_every),
-        eval_every=epoch,
+        eval_every=0,
         selection=selection,
     )
     config.optimizer.update(name=optimizer, learning_rate=learning_rate, weight_decay=weight_decay)

@@ -59,7 +59,6 @@ def small_text_recipe(
 def full_text_recipe(
     config: ConfigDict,
     *,
-    train_size: int,
     epochs: int,
     batch_size: int,
     learning_rate: float,
@@ -70,19 +69,19 @@ def full_text_recipe(
 
     Args:
         config: from `base_config`. It is changed in place.
-        train_size, epochs, batch_size: together they give the number of steps.
+        epochs, batch_size: those of the `train` section.
         learning_rate, weight_decay: those of AdamW.
         dropout: its rate, if the model has that field. The published recipes have 0.1.
     """
     if "dropout" in config.backbone:
         config.backbone.dropout = dropout
     config.did.transform = "word_shuffle"
-    epoch = math.ceil(train_size / batch_size)
     config.train.update(
-        steps=epochs * epoch,
+        steps=0,
+        epochs=epochs,
         batch_size=batch_size,
         eval_batch_size=128,
-        eval_every=epoch,
+        eval_every=0,
         checkpoint_every=2000,
         selection="val_worst_group",
     )

@@ -209,15 +209,15 @@ def test_urbancars_names_a_missing_group(tmp_path):
 @pytest.mark.parametrize(
     ("spec", "expected"),
     [
-        ("waterbirds_did", ("resnet50", 224, 300 * 38, 1e-3, 1e-4)),
-        ("waterbirds_did:method=group_dro+bfr", ("resnet50", 224, 300 * 38, 1e-5, 1.0)),
-        ("urbancars_bfr", ("resnet50", 256, 300 * 63, 1e-3, 1e-4)),
+        ("waterbirds_did", ("resnet50", 224, 300, 1e-3, 1e-4)),
+        ("waterbirds_did:method=group_dro+bfr", ("resnet50", 224, 300, 1e-5, 1.0)),
+        ("urbancars_bfr", ("resnet50", 256, 300, 1e-3, 1e-4)),
     ],
 )
 def test_full_recipes_are_the_published_ones(spec, expected):
     config = load_config(spec)
     rate, decay = config.optimizer.learning_rate, config.optimizer.weight_decay
-    assert (config.model, config.data.image_size, config.train.steps, rate, decay) == expected
+    assert (config.model, config.data.image_size, config.train.epochs, rate, decay) == expected
     assert config.backbone.weights
     assert config.backbone.frozen == 0
 

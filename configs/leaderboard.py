@@ -3,8 +3,8 @@
     python -m rdbench_jax.main --config=configs/leaderboard.py:scale=frozen --workdir=runs/board
     python -m rdbench_jax.report runs/board --baseline=erm --latex=leaderboard.tex
 
-The methods are listed by the attribute labels that they read. The search reads those of the
-validation split for all of them. docs/results.md has the table.
+The methods are listed by the attribute labels that they read. The search reads none for a method
+that needs none. docs/results.md has the table of --config.sweep.rule=val_worst_group.
 """
 
 from ml_collections import ConfigDict
@@ -32,7 +32,6 @@ def get_config(options: str = "") -> ConfigDict:
         benchmark=tuple(f"{task}:scale={structure['scale']}" for task in _TASKS),
         method=(*_WITHOUT_LABELS, *_WITH_VALIDATION_LABELS, *_WITH_TRAINING_LABELS),
         trials=6,
-        rule="val_worst_group",
         seed=(0, 1, 2, 3, 4),
     )
     return config

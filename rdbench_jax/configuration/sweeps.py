@@ -56,7 +56,11 @@ FIELDS = {
     ),
     "sweep.search_seed": Field(0, "Decides that search's draws.", ranges.between(0, 2**31 - 1)),
     "sweep.searched": Field((), "The fields that it drew. It is a record, and can't be set."),
-    "sweep.rule": Field("", f"What chooses among trials or candidates: {', '.join(FOR_SETTINGS)}."),
+    "sweep.rule": Field(
+        "",
+        f"What chooses among trials or candidates: {', '.join(FOR_SETTINGS)}. If unset, it is the "
+        "worst group for a method that needs attribute labels, and otherwise the worst class.",
+    ),
     "sweep.tuning_seed": _seeds(
         "sweep.tuning_seed",
         f"The seeds that they are compared on. A random search takes {USUAL_TUNING_SEED} if unset.",
@@ -140,13 +144,12 @@ def _check_tuning(sweep: ConfigDict) -> None:
             "sweep.trials asks for a random search, and sweep.candidates for a grid. Keep one."
         )
     way = "candidates" if sweep.candidates else "trials"
-    if missing := [name for name in (way, "rule", "tuning_seed") if not sweep[name]]:
+    if missing := [name for name in (way, "tuning_seed") if not sweep[name]]:
         raise UserError(
             f"sweep.{missing[0]} is missing. Choosing settings takes sweep.trials, or "
-            "sweep.candidates and sweep.tuning_seed, together with sweep.rule "
-            f"({', '.join(FOR_SETTINGS)})."
+            "sweep.candidates and sweep.tuning_seed."
         )
-    if sweep.rule not in FOR_SETTINGS:
+    if sweep.rule and sweep.rule not in FOR_SETTINGS:
         raise unknown("sweep.rule", sweep.rule, FOR_SETTINGS)
     if shared := sorted({*sweep.seed} & {*sweep.tuning_seed}):
         raise UserError(

@@ -7,8 +7,9 @@ from ml_collections import ConfigDict
 
 from rdbench_jax._core.fields import Field
 from rdbench_jax._core.ranges import one_of
+from rdbench_jax.methods import METHODS, MODIFIERS, parse_method
 from rdbench_jax.methods.networks import Variables
-from rdbench_jax.methods.stage import Stage
+from rdbench_jax.methods.stage import Method, Modifier, Stage
 
 
 class Rule(NamedTuple):
@@ -43,6 +44,20 @@ class Selected(NamedTuple):
     step: int
     score: float
     variables: Variables
+
+
+def rule_for_settings(method: str) -> str:
+    """By the worst group only if the method needs attribute labels anyway."""
+    base, modifiers = parse_method(method)
+    parts: list[Method | Modifier] = [METHODS[base], *(MODIFIERS[name] for name in modifiers)]
+    has_labels = any(part.needs_attributes for part in parts)
+    return "val_worst_group" if has_labels else "val_worst_class"
+
+
+def rule_for_checkpoints(method: str) -> str:
+    """The same, unless the method has a rule of its own."""
+    own = METHODS[parse_method(method)[0]].selection
+    return own if RULES[own].figure else rule_for_settings(method)
 
 
 def checkpoint_rule(config: ConfigDict, stage: Stage) -> str:

@@ -117,4 +117,4 @@ _SETTINGS = {
     "kernel_weight": _weight(0.0, "matches all moments of each class's groups"),
     "collapse_weight": _weight(0.0, "shrinks the variance within each class"),
 }
-MODIFIERS = {"bfr": Modifier(modify, _SETTINGS, order=1)}
+MODIFIERS = {"bfr": Modifier(modify, _SETTINGS, order=1, needs_attributes=True)}

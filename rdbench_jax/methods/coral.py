@@ -65,4 +65,4 @@ def build(config: ConfigDict, task: Task) -> Stage:
 _SETTINGS = {
     "weight": Field(1.0, "The penalty's weight.", ranges.NOT_NEGATIVE, search=search.Around(10))
 }
-METHODS = {"coral": Method(build, settings=_SETTINGS)}
+METHODS = {"coral": Method(build, settings=_SETTINGS, needs_attributes=True)}

@@ -71,4 +71,4 @@ def build(config: ConfigDict, task: Task) -> Stage:
 _SETTINGS = {
     "fits": Field(20, "How many fits the new head is the mean of.", ranges.between(1, 1000))
 }
-METHODS = {"dfr": Method(build, settings=_SETTINGS)}
+METHODS = {"dfr": Method(build, settings=_SETTINGS, needs_attributes=True)}

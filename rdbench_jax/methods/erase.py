@@ -108,4 +108,4 @@ _SETTINGS = {
         search=search.Around(10),
     ),
 }
-MODIFIERS = {"erase": Modifier(modify, _SETTINGS, order=100)}
+MODIFIERS = {"erase": Modifier(modify, _SETTINGS, order=100, needs_attributes=True)}

@@ -63,4 +63,8 @@ _SETTINGS = {
         search=search.Uniform(0, 5),
     ),
 }
-METHODS = {"group_dro": Method(group_dro_stage, sampler="group_balanced", settings=_SETTINGS)}
+METHODS = {
+    "group_dro": Method(
+        group_dro_stage, sampler="group_balanced", settings=_SETTINGS, needs_attributes=True
+    )
+}

@@ -75,4 +75,4 @@ _SETTINGS = {
         search=search.Uniform(0, 0.5),
     ),
 }
-METHODS = {"irm": Method(build, settings=_SETTINGS)}
+METHODS = {"irm": Method(build, settings=_SETTINGS, needs_attributes=True)}

@@ -54,4 +54,6 @@ _SETTINGS = {
         search=search.Uniform(0, 1),
     ),
 }
-METHODS = {"lisa": Method(build, sampler="group_balanced", settings=_SETTINGS)}
+METHODS = {
+    "lisa": Method(build, sampler="group_balanced", settings=_SETTINGS, needs_attributes=True)
+}

@@ -54,4 +54,4 @@ _SETTINGS = {
         search=search.Uniform(0.5, 2),
     )
 }
-METHODS = {"logit_adjust": Method(build, settings=_SETTINGS)}
+METHODS = {"logit_adjust": Method(build, settings=_SETTINGS, needs_attributes=True)}

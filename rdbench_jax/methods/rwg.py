@@ -18,4 +18,4 @@ def build(config: ConfigDict, task: Task) -> Stage:
     return erm_stage(config, task)
 
 
-METHODS = {"rwg": Method(build, sampler=_SAMPLER)}
+METHODS = {"rwg": Method(build, sampler=_SAMPLER, needs_attributes=True)}

@@ -267,6 +267,7 @@ class Method(NamedTuple):
         selection: the default of `train.selection`.
         builds_on: other methods whose config sections it reads.
         needs_did: it makes no sense on whole inputs.
+        needs_attributes: it reads their labels anyway, so recipes and sweeps may choose by them.
     """
 
     build: Callable[[ConfigDict, Task], Stage]
@@ -277,6 +278,7 @@ class Method(NamedTuple):
     selection: str = "last"
     builds_on: tuple[str, ...] = ()
     needs_did: bool = False
+    needs_attributes: bool = False
 
 
 class Modifier(NamedTuple):
@@ -284,7 +286,7 @@ class Modifier(NamedTuple):
 
     Attributes:
         modify: (the method's last stage, the config, the task) -> the new last stage.
-        settings, ranges: as in `Method`.
+        settings, ranges, needs_attributes: as in `Method`.
         needs_auxiliary: it changes what an auxiliary network sees, so the method must have one.
         order: modifiers apply from the lowest up, and then by name. `+did` has 0 and `+bfr` 1.
     """
@@ -294,6 +296,7 @@ class Modifier(NamedTuple):
     ranges: Mapping[str, Range] = {}
     needs_auxiliary: bool = False
     order: int = 2
+    needs_attributes: bool = False
 
 
 def stateless(train: Examples) -> None:

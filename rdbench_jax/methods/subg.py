@@ -24,4 +24,4 @@ def build(config: ConfigDict, task: Task) -> Stage:
     return dataclasses.replace(erm_stage(config, task), guide=guide, reads_attributes=True)
 
 
-METHODS = {"subg": Method(build)}
+METHODS = {"subg": Method(build, needs_attributes=True)}

@@ -59,7 +59,8 @@ def _before_growth(request: ConfigRequest, stored: ConfigDict | None) -> ConfigD
         return at_stored_length(config, stored)
     config = _with_stored_axes(request, config, stored)
     # Tuning may begin or end, but a second rule or set of draws would be a hidden budget.
-    how = () if stored.sweep.rule and config.sweep.rule else ("rule", "search_seed")
+    stays_tuned = stored.sweep.tuning_seed and config.sweep.tuning_seed
+    how = () if stays_tuned else ("rule", "search_seed")
     # With a first benchmark, every run's folder would need another name.
     where = ("benchmark",) if stored.sweep.benchmark and config.sweep.benchmark else ()
     config.sweep.update({name: stored.sweep[name] for name in (*_LISTS, *how, *where)})

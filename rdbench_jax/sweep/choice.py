@@ -1,5 +1,6 @@
 """Chooses among a row's candidate settings. It reads validation figures only."""
 
+import collections
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -107,8 +108,12 @@ def _winners(choices: Sequence[Choice], rule: str) -> str:
 
 
 def format_choices(choices: Sequence[Choice]) -> str:
-    """All of a grid, or the winners of a random search."""
+    """All of a grid, or the winners of a random search, in a table for each rule."""
+    by_rule = collections.defaultdict(list)
+    for choice in choices:
+        by_rule[choice.cell.candidates[0].config.sweep.rule].append(choice)
     sweep = choices[0].cell.candidates[0].config.sweep
-    table = (_every_candidate if sweep.candidates else _winners)(choices, sweep.rule)
+    table = _every_candidate if sweep.candidates else _winners
     how = "mean over the tuning seeds" if len(sweep.tuning_seed) > 1 else "with the tuning seed"
-    return f"Validation accuracy in %, {how} {', '.join(map(str, sweep.tuning_seed))}\n\n{table}"
+    title = f"Validation accuracy in %, {how} {', '.join(map(str, sweep.tuning_seed))}"
+    return "\n\n".join([title, *(table(own, rule) for rule, own in by_rule.items())])

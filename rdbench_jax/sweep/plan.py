@@ -22,7 +22,7 @@ from rdbench_jax.configuration.schema import (
 )
 from rdbench_jax.configuration.values import check_name, flatten, show
 from rdbench_jax.errors import UserError
-from rdbench_jax.evaluation.selection import needs_stress_test
+from rdbench_jax.evaluation.selection import needs_stress_test, rule_for_settings
 from rdbench_jax.methods import is_built_in, parse_method
 from rdbench_jax.sweep.draws import draw_trials
 
@@ -124,6 +124,7 @@ def _cell(
     elif len(candidates := _variants(config, sweep.candidates, read)) == 1:
         return Cell(name + candidates[0].suffix, candidates, seeds)
     record = {key: sweep[key] for key in sweeps.TUNING_FIELDS}
+    record["rule"] = sweep.rule or rule_for_settings(config.method)
     record |= {"trials": len(candidates), "searched": tuple(sorted(searched))}
     for candidate in candidates:
         candidate.config.sweep.update(record)

@@ -41,3 +41,15 @@ def test_jtt_has_its_published_settings(name, examples, epochs, upweight, rate, 
 def test_only_the_full_text_recipes_have_dropout(name):
     rates = [load_config(f"{name}:scale={s}").backbone.dropout for s in ("full", "small", "frozen")]
     assert rates == [0.1, 0, 0]
+
+
+@pytest.mark.parametrize("name", ["celeba_did", "waterbirds_did", "urbancars_bfr", "multinli_did"])
+def test_a_checkpoint_is_chosen_by_groups_only_if_the_method_reads_them(name):
+    expected = {
+        "val_worst_class": ["erm", "lff+did", "jtt"],
+        "val_worst_inferred_group": ["xrm"],
+        "val_worst_group": ["group_dro", "dfr", "erm+bfr", "lff+erase"],
+    }
+    for rule, methods in expected.items():
+        for method in methods:
+            assert load_config(f"{name}:method={method}").train.selection == rule

@@ -107,6 +107,7 @@ def test_it_resumes_exactly_after_sigterm_in_each_stage(calm, tmp_path, monkeypa
 def test_scrambled_attributes_change_it_only_if_it_claims_group_labels(calm, tmp_path):
     claimed = group_label_uses(calm.config, calm.networks.last, TOY)
     assert claimed == GROUP_LABELS.get(calm.config.method, [])
+    assert METHODS[calm.config.method.split("+")[0]].needs_attributes == bool(claimed)
     pairs = zip(
         *map(jax.tree.leaves, (calm.train(tmp_path, SCRAMBLED), calm.variables)), strict=True
     )

@@ -120,7 +120,6 @@ def test_a_users_method_is_searched_or_told_that_it_has_no_range(monkeypatch, ca
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
-        ({"sweep__rule": ""}, "sweep.rule is missing"),
         ({"sweep__trials": 0}, "sweep.trials is missing"),
         ({"sweep__trials": -1}, "sweep.trials must be"),
         ({"sweep__seed": "1000"}, "Seed 1000 would be used both"),
@@ -157,6 +156,25 @@ def test_the_best_trial_is_reported_and_every_table_states_the_budget(training, 
     for table in (text, *(path.read_text(encoding="utf-8") for path in files.values())):
         assert "Every method had 6 trials of random search, on the tuning seed 1000" in table
         assert "unequal" not in table
+
+
+def test_by_default_only_a_method_with_labels_is_tuned_by_its_groups(training, tmp_path, capsys):
+    fields = {"sweep__method": "lff,group_dro", "sweep__trials": 2, "sweep__rule": ""}
+    assert main([*tiny_flags(**fields), f"--workdir={tmp_path}"]) == 0
+    rules = [choice["rule"] for choice in read_results(tmp_path)["choices"]]
+    assert rules == ["val_worst_class", "val_worst_group"]
+    tables = capsys.readouterr().out
+    assert tables.index("lff-") < tables.index("val_worst_group") < tables.index("group_dro-")
+    fields["sweep__rule"] = "val_worst_group"
+    assert main([*tiny_flags(**fields), f"--workdir={tmp_path}"]) == 1
+    assert "sweep.rule:  there" in capsys.readouterr().err
+
+
+def test_the_leaderboard_tunes_a_method_by_groups_only_if_it_reads_them():
+    flags = {"sweep.method": "jtt,xrm,dfr,erm+erase", "sweep.trials": 2}
+    cells = plan_cells(ConfigRequest.parse("leaderboard", flags))
+    rules = [cell.candidates[0].config.sweep.rule for cell in cells]
+    assert rules == 3 * (2 * ["val_worst_class"] + 2 * ["val_worst_group"])
 
 
 def test_a_grid_that_favours_one_method_is_called_unequal(training, tmp_path, capsys):

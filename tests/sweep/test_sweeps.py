@@ -93,7 +93,6 @@ def test_the_shipped_sweeps_have_their_documented_runs(name, runs):
     [
         (TUNING | {"sweep__tuning_seed": "1,10"}, "Seed 1 would be used both"),
         (TUNING | {"sweep__seed": "", "seed": 10}, "Seed 10 would be used both"),
-        (TUNING | {"sweep__rule": ""}, "sweep.rule is missing"),
         (TUNING | {"sweep__rule": "test_accuracy"}, "Did you mean val_accuracy"),
         (TUNING | {"sweep__rule": "val_fresh_worst_group"}, "needs the stress test"),
         (TUNING | {"sweep__candidates": "data.correlation=0.5,0.9"}, "changes the data"),

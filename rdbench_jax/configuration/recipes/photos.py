@@ -5,6 +5,7 @@ import math
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import parse_options, use_pretrained
+from rdbench_jax.evaluation.selection import rule_for_checkpoints
 
 _UP_TO_THE_LAST_STAGE = 4  # of a ResNet's stem and four stages
 _UP_TO_THE_LAST_TWO_BLOCKS = 11  # of a ViT's embeddings and twelve blocks
@@ -69,7 +70,7 @@ def full_photo_recipe(
     batch_size: int = 128,
     image_size: int = 224,
     optimizer: str = "sgd",
-    selection: str = "val_worst_group",
+    selection: str = "",
     torchvision: bool = False,
 ) -> None:
     """Tunes all of a pretrained network at a constant rate, and validates after every epoch.
@@ -79,7 +80,8 @@ def full_photo_recipe(
         epochs, batch_size: those of the `train` section.
         learning_rate, weight_decay, optimizer: the `optimizer` section.
         image_size: the side in pixels.
-        selection: the rule that picks the checkpoint.
+        selection: the rule that picks the checkpoint. By default it reads attribute labels only if
+            the method needs them anyway.
         torchvision: a ResNet starts from torchvision's weights, as most published rates assume.
     """
     use_pretrained(config)
@@ -93,7 +95,7 @@ def full_photo_recipe(
         batch_size=batch_size,
         eval_batch_size=128,
         eval_every=0,
-        selection=selection,
+        selection=selection or rule_for_checkpoints(config.method),
     )
     config.optimizer.update(name=optimizer, learning_rate=learning_rate, weight_decay=weight_decay)
 

@@ -5,6 +5,7 @@ import math
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import parse_options
+from rdbench_jax.evaluation.selection import rule_for_checkpoints
 
 # BERTs of six layers, with a quarter of DistilBERT's arithmetic. The second was trained on pairs.
 _MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -65,7 +66,7 @@ def full_text_recipe(
     weight_decay: float,
     dropout: float = 0.0,
 ) -> None:
-    """Tunes every layer with AdamW at a falling rate, and picks an epoch by its worst group.
+    """Tunes every layer with AdamW at a falling rate, and picks an epoch on validation data.
 
     Args:
         config: from `base_config`. It is changed in place.
@@ -83,7 +84,7 @@ def full_text_recipe(
         eval_batch_size=128,
         eval_every=0,
         checkpoint_every=2000,
-        selection="val_worst_group",
+        selection=rule_for_checkpoints(config.method),
     )
     config.optimizer.update(
         name="adamw", learning_rate=learning_rate, weight_decay=weight_decay, schedule="linear"

@@ -38,7 +38,7 @@ _LAYOUT = f"""\
   DIR/celeba/img_align_celeba/000001.jpg ...
 They come from https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html; unzip img_align_celeba.zip.
 {how_to_prepare("celeb_a")}"""
-_FOLDERS = ("celeba", "CelebA")
+_FOLDERS = ("celeba", "CelebA", "celebA_v1.0", "celebA/data")  # The last two: WILDS and GroupDRO.
 _MOST_ATTRIBUTES = 6  # 128 groups
 _OFFICIAL_SPLIT_SIZES = [162_770, 19_867, 19_962]
 _OFFICIAL_BLOND_BY_MALE = [

@@ -40,6 +40,24 @@ def test_images_labels_and_splits_line_up(tmp_path):
         np.testing.assert_array_equal(split.attributes, is_red)
 
 
+@pytest.mark.parametrize("place", ["celebA_v1.0", "celebA/data"])
+def test_the_folders_of_wilds_and_group_dro_are_found(folder, place):
+    expected = load(folder)
+    moved = folder.parent / "other" / place
+    moved.mkdir(parents=True)
+    (folder / "img_align_celeba").rename(moved / "img_align_celeba")
+    _, names, *rows = (folder / ATTRIBUTES).read_text().splitlines()
+    partitions = (folder / PARTITIONS).read_text().splitlines()
+    tables = {
+        ATTRIBUTES: [f"image_id {names}", *rows],
+        PARTITIONS: ["image_id partition", *partitions],
+    }
+    for name, lines in tables.items():
+        (moved / name).with_suffix(".csv").write_text("\n".join(",".join(x.split()) for x in lines))
+    found = load(folder.parent / "other" / "celeba")
+    assert (found.fingerprint, found.contents) == (expected.fingerprint, expected.contents)
+
+
 def test_cross_targets_are_read_and_leave_the_fingerprint_alone(tmp_path):
     signs, partitions = write_celeba(tmp_path / "celeba")
     fields = {"data.dir": str(tmp_path), "data.image_size": 16}

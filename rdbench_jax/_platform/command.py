@@ -12,8 +12,7 @@ from absl import logging as absl_logging
 from absl.flags import argparse_flags
 
 from rdbench_jax._core import escape
-from rdbench_jax._platform import hosts
-from rdbench_jax._platform.caches import keep_compiled_programs
+from rdbench_jax._platform import caches, hosts
 from rdbench_jax._platform.exhaustion import explain_exhaustion
 from rdbench_jax.errors import Preempted, UserError
 
@@ -78,10 +77,15 @@ def run(command: Command, argv: Sequence[str] | None, resumes: bool = False) -> 
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     logger.propagate = False
-    keep_compiled_programs()
+    caches.keep_compiled_programs()
+
+    def work() -> None:
+        caches.size_limit()  # A bad one is refused before the work.
+        command(flags.FLAGS.read_flags_from_files(arguments))
+        caches.trim()
+
     try:
-        expand = flags.FLAGS.read_flags_from_files
-        status, message = _attempt(lambda: command(expand(arguments)), resumes)
+        status, message = _attempt(work, resumes)
     finally:
         logger.removeHandler(handler)
         logger.propagate = True

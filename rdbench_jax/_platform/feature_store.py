@@ -2,14 +2,16 @@
 
 import contextlib
 import hashlib
+import io
 import logging
 import uuid
 import zipfile
 from collections.abc import Callable, Generator, Iterable, Iterator
+from pathlib import Path
 
 import numpy as np
 
-from rdbench_jax._platform.caches import cache_folder
+from rdbench_jax._platform.caches import cache_folder, mark_used, trim
 from rdbench_jax._platform.progress_bar import progress_bar
 
 KEY = np.dtype("S16")
@@ -22,6 +24,22 @@ _log = logging.getLogger(__name__)
 def content_keys(contents: Iterable[bytes]) -> np.ndarray:
     """A key for each example: [N]."""
     return np.array([hashlib.sha256(each).digest()[: KEY.itemsize] for each in contents], KEY)
+
+
+def _read_part(path: Path, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """None if it has none of the sorted `keys`, or is gone or damaged: they are computed again."""
+    # A damaged header raises errors of many kinds.
+    with contextlib.suppress(Exception), zipfile.ZipFile(path) as part:
+
+        def read(name: str) -> np.ndarray:
+            # Only a member that is read to its end is checked against its checksum.
+            return np.load(io.BytesIO(part.read(f"{name}.npy")), allow_pickle=False)
+
+        stored = read("keys")
+        positions = np.searchsorted(keys, stored).clip(max=len(keys) - 1)
+        if (wanted := keys[positions] == stored).any():
+            return positions[wanted], read("features")[wanted]
+    return None
 
 
 class FeatureStore:
@@ -60,21 +78,15 @@ class FeatureStore:
                 if number % _BATCHES_IN_A_PART == 0 or done == len(missing):
                     self.add(keys[missing[kept:done]], features[missing[kept:done]])
                     kept = done
+        trim()
         return features[copies]
 
     def find(self, keys: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Positions in the sorted, distinct `keys`, each time with their stored features."""
         for path in sorted(self._folder.glob("*.npz")):
-            # A damaged part fails its checksum, and what it held is computed again.
-            with (
-                contextlib.suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile),
-                path.open("rb") as file,
-                np.load(file, allow_pickle=False) as part,
-            ):
-                stored = part["keys"]
-                positions = np.searchsorted(keys, stored).clip(max=len(keys) - 1)
-                if (wanted := keys[positions] == stored).any():
-                    yield positions[wanted], part["features"][wanted]
+            if found := _read_part(path, keys):
+                mark_used(path)
+                yield found
 
     def add(self, keys: np.ndarray, features: np.ndarray) -> None:
         if not self._can_write:

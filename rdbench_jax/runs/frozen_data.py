@@ -11,6 +11,7 @@ from rdbench_jax.data import dataset_key
 from rdbench_jax.data.dataset import Dataset, Split, digest
 from rdbench_jax.data.features.standardization import Standardization
 from rdbench_jax.data.images.cache import cached
+from rdbench_jax.data.images.store import decoded_version
 from rdbench_jax.methods.frozen import FEATURES, Frozen, stored_features
 from rdbench_jax.methods.predictor import Predictor
 from rdbench_jax.models import FEATURE_LAYER
@@ -50,7 +51,9 @@ def _digests(config: ConfigDict, dataset: Dataset, name: str, split: Split) -> n
     # Hashing streamed photographs means decoding them all, so the result is kept.
     source = f"{config.data.to_json()} {config.bias} {config.seed}"
     version = digest([split.labels, split.attributes], dataset.contents, dataset.fingerprint)
-    return cached(source, f"{name}-digests", version, lambda: example_digests(split))
+    return cached(
+        source, f"{name}-digests", decoded_version(version), lambda: example_digests(split)
+    )
 
 
 def _freeze(

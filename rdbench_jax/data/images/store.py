@@ -22,46 +22,34 @@ from rdbench_jax.data.tfds import Records
 
 Result = TypeVar("Result")
 
-_DECODER_VERSION = 2  # Raise it whenever `central_square` changes its pixels.
-_MOST_SURVEYED = 500_000  # files. A cluster's file system takes many minutes over more.
+_DECODER_VERSION = 3  # Raise it whenever `central_square` changes its pixels.
 _CHUNK = 128
 _ONE_PIXEL = Framing(1, 1.0, False)  # enough to show that a file can be decoded
 # All pictures of one size are equally long in these formats, so a checksum stands for the length.
 _UNCOMPRESSED = (".bmp", ".pgm", ".ppm", ".tif", ".tiff")
 
 
-def _stat_all(paths: Sequence[str]) -> tuple[np.ndarray, str]:
+def _status(path: Encoded) -> tuple[int, ...]:
+    try:
+        status = os.stat(str(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return (-1,)
+    # A copy can keep the length and the modification time, but not the change time.
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _survey(paths: Sequence[str]) -> tuple[np.ndarray, str]:
     """The lengths, or -1 if missing, and a digest that changes whenever any of `paths` does."""
-    lengths = np.full(len(paths), -1, np.int64)
-    digest = hashlib.sha256()
-    for row, path in enumerate(paths):
-        try:
-            status = os.stat(path)
-        except (FileNotFoundError, NotADirectoryError):
-            digest.update(ascii(path).encode())
-            continue
-        lengths[row] = status.st_size
-        # A copy can keep the length and the modification time, but not the change time.
-        digest.update(
-            ascii((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode()
-        )
+    lengths, digest = np.empty(len(paths), np.int64), hashlib.sha256()
+    # In parallel, because a cluster's file system is slow to answer for each file.
+    for row, status in enumerate(in_chunks(_status, paths)):
+        lengths[row] = status[0]
+        digest.update(ascii((paths[row], *status)).encode())
     return lengths, digest.hexdigest()
 
 
 def files_version(paths: Sequence[str]) -> str:
-    """Of very many files, it misses one that is rewritten in place, since their folders do."""
-    if len(paths) <= _MOST_SURVEYED:
-        return _stat_all(paths)[1]
-    folders = _stat_all(sorted({path.rpartition(os.sep)[0] for path in paths}))[1]
-    return hashlib.sha256(ascii((folders, paths)).encode()).hexdigest()
-
-
-def _survey(source: str, paths: Sequence[str]) -> tuple[np.ndarray, str]:
-    """The files' lengths, and their `files_version`."""
-    if len(paths) <= _MOST_SURVEYED:
-        return _stat_all(paths)
-    version = files_version(paths)
-    return cached(source, "lengths", version, lambda: _stat_all(paths)[0]).copy(), version
+    return _survey(paths)[1]
 
 
 def decoded_version(version: str) -> str:
@@ -145,7 +133,7 @@ def open_images(
     source = str(folder.resolve())
     paths = [[os.path.join(source, name) for name in split] for split in splits]
     every_path = [path for split in paths for path in split]
-    lengths, contents = _survey(source, every_path)
+    lengths, contents = _survey(every_path)
     images = _open(paths, source, contents, memory_limit_mb, Framing(size, crop, upright))
     for row, path in enumerate(every_path):
         if path.lower().endswith(_UNCOMPRESSED):

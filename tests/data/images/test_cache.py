@@ -7,11 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from rdbench_jax.configuration import load_config
-from rdbench_jax.data import DatasetCache
 from rdbench_jax.data.images import store
 from rdbench_jax.data.images.cache import cached
-from tests.fake_data import write_imagenet
 from tests.full_disk import files_limited_to
 
 
@@ -60,23 +57,38 @@ def test_a_full_disk_costs_only_the_caching(tmp_path, caplog):
     assert not list(tmp_path.glob("cache/images/*/*"))
 
 
-def test_a_huge_set_starts_again_without_asking_for_any_files_status(tmp_path, monkeypatch):
-    write_imagenet(tmp_path / "photos")
-    fields = {"data.folder": str(tmp_path / "photos"), "data.image_size": 32}
-    config = load_config("watermark_bfr:scale=small,model=mlp", fields)
-    surveyed = DatasetCache().load(config)
-    monkeypatch.setattr(store, "_MOST_SURVEYED", 10)
-    DatasetCache().load(config)
+def test_any_damage_to_a_header_has_the_entry_made_again(tmp_path):
+    expected = np.arange(200, dtype=np.uint8).reshape(20, 10)
+    cached("source", "kind", "1", expected.copy)
+    (entry,) = tmp_path.rglob("*.npy")
+    whole = entry.read_bytes()
+    flipped = [whole[:at] + bytes([whole[at] ^ 3]) + whole[at + 1 :] for at in range(128)]
+    for damaged in (*flipped, whole.replace(b"|u1", b"|i1"), whole[:-9], b""):
+        entry.write_bytes(damaged)
+        np.testing.assert_array_equal(
+            cached("source", "kind", "1", expected.copy), expected, strict=True
+        )
+        assert entry.read_bytes() == whole
 
-    asked, stat = [], os.stat
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "stat", lambda path, **how: asked.append(str(path)) or stat(path, **how))
-        again = DatasetCache().load(config)
-    assert asked
-    assert not [path for path in asked if path.endswith(".png")]
-    assert (again.fingerprint, again.contents) == (surveyed.fingerprint, surveyed.contents)
 
-    replaced = next(tmp_path.glob("photos/val/*/*.png"))
-    Image.new("RGB", (10, 12), "lime").save(tmp_path / "new.png")
-    (tmp_path / "new.png").replace(replaced)
-    assert DatasetCache().load(config).contents != surveyed.contents
+@pytest.fixture
+def photo(tmp_path):
+    Image.new("RGB", (4, 4), "red").save(tmp_path / "a.bmp")
+    return lambda: store.open_images(tmp_path, [["a.bmp"]], 4, 1)[0][0][0, 0, 0].tolist()
+
+
+def test_an_image_overwritten_in_place_is_decoded_again(photo, tmp_path):
+    assert photo() == [255, 0, 0]
+    before = os.stat(tmp_path / "a.bmp")
+    while os.stat(tmp_path / "a.bmp").st_ctime_ns == before.st_ctime_ns:
+        Image.new("RGB", (4, 4), "blue").save(tmp_path / "a.bmp")
+        os.utime(tmp_path / "a.bmp", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert photo() == [0, 0, 255]
+
+
+def test_pixels_of_the_released_decoder_are_not_served(photo, monkeypatch):
+    with monkeypatch.context() as released:
+        released.setattr(store, "_DECODER_VERSION", 2)
+        released.setattr(store, "_decode_all", lambda *_: np.zeros((1, 4, 4, 3), np.uint8))
+        assert photo() == [0, 0, 0]
+    assert photo() == [255, 0, 0]

@@ -10,11 +10,13 @@ The full recipe's settings are our choice. docs/results.md has the other recipes
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import base_config
-from rdbench_jax.recipes import frozen_recipe, full_photo_recipe, small_photo_recipe
+from rdbench_jax.recipes import did_method, frozen_recipe, full_photo_recipe, small_photo_recipe
 
 
 def get_config(options: str = "") -> ConfigDict:
-    config = base_config(options, data="bar", method="lff+did", bias="natural", model="resnet18")
+    config = base_config(
+        options, data="bar", method=did_method(options), bias="natural", model="resnet18"
+    )
     if config.scale == "frozen":
         frozen_recipe(config)
         # On so few photographs, the auxiliary network would otherwise memorise its one draw.

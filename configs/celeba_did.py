@@ -9,10 +9,11 @@ say what the auxiliary model follows. docs/results.md has the figures.
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import load_config, parse_options
+from rdbench_jax.recipes import did_method
 
 
 def get_config(options: str = "") -> ConfigDict:
-    structure = {"method": "lff+did"} | parse_options(options)
+    structure = {"method": did_method(options)} | parse_options(options)
     config = load_config("celeba_bfr:" + ",".join(f"{k}={v}" for k, v in structure.items()))
     if config.scale == "small":
         # At 0.7 the common class weighs so little that the model falls below the majority guess.

@@ -8,13 +8,15 @@ The small recipe trains a four-layer CNN for a few epochs. docs/results.md has i
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import base_config, parse_options
-from rdbench_jax.recipes import frozen_recipe
+from rdbench_jax.recipes import did_method, frozen_recipe
 
 
 def get_config(options: str = "") -> ConfigDict:
     scale = parse_options(options).get("scale", "full")
     model = {"small": "cnn", "frozen": "resnet18"}.get(scale, "resnet20")
-    config = base_config(options, data="cifar10c", method="lff+did", bias="hmlp", model=model)
+    config = base_config(
+        options, data="cifar10c", method=did_method(options), bias="hmlp", model=model
+    )
     config.did.update(transform="patch_shuffle", patch_size=8)
     if scale == "frozen":
         frozen_recipe(config, steps=1500)

@@ -9,7 +9,13 @@ The full one keeps the data's own bias, and has not been run to its end.
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import base_config, parse_options
-from rdbench_jax.recipes import frozen_recipe, full_text_recipe, small_text_recipe, text_model
+from rdbench_jax.recipes import (
+    did_method,
+    frozen_recipe,
+    full_text_recipe,
+    small_text_recipe,
+    text_model,
+)
 
 
 def get_config(options: str = "") -> ConfigDict:
@@ -17,7 +23,7 @@ def get_config(options: str = "") -> ConfigDict:
     config = base_config(
         options,
         data="civilcomments",
-        method="lff+did",
+        method=did_method(options),
         # A small sample needn't have the whole set's bias: the gender subset is balanced.
         bias="natural" if scale == "full" else "lmlp",
         model=text_model(options, full="distilbert"),

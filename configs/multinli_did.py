@@ -9,11 +9,13 @@ majority-class guess; docs/results.md has the figures. The full recipe has never
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import base_config
-from rdbench_jax.recipes import frozen_recipe, full_text_recipe, small_text_recipe
+from rdbench_jax.recipes import did_method, frozen_recipe, full_text_recipe, small_text_recipe
 
 
 def get_config(options: str = "") -> ConfigDict:
-    config = base_config(options, data="multinli", method="lff+did", bias="natural", model="bert")
+    config = base_config(
+        options, data="multinli", method=did_method(options), bias="natural", model="bert"
+    )
     if config.scale == "frozen":
         frozen_recipe(config, pairs=True)
     elif config.scale == "small":

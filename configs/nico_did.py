@@ -8,11 +8,13 @@ The full recipe's settings are our choice. Neither scale has been run on the rea
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import base_config
-from rdbench_jax.recipes import frozen_recipe, full_photo_recipe, small_photo_recipe
+from rdbench_jax.recipes import did_method, frozen_recipe, full_photo_recipe, small_photo_recipe
 
 
 def get_config(options: str = "") -> ConfigDict:
-    config = base_config(options, data="nico", method="lff+did", bias="natural", model="resnet18")
+    config = base_config(
+        options, data="nico", method=did_method(options), bias="natural", model="resnet18"
+    )
     if config.scale == "frozen":
         frozen_recipe(config)
     elif config.scale == "small":

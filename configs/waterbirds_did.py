@@ -9,12 +9,22 @@ has been run on the real images.
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import base_config
-from rdbench_jax.recipes import frozen_recipe, full_photo_recipe, photo_model, small_photo_recipe
+from rdbench_jax.recipes import (
+    did_method,
+    frozen_recipe,
+    full_photo_recipe,
+    photo_model,
+    small_photo_recipe,
+)
 
 
 def get_config(options: str = "") -> ConfigDict:
     config = base_config(
-        options, data="waterbirds", method="lff+did", bias="natural", model=photo_model(options)
+        options,
+        data="waterbirds",
+        method=did_method(options),
+        bias="natural",
+        model=photo_model(options),
     )
     if config.scale == "frozen":
         frozen_recipe(config)

@@ -12,6 +12,7 @@ from rdbench_jax.data.dataset import NO_ATTRIBUTES, Dataset, Source, Split, fing
 from rdbench_jax.data.splitting import balanced_subset, ranks_within
 from rdbench_jax.errors import UserError
 from rdbench_jax.methods import register_method, register_modifier
+from rdbench_jax.methods.choice import Strengths, choosing
 from rdbench_jax.methods.disent import disent_stage
 from rdbench_jax.methods.erm import erm_stage
 from rdbench_jax.methods.group_dro import group_dro_stage
@@ -68,11 +69,13 @@ __all__ = [
     "Source",
     "Split",
     "Stage",
+    "Strengths",
     "Task",
     "UserError",
     "View",
     "as_is",
     "balanced_subset",
+    "choosing",
     "cross_entropy",
     "disent_stage",
     "divide_or_zero",

@@ -17,6 +17,10 @@ POSITIVE = Range("above 0", lambda value: 0 < value < math.inf)
 NOT_NEGATIVE = Range("0 or more", lambda value: 0 <= value < math.inf)
 UP_TO_ONE = Range("above 0 and at most 1", lambda value: 0 < value <= 1)
 BELOW_ONE = Range("at least 0 and below 1", lambda value: 0 <= value < 1)
+CANDIDATES = Range(
+    "2 to 16 different numbers, each 0 or more",
+    lambda values: 2 <= len(set(values)) <= 16 and all(map(NOT_NEGATIVE.allows, values)),
+)
 
 
 def between(low: float, high: float) -> Range:

@@ -12,7 +12,6 @@ from ml_collections import ConfigDict
 from rdbench_jax._core import ranges, search
 from rdbench_jax._core.fields import Field
 from rdbench_jax.methods.erm import erm_stage
-from rdbench_jax.methods.length import epoch_steps
 from rdbench_jax.methods.stage import AUXILIARY, Evidence, Guide, Method, Stage, Task
 
 _NO_ERRORS = (
@@ -27,7 +26,7 @@ def build(config: ConfigDict, task: Task) -> Stage:
         repeats = 1 + config.jtt.upweight * errors
         return Guide(errors, repeats, warning="" if errors.any() else _NO_ERRORS)
 
-    by_epochs = config.jtt.epochs * epoch_steps(config, task.train_size)
+    by_epochs = config.jtt.epochs * math.ceil(task.train_size / config.train.batch_size)
     steps = config.jtt.steps or by_epochs or math.ceil(config.train.steps / 10)
     first = dataclasses.replace(erm_stage(config, task, AUXILIARY), name="errors", steps=steps)
     return dataclasses.replace(erm_stage(config, task), previous=first, guide=guide)

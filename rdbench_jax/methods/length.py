@@ -6,15 +6,11 @@ import math
 from ml_collections import ConfigDict
 
 
-def epoch_steps(config: ConfigDict, train_size: int) -> int:
-    return math.ceil(train_size / config.train.batch_size)
-
-
 def in_steps(config: ConfigDict, train_size: int) -> ConfigDict:
     """The same run, with its length and the time between its validations given in steps."""
     if config.train.eval_every and not config.train.epochs:
         return config
-    config, epoch = copy.deepcopy(config), epoch_steps(config, train_size)
+    config, epoch = copy.deepcopy(config), math.ceil(train_size / config.train.batch_size)
     train = config.train
     train.update(
         steps=train.steps or train.epochs * epoch, epochs=0, eval_every=train.eval_every or epoch

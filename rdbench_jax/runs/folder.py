@@ -21,8 +21,10 @@ from rdbench_jax._platform.files import copy_tree, is_remote, open_bucket, write
 from rdbench_jax._platform.locks import LOCK_NAME, lock
 from rdbench_jax.configuration.loading import ConfigRequest
 from rdbench_jax.configuration.schema import STRUCTURE, declared, unused_fields
+from rdbench_jax.configuration.sweeps import is_sweep
 from rdbench_jax.configuration.values import flatten, unflatten
 from rdbench_jax.errors import UserError
+from rdbench_jax.methods import idle_sections
 from rdbench_jax.methods.stage import Guide
 from rdbench_jax.models.checkpoint import local_digest
 from rdbench_jax.runs.identity import completed, identity
@@ -70,6 +72,15 @@ def _config_in(record: Mapping[str, Any], path: epath.Path) -> ConfigDict:
     if not flatten(fields).keys() >= _IN_EVERY_CONFIG:
         raise UserError(f"{path / CONFIG} is no run's config. Choose another folder.")
     return completed(fields)
+
+
+def _unread_fields(config: ConfigDict) -> set[str]:
+    """They change no result, so the folder's own values for them may differ."""
+    if not is_sweep(config):
+        return unused_fields(config)
+    methods = config.method, *config.sweep.method
+    idle = set.intersection(*(idle_sections(name.lower()) for name in methods))
+    return {name for name in flatten(config) if name.split(".")[0] in idle}
 
 
 class Folder:
@@ -270,15 +281,10 @@ class Folder:
             config.backbone.weights, theirs.backbone.get("pooling", "")
         ):
             theirs.backbone.weights = config.backbone.weights
-        # A field that the run predates and doesn't read may have any value.
-        inherited, own = self._inherited(record, config), flatten(config)
-        if predated := {name for name in inherited if own.get(name) != inherited[name]}:
-            idle = predated & unused_fields(config)
-            theirs.update_from_flattened_dict({name: own[name] for name in idle})
         stored, wanted = identity(theirs), identity(completed(config.to_dict()))
         differences = [
             f"  {name}: {stored.get(name, 'absent')} there, {wanted.get(name, 'absent')} here"
-            for name in sorted({*stored, *wanted})
+            for name in sorted({*stored, *wanted} - _unread_fields(config))
             if stored.get(name) != wanted.get(name)
         ]
         if differences:

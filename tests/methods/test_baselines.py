@@ -196,8 +196,18 @@ def test_coral_matches_means_and_covariances_of_the_values_that_have_two_example
     assert evaluate(stage, examples(labels, 0 * values), LOGITS).diagnostics["coral"] == 0
 
 
-@pytest.mark.parametrize(("step", "weight"), [(3, 1), (4, 100)])
-def test_irm_multiplies_the_slopes_of_two_halves_and_weighs_them_more_later(step, weight):
+@pytest.mark.parametrize(
+    ("step", "full", "optimizer", "weight", "divisor"),
+    [
+        (3, 100, "sgd", 1, 1),
+        (4, 100, "sgd", 100, 100),
+        (4, 100, "adam", 100, 1),
+        (3, 0, "sgd", 0, 1),
+    ],
+)
+def test_irm_multiplies_the_slopes_of_two_halves_and_weighs_them_more_later(
+    step, full, optimizer, weight, divisor
+):
     values, labels = np.array([0, 1, 0, 0, 1, 0, 2, 0, 1, 1, 0, 0]), np.arange(12) % 3
     rows = [np.flatnonzero(values == value) for value in range(3)]
 
@@ -209,17 +219,11 @@ def test_irm_multiplies_the_slopes_of_two_halves_and_weighs_them_more_later(step
 
     # The third value has one example, and so no two halves.
     penalty = np.mean([slope(each[::2]) * slope(each[1::2]) for each in rows[:2]])
-    found = evaluate(build("irm"), examples(labels, values), LOGITS, state=step)
-    assert found.loss == pytest.approx(np.mean([*map(risk, rows)]) + weight * penalty, rel=1e-4)
+    config = tiny_config("method=irm", irm__weight=float(full), optimizer__name=optimizer)
+    found = evaluate(build_method(config, TASK), examples(labels, values), LOGITS, state=step)
+    expected = (np.mean([*map(risk, rows)]) + weight * penalty) / divisor
+    assert found.loss == pytest.approx(expected, rel=1e-4)
     assert found.state == step + 1
-
-
-def test_irm_slows_sgd_by_its_weight_and_leaves_adam_alone():
-    def factor(optimizer):
-        return build_method(tiny_config("method=irm", optimizer__name=optimizer), TASK).rate_factor
-
-    np.testing.assert_allclose(factor("sgd")(np.array([3, 4])), [1, 0.01])
-    assert factor("adam") is None
 
 
 @pytest.mark.parametrize(("share", "expected"), [(0.1, 4), (0.375, (4 + 3 / 2) / 1.5), (1.0, 2.5)])

@@ -185,7 +185,7 @@ def test_disent_adds_the_losses_on_swapped_bias_features_after_a_fifth(method):
 
 
 def test_poe_multiplies_the_experts_and_trains_the_biased_one_alone():
-    stage, state = build("poe+did")
+    stage, state = build("poe+did", poe__strength=1.0)
     batch = jax.tree.map(lambda array: array[:1], TRAIN)
 
     def loss(logits):
@@ -206,14 +206,17 @@ def test_poe_can_leave_the_class_prior_to_the_main_network():
     # With the two examples, the classes count as drawn 3 and 1 times: just what the expert says.
     expert = -np.log([0.75, 0.75])
     result = step(
-        *build("poe+did", poe__keep_class_prior=True), [0, 1], main=[1, 2], auxiliary=expert
+        *build("poe+did", poe__strength=1.0, poe__keep_class_prior=True),
+        [0, 1],
+        main=[1, 2],
+        auxiliary=expert,
     )
     assert result.loss == pytest.approx(expert[0] + 1.5, rel=1e-5)
 
 
 def chosen_strength(labels, misses, **overrides):
     """`misses` has the validation rows that each of the strengths 0, 1 and 2 gets wrong."""
-    settings = {"poe__choose_strength": True, "poe__candidates": "2,0,1"} | overrides
+    settings = {"poe__candidates": "2,0,1"} | overrides
     stage = build_method(tiny_config("method=poe+did", **settings), TASK)
     rows = np.arange(len(labels))
     p_y = {f"candidate{i + 1}": 0.9 - 0.8 * np.isin(rows, each) for i, each in enumerate(misses)}
@@ -221,12 +224,13 @@ def chosen_strength(labels, misses, **overrides):
     return strength
 
 
-def test_poe_takes_the_highest_strength_within_one_standard_error_of_the_best():
-    labels, best = [0] * 100, range(10)
-    # Losing 5 rows and winning 3 is 2 +- 2.8 points worse. Losing 2 and winning none is 2 +- 1.4.
-    assert chosen_strength(labels, [best, range(3, 15), range(12)]) == 1
-    assert chosen_strength(labels, [best, range(12), range(3, 15)]) == 2
-    assert chosen_strength(labels, [best, range(12), range(30)]) == 0
+def test_poe_takes_the_best_strength_only_if_it_beats_erm_by_a_standard_error():
+    labels, erm = [0] * 100, range(12)
+    # Winning 5 rows and losing 3 is 2 +- 2.8 points better. Winning 2 and losing none is 2 +- 1.4.
+    assert chosen_strength(labels, [erm, range(5, 15), erm]) == 0
+    assert chosen_strength(labels, [erm, range(10), range(11)]) == 1
+    assert chosen_strength(labels, [erm, range(10), range(9)]) == 2
+    assert chosen_strength(labels, [erm, erm, erm]) == 0
 
 
 def test_poe_weighs_the_classes_equally_in_its_choice_unless_it_keeps_their_prior():
@@ -236,16 +240,16 @@ def test_poe_weighs_the_classes_equally_in_its_choice_unless_it_keeps_their_prio
 
 
 def test_poes_candidates_see_whole_inputs_and_the_main_network_trains_at_the_choice():
-    stage, state = build("poe+did", poe__choose_strength=True, poe__candidates="0,2")
+    stage, state = build("poe+did", poe__candidates="0,2")
     whole = {name for name, view in stage.previous.views.items() if view is as_is}
     assert whole == {"candidate1", "candidate2"}
-    # The two rows' marks, which are their strengths, are 1 and 0.
+    # The first row's mark, which is the chosen strength, is 1.
     own, expert = -np.log([0.6, 0.6]), -np.log([0.8, 0.8])
     squared = -np.log(0.6 * 0.64 / (0.6 * 0.64 + 0.4 * 0.04))
     both = step(stage.previous, state, [0, 1], candidate1=own, candidate2=own, auxiliary=expert)
     assert both.loss == pytest.approx(expert[0] + own[0] + squared, rel=1e-5)
     last = step(stage, state, [0, 1], main=own, auxiliary=expert)
-    assert last.loss == pytest.approx(expert[0] + (own[0] - np.log(0.48 / 0.56)) / 2, rel=1e-5)
+    assert last.loss == pytest.approx(expert[0] - np.log(0.48 / 0.56), rel=1e-5)
 
 
 def test_erase_can_also_remove_the_direction_in_which_groups_differ_in_spread():

@@ -30,6 +30,7 @@ _SETTINGS = {
     "bed__confidence": 0.6,
     "dfr__fits": 2,
     "irm__weight": 2.0,
+    "poe__strength": 1.0,
 }
 
 

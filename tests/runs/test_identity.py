@@ -43,8 +43,13 @@ STORED = {
 def test_the_same_command_still_owns_its_folder_and_another_does_not(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(STORED))
     Folder(tmp_path).check(load_config("cmnist_did:scale=small"))
-    with pytest.raises(UserError, match=r"bfr.kernel_weight: 0.0 there, 1.0 here"):
-        Folder(tmp_path).check(load_config("cmnist_did:scale=small", {"bfr.kernel_weight": 1.0}))
+    with pytest.raises(UserError, match=r"train.epochs: 0 there, 1 here"):
+        Folder(tmp_path).check(load_config("cmnist_did:scale=small", {"train.epochs": 1}))
+
+
+def test_a_field_that_the_run_never_reads_may_change(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(STORED))
+    Folder(tmp_path).check(load_config("cmnist_did:scale=small", {"bfr.weight": 2.0}))
 
 
 def test_a_new_field_renames_no_folder_and_gets_its_default_in_a_stored_one(tmp_path, monkeypatch):

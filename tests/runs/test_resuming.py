@@ -78,7 +78,7 @@ def test_the_command_has_no_more_flags_than_it_needs_and_keeps_the_datas_place()
 def test_a_sweeps_lists_and_narrowed_axes_come_back(spec, fields, capsys):
     store("sweep", spec, fields)
     # Other lists alone would make the sweep grow.
-    request = ConfigRequest.parse(spec.partition(":")[0], {"lff.decay": 0.5})
+    request = ConfigRequest.parse(spec.partition(":")[0], {"optimizer.learning_rate": 0.5})
     assert_passes_the_folder(offered(check_growth, Folder("sweep"), request), capsys)
 
 

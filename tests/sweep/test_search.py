@@ -100,9 +100,9 @@ def test_every_row_has_the_same_trials_of_the_fields_that_it_reads():
 
 
 def test_a_field_that_is_fixed_or_not_read_is_not_searched():
-    ((_, drawn),) = trials("poe+did", 2, optimizer__learning_rate=0.003)
+    ((_, drawn),) = trials("erm", 2, optimizer__learning_rate=0.003)
     assert set(drawn) == {"optimizer.weight_decay"}
-    rows = trials("poe+did", 2, sweep__settings="poe.choose_strength=0 optimizer.weight_decay=1,2")
+    rows = trials("poe+did", 2, sweep__settings="optimizer.weight_decay=1,2")
     assert [set(drawn) for _, drawn in rows] == [{"optimizer.learning_rate", "poe.strength"}] * 2
 
 

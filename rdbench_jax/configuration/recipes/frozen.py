@@ -48,5 +48,5 @@ def frozen_recipe(config: ConfigDict, *, steps: int = 400, pairs: bool = False) 
     config.bfr.update(weight=1000.0, normalize=True, corrected=True)
     if is_built_in("coral"):
         config.coral.weight = 30.0  # At 1 the adapter's own penalty leaves it no effect.
-    config.poe.choose_strength = True
+    config.poe.candidates = (0.0, 0.5, 1.0, 2.0, 3.0)  # Each costs little here.
     config.stress.inverse_l2 = 0.01

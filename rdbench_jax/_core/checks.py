@@ -19,11 +19,11 @@ from rdbench_jax._core.names import (
     SIGNS,
     Names,
     Numbered,
+    check_same_order,
     combine,
     number,
     number_integers,
     number_signed,
-    warn_of_misalignment,
     warn_of_unknowns,
 )
 
@@ -303,7 +303,7 @@ def number_groups(
     where: ArrayLike | None,
 ) -> tuple[Any, Any, Names]:
     """Labels and attributes as integers, and the names that each of them were."""
-    warn_of_misalignment(labels, attributes)
+    check_same_order(labels, attributes, where)
     labels, classes = number_labels(labels, where, num_classes)
     mask = as_mask(where, len(as_integers("labels", labels)))
     most = _MOST_GROUPS // index_bound("labels", labels, mask, num_classes, "num_classes")

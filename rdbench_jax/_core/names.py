@@ -115,36 +115,36 @@ def warn_of_unknowns(name: str, names: Sequence[Any]) -> None:
         )
 
 
-def warn_of_order(classes: Sequence[Any]) -> None:
+def check_positive_class(classes: Sequence[Any]) -> None:
     """A single score is for the last of two words, which only yes and no or numbers make plain."""
-    if any(isinstance(name, str) and isinstance(meaning(name), str) for name in classes):
-        warnings.warn(
-            f"Scores [N] are taken to be those of {classes[-1]!r}, the last class in sorted order. "
-            f"Say which class you mean with labels such as `labels == {classes[0]!r}`.",
-            stacklevel=2,
+    meanings: list[Any] = [meaning(name) for name in classes if isinstance(name, str)]
+    if any(isinstance(each, str) for each in meanings) or meanings != sorted(meanings):
+        raise ValueError(
+            f"Scores [N] could be those of {classes[0]!r} or of {classes[-1]!r}. Say which with "
+            f"labels such as `labels == {classes[0]!r}`."
         )
 
 
-def warn_of_shift(predictions: np.ndarray, labels: np.ndarray) -> None:
+def check_same_start(predictions: np.ndarray, labels: np.ndarray) -> None:
     """An argmax counts from 0, also where the labels count from 1."""
     last = labels.max(initial=0)
     if last > 1 and labels.min() == 1 and (predictions.min(), predictions.max()) == (0, last - 1):
-        warnings.warn(
+        raise ValueError(
             f"predictions run from 0 to {last - 1}, and labels from 1 to {last}. If they mean the "
-            "same classes, subtract 1 from the labels.",
-            stacklevel=2,
+            "same classes, subtract 1 from the labels. If these examples merely lack class 0, pass "
+            "num_classes where the function takes it, or give both as strings."
         )
 
 
-def warn_of_misalignment(*columns: Any) -> None:
+def check_same_order(*columns: Any) -> None:
     """pandas would match these by their index, where the metrics match by position."""
     indexes = [column.index for column in columns if hasattr(column, "iloc")]
-    for one, other in itertools.pairwise(indexes):
+    for one, other in itertools.combinations(indexes, 2):
         if len(one) == len(other) and not one.equals(other) and set(one) == set(other):
-            warnings.warn(
-                "Two pandas arguments have the same index in another order, and are matched by "
-                "position. If the index says which rows belong together, reindex one of them.",
-                stacklevel=2,
+            raise ValueError(
+                "Two pandas arguments have the same index in different orders. To match their rows "
+                "by it, call .reindex(first.index) on the second; to match them by position, pass "
+                ".to_numpy()."
             )
 
 

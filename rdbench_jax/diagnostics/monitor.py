@@ -32,7 +32,8 @@ def _pool(name: str, calls: Sequence[Any]) -> jax.Array:
     (output,) = calls
     if not isinstance(output, jax.Array) or output.ndim < 2:
         raise UserError(f"The layer {name!r} doesn't return an array [N, ..., D]. Name another.")
-    return output.astype(jnp.float32).mean(axis=tuple(range(1, output.ndim - 1)))
+    wide = output.astype(jnp.promote_types(output.dtype, jnp.float32))
+    return wide.mean(axis=tuple(range(1, output.ndim - 1)))
 
 
 def capture_layers(

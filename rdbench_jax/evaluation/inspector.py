@@ -78,7 +78,9 @@ class Inspector:
         if guide and self._networks.last.infers_groups:
             inferred = np.asarray(guide.validation_marks, np.int32)
             sections["validation"]["worst_inferred_group_accuracy"] = figure(
-                metrics.worst_group_accuracy(predictions, split.labels, inferred)
+                metrics.worst_group_accuracy(
+                    predictions, split.labels, inferred, num_classes=self._dataset.num_classes
+                )
             )
         for layer, figures in self._geometry(variables, layers).items():
             sections[f"monitor/{layer}"] = figures

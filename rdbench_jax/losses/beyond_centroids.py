@@ -14,6 +14,8 @@ from rdbench_jax._core.arrays import (
     safe_sqrt,
 )
 from rdbench_jax._core.checks import as_float, group_examples
+from rdbench_jax._core.names import check_same_order
+from rdbench_jax._core.precision import as_features, near_origin
 from rdbench_jax.metrics.centroids import group_centroids
 from rdbench_jax.metrics.geometry import mean_over_classes
 
@@ -29,8 +31,9 @@ def _global_batch(
     axis_name: AxisName,
 ) -> tuple[jax.Array, jax.Array]:
     """All devices' features [N, D] with a total variance of 1, and group membership [N, K, A]."""
+    check_same_order(features, labels, attributes)
     grouping, _ = group_examples(labels, attributes, *sizes, where, axis_name)
-    features = as_float("features", features, [len(grouping.groups), "D"], where)
+    features = as_features(near_origin(features, where), len(grouping.groups), where)
 
     mask = grouping.mask[:, None]
     members = jax.nn.one_hot(grouping.groups, grouping.shape[0] * grouping.shape[1]) * mask
@@ -164,7 +167,7 @@ def within_class_share(
     """
     one_value = jnp.zeros(len(as_float("features", features, ["N", "D"], where)), int)
     classes = group_centroids(
-        features,
+        near_origin(features, where),
         labels,
         one_value,
         num_classes=num_classes,

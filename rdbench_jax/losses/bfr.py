@@ -6,6 +6,7 @@ from jax.typing import ArrayLike
 
 from rdbench_jax._core.arrays import AxisName, divide_or_zero, nan_unless
 from rdbench_jax._core.checks import is_concrete, require
+from rdbench_jax._core.precision import near_origin
 from rdbench_jax.metrics.bias import as_counts
 from rdbench_jax.metrics.centroids import (
     GroupCentroids,
@@ -125,7 +126,7 @@ def bfr_loss(
         25.0
     """
     centroids = group_centroids(
-        features,
+        near_origin(features, where),
         labels,
         attributes,
         num_classes=num_classes,

@@ -28,9 +28,9 @@ from rdbench_jax._core.checks import (
 from rdbench_jax._core.names import (
     SIGNS,
     Names,
+    check_same_order,
+    check_same_start,
     check_spelling,
-    warn_of_misalignment,
-    warn_of_shift,
 )
 from rdbench_jax.metrics import plots
 from rdbench_jax.metrics.display import Rows, Tabular, rows_by_group
@@ -186,7 +186,7 @@ def _number_classes(
     predictions: ArrayLike, labels: ArrayLike, where: ArrayLike | None, num_classes: int | None
 ) -> tuple[Any, Any, tuple[Any, ...]]:
     """Predictions and labels under one numbering, and the labels' names if they have any."""
-    warn_of_misalignment(predictions, labels)
+    check_same_order(predictions, labels, where)
     actual = number_labels(labels, where, num_classes)
     if actual.names == SIGNS:
         return _number_signs(predictions, len(actual.codes), where), actual.codes, SIGNS
@@ -206,7 +206,7 @@ def _number_classes(
     predictions = as_integers(name, predicted.codes, len(labels))
     mask = as_mask(where, len(labels))
     if num_classes is None and not actual.names and is_concrete(predictions, labels, mask):
-        warn_of_shift(*(np.asarray(codes)[np.asarray(mask)] for codes in (predictions, labels)))
+        check_same_start(*(np.asarray(codes)[np.asarray(mask)] for codes in (predictions, labels)))
     return predictions, labels, actual.names
 
 
@@ -253,7 +253,7 @@ def group_accuracy(
         >>> float(tally.mean().value), float(tally.worst_group().value)
         (0.75, 0.5)
     """
-    warn_of_misalignment(labels, attributes)
+    check_same_order(predictions, labels, attributes, where)
     predictions, labels, classes = _number_classes(predictions, labels, where, num_classes)
     sizes = (num_classes, num_attributes)
     grouping, (_, values) = group_examples(labels, attributes, *sizes, where, axis_name)
@@ -331,6 +331,7 @@ def accuracy_by_membership(
         >>> tally.by_group().value.tolist()
         [1.0, 0.5]
     """
+    check_same_order(predictions, labels, membership)
     predictions, labels, _ = _number_classes(predictions, labels, where, None)
     members = without_masked(membership, where)
     check_shape("membership", members, [len(labels), "G"])

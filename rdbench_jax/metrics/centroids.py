@@ -8,8 +8,9 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from rdbench_jax._core.arrays import AxisName, Grouping, divide_or_zero, nan_unless, safe_norm
-from rdbench_jax._core.checks import as_float, check_shape, group_examples, is_concrete, unwrappable
-from rdbench_jax._core.names import Names, check_alike
+from rdbench_jax._core.checks import check_shape, group_examples, is_concrete, unwrappable
+from rdbench_jax._core.names import Names, check_alike, check_same_order
+from rdbench_jax._core.precision import ULPS, as_features
 from rdbench_jax.metrics import plots
 from rdbench_jax.metrics.display import Rows, Tabular, rows_by_group
 from rdbench_jax.metrics.group_tables import names_of, register_table, with_names
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_VALUES_AS_GIVEN = 256
-_ULPS = 8  # the rounding that sums and merges leave in a centroid
 
 
 class _Moments(NamedTuple):
@@ -107,15 +107,19 @@ def group_centroids(
     Returns:
         A `GroupCentroids` in at least float32, for the functions that end in `_from_centroids`.
 
+    Raises:
+        ValueError: if float64 features lie so far from 0 that float32 would lose their variation.
+
     Examples:
         >>> centroids = group_centroids([[1.0], [3.0], [5.0]], [0, 0, 1], [0, 0, 1])
         >>> centroids.means[..., 0].tolist(), centroids.counts.tolist()
         ([[2.0, 0.0], [0.0, 5.0]], [[2, 0], [0, 1]])
     """
+    check_same_order(features, labels, attributes)
     grouping, names = group_examples(
         labels, attributes, num_classes, num_attributes, where, axis_name
     )
-    features = as_float("features", features, [len(grouping.groups), "D"], where)
+    features = as_features(features, len(grouping.groups), where)
     return with_names(_summarize(features, grouping), names)
 
 
@@ -247,13 +251,13 @@ def column_rounding(centroids: GroupCentroids) -> jax.Array:
     """
     means = jax.lax.stop_gradient(centroids.means)
     differs = jnp.any(_relative_means(centroids) != 0, axis=(0, 1))
-    return differs * _ULPS * jnp.finfo(means.dtype).eps * jnp.abs(means).max(axis=(0, 1))
+    return differs * ULPS * jnp.finfo(means.dtype).eps * jnp.abs(means).max(axis=(0, 1))
 
 
 def rounding_floor(centroids: GroupCentroids) -> jax.Array:
     """The length below which a difference of centroids is lost in the arithmetic on them."""
     longest = jnp.max(safe_norm(jax.lax.stop_gradient(_relative_means(centroids))))
-    return _ULPS * jnp.finfo(centroids.means.dtype).eps * longest
+    return ULPS * jnp.finfo(centroids.means.dtype).eps * longest
 
 
 @jax.jit

@@ -7,6 +7,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from rdbench_jax._core.checks import as_array, as_mask, check_shape, group_examples
+from rdbench_jax._core.names import check_same_order
 from rdbench_jax.metrics.accuracy import hits_of
 from rdbench_jax.metrics.intervals import Difference
 
@@ -80,6 +81,7 @@ def paired_difference(
         raise ValueError(f"{figure} needs attributes.")
     if weights is not None and figure != "balanced_accuracy":
         raise ValueError('weights are only for figure="balanced_accuracy".')
+    check_same_order(predictions, baseline_predictions, labels, attributes, sources, where)
     check_shape("labels", as_array(labels), ["N"])
     mask = np.asarray(as_mask(where, len(as_array(labels))))
     if attributes is None or figure not in _NEED_ATTRIBUTES:

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from rdbench_jax._core.arrays import EXACT, divide_or_zero, nan_unless
-from rdbench_jax._core.checks import as_float, check_shape
+from rdbench_jax._core.checks import as_float, check_shape, require
+from rdbench_jax._core.precision import as_features
 from rdbench_jax.metrics.centroids import GroupCentroids, all_finite, within_class_offsets
 from rdbench_jax.metrics.noise import variance_estimates
 from rdbench_jax.metrics.projection import orthonormal_span
@@ -52,7 +53,7 @@ def erasure_basis(centroids: GroupCentroids, *, noise_floor: bool = False) -> ja
     They span the differences between each non-empty group's centroid and the mean of its class's
     non-empty centroids. After `erase`, `losses.bfr_loss` of the same examples is 0 up to rounding.
     Sampling noise alone gives the span its full rank r, the number of non-empty groups less that
-    of non-empty classes. So if r >= D, every feature is erased.
+    of non-empty classes.
 
     The noise floor divides each centroid by its standard error, the root of tr S / n, so that
     small groups count for less; tr S is the group's own or the pooled one, whichever is larger.
@@ -72,6 +73,10 @@ def erasure_basis(centroids: GroupCentroids, *, noise_floor: bool = False) -> ja
         all are zero if no class has two attribute values. NaN if a centroid isn't finite, and with
         `noise_floor` if no group has two examples to show the noise.
 
+    Raises:
+        ValueError: if it would erase every feature, as r >= D does without the noise floor.
+            Features that are always 0 don't count. Traced, the result is NaN.
+
     References:
         Ours. It is like LEACE (Belrose et al.), but conditioned on the class and not whitened.
 
@@ -85,7 +90,16 @@ def erasure_basis(centroids: GroupCentroids, *, noise_floor: bool = False) -> ja
     check_shape("centroids.means", centroids.means, ["K", "A", "D"])
     check_shape("centroids.counts", centroids.counts, centroids.means.shape[:2])
     check_shape("centroids.variances", centroids.variances, centroids.means.shape[:2])
-    return _basis(centroids, bool(noise_floor))
+    basis = _basis(centroids, bool(noise_floor))
+    rank = jnp.sum(jnp.any(jnp.abs(basis) > 0, axis=1))
+    live = jnp.sum(jnp.any(centroids.means != 0, axis=(0, 1)))
+    remedy = "Use wider features or fewer attribute values"
+    if not noise_floor:
+        remedy += ", or set noise_floor to keep the directions that are only sampling noise"
+    message = (
+        f"The groups' centroids differ in every direction, so no feature would be left. {remedy}."
+    )
+    return nan_unless(require((rank == 0) | (rank < live), message), basis)
 
 
 def erase(features: ArrayLike, basis: ArrayLike) -> jax.Array:
@@ -104,7 +118,7 @@ def erase(features: ArrayLike, basis: ArrayLike) -> jax.Array:
         >>> erase([[3.0, 4.0]], [[0.0, 1.0], [0.0, 0.0]]).tolist()
         [[3.0, 0.0]]
     """
-    features = as_float("features", features, ["N", "D"])
+    features = as_features(features, "N")
     basis = as_float("basis", basis, ["R", features.shape[1]])
     along = jnp.matmul(features, basis.T, precision=EXACT)
     return features - jnp.matmul(along, basis, precision=EXACT)

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from rdbench_jax._core.arrays import AxisName, divide_or_zero, nan_unless, safe_norm, safe_sqrt
+from rdbench_jax._core.precision import near_origin
 from rdbench_jax.metrics.bias import as_counts
 from rdbench_jax.metrics.centroids import (
     GroupCentroids,
@@ -167,7 +168,7 @@ def ibmi(
         [1.0, 0.0]
     """
     centroids = group_centroids(
-        features,
+        near_origin(features, where),
         labels,
         attributes,
         num_classes=num_classes,
@@ -211,7 +212,7 @@ def w_ibmi(
         5.0
     """
     centroids = group_centroids(
-        features,
+        near_origin(features, where),
         labels,
         attributes,
         num_classes=num_classes,

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from rdbench_jax._core.arrays import AxisName, Grouping, everywhere, gather, nan_unless
 from rdbench_jax._core.checks import as_array, as_float, check_shape, group_examples, require
-from rdbench_jax._core.names import warn_of_misalignment, warn_of_order
+from rdbench_jax._core.names import check_positive_class, check_same_order
 
 
 def _read(
@@ -23,6 +23,7 @@ def _read(
     axis_name: AxisName,
 ) -> tuple[jax.Array, Grouping]:
     """Values [N] or [N, K], with zeros in the masked rows. Without attributes, A is 1."""
+    check_same_order(value, labels, attributes, where)
     check_shape("labels", as_array(labels), ["N"])
     length = len(as_array(labels))
     values = as_float(name, value, [length] if np.ndim(value) < 2 else [length, "K"], where)
@@ -32,9 +33,8 @@ def _read(
         attributes, num_attributes = np.zeros(length, np.int32), 1
     sizes = num_classes, num_attributes
     grouping, (classes, _) = group_examples(labels, attributes, *sizes, where, axis_name)
-    warn_of_misalignment(value, labels)
     if values.ndim == 1:
-        warn_of_order(classes)
+        check_positive_class(classes)
     return _zero_masked(values, grouping.mask), grouping
 
 
@@ -86,7 +86,7 @@ def auroc(
 
     Args:
         scores: [N, K] probabilities or their logarithms. For two classes, it may be any scores [N]
-            that are higher for class 1. Words are numbered in sorted order.
+            that are higher for class 1. For words, name that class: `labels == word`.
         labels: [N], each example's class.
 
     Returns:

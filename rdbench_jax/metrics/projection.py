@@ -18,6 +18,7 @@ from rdbench_jax._core.arrays import (
     total,
 )
 from rdbench_jax._core.checks import as_float, as_mask, check_shape, require
+from rdbench_jax._core.precision import as_features, near_origin
 from rdbench_jax.metrics.centroids import (
     GroupCentroids,
     all_finite,
@@ -123,7 +124,7 @@ def projection_effect(
         >>> float(effect.sensitivity), float(effect.flip_rate)
         (2.0, 1.0)
     """
-    features = as_float("features", features, ["N", "D"], where)
+    features = as_features(features, "N", where)
     directions = as_float("directions", directions, ["R", features.shape[1]])
     kernel, bias = _as_head(head_kernel, head_bias, features.shape[1])
     mask = jnp.asarray(as_mask(where, len(features)))
@@ -196,6 +197,7 @@ def projection_sensitivity(
         >>> round(float(projection_sensitivity(features, labels, attributes, reads_attribute)))
         1
     """
+    features = near_origin(features, where)
     centroids = group_centroids(
         features,
         labels,

@@ -16,6 +16,8 @@ from rdbench_jax._core.checks import (
     number_groups,
     unwrappable,
 )
+from rdbench_jax._core.names import check_same_order
+from rdbench_jax._core.precision import check_fits_float32
 from rdbench_jax.metrics.centroids import GroupCentroids
 from rdbench_jax.metrics.group_tables import with_names
 
@@ -72,7 +74,8 @@ def stream_centroids(
     """Computes `group_centroids` of a large array on the host, without copying it.
 
     It takes one pass, and one or two more over groups that lie ten times their spread from zero.
-    It runs on the host, so not under `jit`; there, use `merge_centroids`.
+    Two more check that float64 features fit in float32, as in `group_centroids`. It runs on the
+    host, so not under `jit`; there, use `merge_centroids`.
 
     Args:
         features: [N, D], a NumPy array or memory map.
@@ -86,7 +89,9 @@ def stream_centroids(
         >>> stream_centroids(np.array([[1.0], [3.0], [5.0]]), [0, 0, 1], [0, 0, 0]).means.tolist()
         [[[2.0]], [[5.0]]]
     """
+    check_same_order(features, labels, attributes)
     features = np.asarray(as_numbers("features", features, ["N", "D"], where))
+    check_fits_float32(features, where)
     size, width = features.shape
     labels, attributes, names = number_groups(
         labels, attributes, num_classes, num_attributes, where

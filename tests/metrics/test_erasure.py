@@ -88,11 +88,13 @@ def test_rounding_adds_no_direction_to_a_span_of_low_rank(rank, offset, noise_fl
     assert_allclose(basis.T @ basis, span.T @ span, atol=1e-3)
 
 
-def test_too_few_features_are_erased_altogether():
+@pytest.mark.parametrize("dead", [0, WIDTH])
+def test_a_basis_that_would_leave_no_feature_is_refused(dead):
     z, y, s = cases.examples()
-    basis = basis_of(z, y, s)
-    assert basis.shape == (cases.D, cases.D)
-    assert_allclose(metrics.erase(z, basis), 0, atol=1e-5)
+    centroids = metrics.group_centroids(np.pad(z, [(0, 0), (0, dead)]), y, s, **SIZES)
+    with pytest.raises(ValueError, match=r"no feature would be left.*noise_floor"):
+        metrics.erasure_basis(centroids)
+    assert np.isnan(jax.jit(metrics.erasure_basis)(centroids)).all()
 
 
 @pytest.mark.parametrize("noise_floor", [False, True])
@@ -112,7 +114,7 @@ def test_a_single_value_has_an_empty_basis():
 def test_the_floor_keeps_the_signal_and_seldom_any_noise(spread, strength):
     _, y, s = examples()
     noise = np.random.default_rng(0).normal(size=(400, N, WIDTH)) * spread / np.linalg.norm(spread)
-    z = noise + 3 * strength * (s == 1)[:, None] * np.eye(WIDTH)[1]
+    z = noise + 3 * strength * (s == 1)[:, None] * np.eye(WIDTH)[1] + y[:, None]
     centroids = jax.vmap(lambda z: metrics.group_centroids(z, y, s, **SIZES))(z)
     bases = jax.vmap(functools.partial(metrics.erasure_basis, noise_floor=True))(centroids)
     assert rank_of(bases).min() == strength

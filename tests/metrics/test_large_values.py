@@ -69,6 +69,44 @@ def test_a_column_that_is_constant_up_to_rounding_hides_no_other():
     assert found == pytest.approx(expected, rel=1e-3)
 
 
+@pytest.mark.parametrize(
+    "figure",
+    [
+        *(metrics.ibmi, metrics.w_ibmi, losses.bfr_loss, losses.covariance_gap, losses.kernel_gap),
+        lambda z, y, s, where: losses.within_class_share(z, y, where=where),
+        lambda *examples, where: metrics.projection_sensitivity(
+            *examples, KERNEL[:-1], where=where
+        ),
+    ],
+)
+@pytest.mark.usefixtures("unoptimized")
+def test_float64_features_far_from_zero_give_the_figure_of_those_near_it(figure):
+    where = np.arange(N) > 0
+    expected = float(figure(Z, Y, S, where=where))
+    assert abs(expected) > 1e-3
+    for offset in (1e9, 1e5, -1e9 * (np.arange(Z.shape[1]) == 1)):
+        far = np.where(where[:, None], Z.astype(float) + offset, 0)
+        assert float(figure(far, Y, S, where=where)) == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda z: metrics.group_centroids(z, Y, S).variances,
+        lambda z: metrics.stream_centroids(z, Y, S).variances,
+        lambda z: metrics.erase(z, np.eye(1, z.shape[1])),
+        lambda z: metrics.projection_effect(z, np.eye(1, z.shape[1]), KERNEL),
+    ],
+)
+@pytest.mark.usefixtures("unoptimized")
+def test_what_depends_on_the_origin_refuses_variation_that_float32_would_lose(function):
+    with pytest.raises(ValueError, match="Subtract the features' mean"):
+        function(np.column_stack([Z, 1e9 + S]))
+    # A constant, and a saturated unit whose variation is nothing beside the others'.
+    for harmless in (np.full(N, 1e9), 1 - 1e-12 * S):
+        assert np.isfinite(function(np.column_stack([Z, harmless]))).all()
+
+
 def test_wilsons_interval_of_billions():
     reach = 1.959964 * np.sqrt(0.09 / 5e9)
     found = metrics.wilson_interval(4_500_000_000, 5_000_000_000)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rdbench_jax._core.checks import as_numbers, check_shape, is_frame, number_column, number_frame
-from rdbench_jax._core.names import check_alike, warn_of_misalignment
+from rdbench_jax._core.names import check_alike, check_same_order
 from rdbench_jax._core.notes import note
 from rdbench_jax.data.copies import note_shared, sources
 from rdbench_jax.data.dataset import Dataset, Split
@@ -62,7 +62,7 @@ def array_dataset(
     if not all(isinstance(split, tuple | list) and len(split) == 3 for split in (train, test)):
         raise UserError("train and test must each be a tuple (features, labels, attributes).")
     for examples in (train, test):
-        warn_of_misalignment(*examples)
+        check_same_order(*examples)
     features, sizes = _joined_features(train[0], test[0]), (len(train[0]), len(test[0]))
     labels = _joined_column("labels", (train[1], test[1]), sizes, is_target=True)
     attributes = _joined_column("attributes", (train[2], test[2]), sizes, is_target=False)

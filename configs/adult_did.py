@@ -2,8 +2,8 @@
 
     python -m rdbench_jax.main --config=configs/adult_did.py:scale=small
 
-Both scales are this same recipe. Plain LfF falls below the majority-class guess here; `lff+did`,
-which is told the attribute's column, doesn't. docs/results.md has the figures.
+Both scales are this same recipe. `lff+did` is told the attribute's column. docs/results.md has the
+figures.
 """
 
 from ml_collections import ConfigDict

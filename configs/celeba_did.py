@@ -15,8 +15,5 @@ from rdbench_jax.recipes import did_method
 def get_config(options: str = "") -> ConfigDict:
     structure = {"method": did_method(options)} | parse_options(options)
     config = load_config("celeba_bfr:" + ",".join(f"{k}={v}" for k, v in structure.items()))
-    if config.scale == "small":
-        # At 0.7 the common class weighs so little that the model falls below the majority guess.
-        config.lff.q = 0.05
     config.train.compare_with_erm = config.scale != "full"
     return config

@@ -18,6 +18,7 @@ def get_config(options: str = "") -> ConfigDict:
         options, data="cifar10c", method=did_method(options), bias="hmlp", model=model
     )
     config.did.update(transform="patch_shuffle", patch_size=8)
+    config.lff.q = 0.7
     if scale == "frozen":
         frozen_recipe(config, steps=1500)
     elif scale == "small":

@@ -20,4 +20,5 @@ def get_config(options: str = "") -> ConfigDict:
     # An MLP's step is shorter than a call to the devices. Convolutions are slow inside a loop.
     config.train.steps_per_dispatch = 50 if config.model == "mlp" else 1
     config.did.patch_size = 7
+    config.lff.q = 0.7
     return config

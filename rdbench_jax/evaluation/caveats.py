@@ -62,7 +62,7 @@ def reversed_shortcut(validation: Figures, dataset: Dataset) -> list[str]:
     return [
         f"On validation data the model gets {aligned:.0%} of the aligned examples right, which is "
         f"below chance, and {conflicting:.0%} of the conflicting ones. It may have learnt the "
-        "opposite of the shortcut. With LfF's weights, a lower lff.q helps."
+        "opposite of the shortcut."
     ]
 
 

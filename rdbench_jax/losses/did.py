@@ -54,14 +54,26 @@ def _cross_entropy(logits: jax.Array, classes: Indices) -> jax.Array:
     return nan_unless(classes.in_range, losses * classes.mask)
 
 
-def _generalize(cross_entropy: jax.Array, q: float) -> jax.Array:
+def easy_emphasis(num_classes: int) -> float:
+    """How far, up to 1, a biased model may favour easy examples before its weights backfire.
+
+    Favouring them makes it too sure: GCE's best logits are 1 / (1 - q) times the true ones. Then
+    only the examples that defy the shortcut keep any weight, and among those the opposite shortcut
+    names the class once in K - 1 times. That is harmless among the ten classes that LfF was tuned
+    on, but between two it is always right, and the main model learns it.
+    """
+    return min((num_classes - 1) / 9, 1.0)
+
+
+def _generalize(cross_entropy: jax.Array, q: float | None, num_classes: int) -> jax.Array:
+    q = 0.7 * easy_emphasis(num_classes) if q is None else q
     valid = require((q > 0) & (q <= 1), f"q must lie in (0, 1], got {q}.")
     # p ** q = exp(-q * CE), which keeps the gradient finite where p underflows.
     return nan_unless(valid, -jnp.expm1(-q * cross_entropy) / q)
 
 
 def generalized_cross_entropy(
-    logits: ArrayLike, labels: ArrayLike, q: float = 0.7, *, where: ArrayLike | None = None
+    logits: ArrayLike, labels: ArrayLike, q: float | None = 0.7, *, where: ArrayLike | None = None
 ) -> jax.Array:
     """Computes the generalised cross-entropy, GCE = (1 - p_y^q) / q.
 
@@ -71,7 +83,7 @@ def generalized_cross_entropy(
     Args:
         logits: [N, K].
         labels: [N], each example's class.
-        q: in (0, 1]. Towards 0 the loss becomes cross-entropy.
+        q: in (0, 1]. Towards 0 the loss becomes cross-entropy. None is `did_update`'s default.
 
     Returns:
         [N], each example's loss.
@@ -83,7 +95,8 @@ def generalized_cross_entropy(
         >>> generalized_cross_entropy([[0.0, 0.0]], [1], q=1.0).tolist()
         [0.5]
     """
-    return _generalize(_cross_entropy(*_read_batch(logits, labels, where)), q)
+    logits, classes = _read_batch(logits, labels, where)
+    return _generalize(_cross_entropy(logits, classes), q, classes.size)
 
 
 def relative_difficulty(biased_losses: ArrayLike, debiased_losses: ArrayLike) -> jax.Array:
@@ -117,8 +130,12 @@ def did_init(labels: ArrayLike) -> DidState:
     Returns:
         A `DidState` in which no example has been visited.
     """
-    labels = jnp.asarray(as_integers("labels", labels), jnp.int32)
-    return DidState(jnp.full((len(labels), 2), _UNVISITED, jnp.float32), labels)
+    labels = as_integers("labels", labels)
+    narrow = labels.astype(jnp.int32)
+    fits = require(narrow == labels, "labels must fit in 32 bits. Number the classes from 0.")
+    return DidState(
+        jnp.full((len(labels), 2), _UNVISITED, jnp.float32), jnp.where(fits, narrow, -1)
+    )
 
 
 def _own_rows(
@@ -153,7 +170,7 @@ def did_update(
     labels: ArrayLike,
     indices: ArrayLike,
     *,
-    q: float = 0.7,
+    q: float | None = None,
     decay: float = 0.7,
     auxiliary_losses: ArrayLike | None = None,
     where: ArrayLike | None = None,
@@ -167,16 +184,14 @@ def did_update(
     is LfF. Masked examples leave the state as it is. With `axis_name`, every device keeps the state
     of the global batch.
 
-    With two classes, the default `q` can drive the aligned examples' W to 0, and the main model
-    then learns the opposite shortcut. Watch `weights`, and lower `q` if that happens.
-
     Args:
         state: from `did_init`, or from the step before.
         logits: [N, K], of the main model on the inputs.
         destroyed_logits: [N, K], of a second model on the inputs after a `destroy` transform.
         labels: [N], each example's class.
         indices: [N], the examples' rows in the training set. Rows of another class are refused.
-        q: as in `generalized_cross_entropy`.
+        q: GCE's exponent, in (0, 1]. By default 0.7 (K - 1) / 9, up to LfF's 0.7 at ten classes.
+            With few classes a higher one teaches the main model the opposite shortcut.
         decay: in [0, 1), the share of the old loss in the moving average.
         auxiliary_losses: [N], for the second model to minimise in place of GCE.
 
@@ -204,8 +219,9 @@ def did_update(
     class_maxima = jax.ops.segment_max(table, state.labels, classes.size)
     b, d = divide_or_zero(table[rows.values], class_maxima[classes.values]).T
     weights = nan_unless(valid & rows.in_range, jnp.where(rows.mask, relative_difficulty(b, d), 0))
-    auxiliary = _generalize(destroyed, q) if auxiliary_losses is None else auxiliary_losses
-    auxiliary = jnp.where(rows.mask, as_float("auxiliary_losses", auxiliary, clean.shape), 0)
+    if auxiliary_losses is None:
+        auxiliary_losses = _generalize(destroyed, q, classes.size)
+    auxiliary = jnp.where(rows.mask, as_float("auxiliary_losses", auxiliary_losses, clean.shape), 0)
     return DidTerms(auxiliary + weights * clean, weights), DidState(table, state.labels)
 
 
@@ -213,21 +229,20 @@ def did_loss(
     logits: ArrayLike,
     destroyed_logits: ArrayLike,
     labels: ArrayLike,
-    q: float = 0.7,
+    q: float | None = None,
     *,
     where: ArrayLike | None = None,
 ) -> jax.Array:
     """Computes a stateless approximation of DiD's loss. Prefer `did_update`.
 
     It is GCE(destroyed) + W * CE(clean), with W the `relative_difficulty` of the two current
-    cross-entropies. No built-in method trains on it, so none of our results describes it. With two
-    classes and the default `q` it can learn the opposite shortcut, as `did_update` can.
+    cross-entropies. No built-in method trains on it.
 
     Args:
         logits: [N, K], of the main model on the inputs.
         destroyed_logits: [N, K], of a second model on the inputs after a `destroy` transform.
         labels: [N], each example's class.
-        q: as in `generalized_cross_entropy`.
+        q: as in `did_update`.
 
     Returns:
         [N], each example's loss. Their mean trains both models.
@@ -243,4 +258,4 @@ def did_loss(
     destroyed_logits = as_float("destroyed_logits", destroyed_logits, logits.shape, where)
 
     clean, destroyed = _cross_entropy(logits, classes), _cross_entropy(destroyed_logits, classes)
-    return _generalize(destroyed, q) + relative_difficulty(destroyed, clean) * clean
+    return _generalize(destroyed, q, classes.size) + relative_difficulty(destroyed, clean) * clean

@@ -3,6 +3,7 @@
 Several networks train briefly on GCE, each on its own batches. An example is kept if enough of them
 give its class a probability above a threshold. Then LfF (`bel`) or DisEnt (`bed`) runs from fresh
 networks, with the biased one's GCE replaced by its mean cross-entropy over the kept examples.
+With fewer than ten classes the others still count in part, or the opposite shortcut is learnt.
 """
 
 import dataclasses
@@ -21,6 +22,7 @@ from rdbench_jax._core import ranges, search
 from rdbench_jax._core.arrays import divide_or_zero
 from rdbench_jax._core.fields import Field
 from rdbench_jax.errors import UserError
+from rdbench_jax.losses.did import easy_emphasis
 from rdbench_jax.methods.disent import disent_stage
 from rdbench_jax.methods.lff import BiasLoss, lff_stage
 from rdbench_jax.methods.stage import (
@@ -48,12 +50,13 @@ def _build(
     config: ConfigDict,
     task: Task,
 ) -> Stage:
-    settings, q = config[name], config.lff.q
+    settings, q = config[name], config.lff.q or None
     if settings.votes > settings.members:
         raise UserError(
             f"{name}.votes={settings.votes} is more than {name}.members={settings.members} can "
             f"give. Lower --config.{name}.votes."
         )
+    others_weight = 1 - easy_emphasis(task.num_classes) if settings.soft else 0.0
     members = [f"member{index + 1}" for index in range(settings.members)]
 
     def members_loss(outputs: Mapping[str, Outputs], state: None, batch: Examples) -> Evaluation:
@@ -78,8 +81,9 @@ def _build(
         return Guide(kept | np.isin(train.labels, unseen), warning=warning if len(unseen) else "")
 
     def kept_cross_entropy(logits: jax.Array, batch: Examples) -> jax.Array:
-        kept_losses = batch.marks * cross_entropy(logits, batch.labels)
-        return divide_or_zero(kept_losses, global_mean(batch.marks, task))
+        weights = jnp.where(batch.marks, 1.0, others_weight)
+        kept_losses = weights * cross_entropy(logits, batch.labels)
+        return divide_or_zero(kept_losses, global_mean(weights, task))
 
     ensemble = Stage(
         stateless,
@@ -108,6 +112,11 @@ _SETTINGS = {
         search=search.Uniform(0.9, 0.999),
     ),
     "own_batches": Field(True, "Each member draws its own batches.", before=False),
+    "soft": Field(
+        True,
+        "With fewer than ten classes, an example that isn't kept weighs (10 - classes) / 9, not 0.",
+        before=False,
+    ),
 }
 METHODS = {
     name: Method(

@@ -57,7 +57,7 @@ def disent_stage(config: ConfigDict, task: Task, bias_loss: BiasLoss | None = No
     first_swap = round(config.disent.swap_start * config.train.steps)
 
     def gce(logits: jax.Array, batch: Examples) -> jax.Array:
-        return losses.generalized_cross_entropy(logits, batch.labels, config.lff.q)
+        return losses.generalized_cross_entropy(logits, batch.labels, config.lff.q or None)
 
     bias_loss = bias_loss or gce
 

@@ -39,7 +39,7 @@ def lff_stage(config: ConfigDict, task: Task, bias_loss: BiasLoss | None = None)
             outputs[AUXILIARY].logits,
             batch.labels,
             batch.indices,
-            q=config.lff.q,
+            q=config.lff.q or None,
             decay=config.lff.decay,
             auxiliary_losses=bias_loss(outputs[AUXILIARY].logits, batch) if bias_loss else None,
             axis_name=task.axis_name,
@@ -51,9 +51,9 @@ def lff_stage(config: ConfigDict, task: Task, bias_loss: BiasLoss | None = None)
 
 _SETTINGS = {
     "q": Field(
-        0.7,
-        "GCE's exponent. A higher one favours easy examples more.",
-        ranges.UP_TO_ONE,
+        0.0,
+        "GCE's exponent: how much it favours easy examples. 0 is 0.7 (classes - 1) / 9, up to 0.7.",
+        ranges.between(0, 1),
         search=search.Uniform(0.05, 0.95),
     ),
     "decay": Field(0.7, "The old loss's share in an example's moving average.", ranges.BELOW_ONE),

@@ -74,7 +74,7 @@ def test_a_finished_run_prints_its_result_without_training(finished, capsys, mon
 def test_another_configs_folder_is_refused_untouched(finished, capsys):
     before = contents(finished)
     assert main([*FLAGS, "--config.seed=1", "--config.lff.q=0.5", f"--workdir={finished}"]) == 1
-    assert "  lff.q: 0.7 there, 0.5 here\n  seed: 0 there, 1 here\n" in capsys.readouterr().err
+    assert "  lff.q: 0.0 there, 0.5 here\n  seed: 0 there, 1 here\n" in capsys.readouterr().err
     assert contents(finished) == before
 
 

@@ -160,7 +160,7 @@ def test_help_lists_a_configs_fields(capsys):
     used, unused = capsys.readouterr().out.split("fields without effect")
     assert "--config.data.target=Blond_Hair\n      The class: any of the 40 columns" in used
     assert "It must be from 8 to 1,024." in used
-    assert "--config.lff.q=0.7" in unused
+    assert "--config.lff.q=0.0" in unused
 
 
 def test_the_full_recipe_on_a_cpu_names_the_small_one_before_any_work(capsys, tmp_path):

@@ -4,6 +4,7 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -41,11 +42,51 @@ def test_losses_match_the_reference(dtype, q):
     assert_allclose(losses.did_loss(logits, destroyed, LABELS, q), expected, atol=1e-5)
 
 
-def test_q_defaults_to_the_published_value():
-    uniform = np.zeros((N, K), np.float32)
-    gce = (1 - K**-0.7) / 0.7
+@pytest.mark.parametrize("classes", [10, 100])
+def test_q_defaults_to_the_published_value_from_ten_classes(classes):
+    uniform, gce = np.zeros((N, classes), np.float32), (1 - classes**-0.7) / 0.7
     assert_allclose(losses.generalized_cross_entropy(uniform, LABELS), gce, rtol=1e-6)
-    assert_allclose(losses.did_loss(uniform, uniform, LABELS), gce + np.log(K) / 2, rtol=1e-6)
+    assert_allclose(losses.did_loss(uniform, uniform, LABELS), gce + np.log(classes) / 2, rtol=1e-6)
+
+
+@pytest.mark.parametrize("stateful", [True, False])
+def test_with_two_classes_the_default_q_weakens_the_shortcut_where_the_published_one_reverses_it(
+    stateful,
+):
+    rng = np.random.default_rng(0)
+    labels = np.arange(1000) % 2
+    aligned = rng.random(1000) < 0.95
+    colour = np.where(aligned, 1.0, -1.0) * (2 * labels - 1)
+    shape = 2 * labels - 1 + rng.normal(size=1000)
+    optimizer, signs = optax.adam(0.05), np.array([-0.5, 0.5])
+
+    def weight_of_the_colour(**q):
+        def loss(w, state):
+            main, destroyed = (w[0] * shape + w[1] * colour)[:, None], w[2] * colour[:, None]
+            batch = main * signs, destroyed * signs, labels
+            if not stateful:
+                return losses.did_loss(*batch, **q).mean(), state
+            terms, state = losses.did_update(state, *batch, np.arange(1000), **q)
+            return terms.losses.mean(), state
+
+        def step(_, carried):
+            w, moments, state = carried
+            gradient, state = jax.grad(loss, has_aux=True)(w, state)
+            update, moments = optimizer.update(gradient, moments)
+            return w + update, moments, state
+
+        first = jnp.zeros(3), optimizer.init(jnp.zeros(3)), losses.did_init(labels)
+        return jax.lax.fori_loop(0, 500, step, first)[0][1]
+
+    # Plain cross-entropy would give the colour its log odds, log(19) = 2.9.
+    assert 0 < weight_of_the_colour() < 2.5
+    assert weight_of_the_colour(q=0.7) < 0
+
+
+@pytest.mark.parametrize("label", [2**32 + 1, 2**31, -(2**32)])
+def test_did_init_refuses_a_label_that_32_bits_would_wrap(label):
+    with pytest.raises(ValueError, match="32 bits"):
+        losses.did_init([0, label])
 
 
 def test_gce_tends_to_cross_entropy():
@@ -88,7 +129,9 @@ def test_masked_rows_have_no_loss_and_no_gradient_whatever_they_hold():
 def test_vmap_over_models():
     both = np.stack([LOGITS, DESTROYED])
     result = jax.jit(jax.vmap(losses.did_loss, (0, 0, None)))(both, both[::-1], LABELS)
-    assert_allclose(result[1], reference.did_loss(DESTROYED, LOGITS, LABELS), atol=1e-5)
+    assert_allclose(
+        result[1], reference.did_loss(DESTROYED, LOGITS, LABELS, 0.7 * 4 / 9), atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("label", [-1, K])
@@ -136,7 +179,7 @@ def test_did_update_follows_a_plain_numpy_table_over_several_batches():
         current = -np.log(p_y).T  # of the auxiliary model, then of the main one
         table[rows] = np.where(np.isnan(table[rows]), current, 0.6 * table[rows] + 0.4 * current)
         b, d = (table[rows] / [np.nanmax(table[everyone == y], axis=0) for y in labels]).T
-        terms, state = update(state, *both[::-1], labels, rows, decay=0.6)
+        terms, state = update(state, *both[::-1], labels, rows, q=0.7, decay=0.6)
         assert_allclose(terms.weights, b / (b + d), rtol=1e-3, atol=1e-5)
         expected = (1 - p_y[0] ** 0.7) / 0.7 + b / (b + d) * current[:, 1]
         assert_allclose(terms.losses, expected, rtol=1e-3, atol=1e-5)
@@ -173,6 +216,6 @@ def test_where_masks_missing_values_of_pandas():
     terms, _ = losses.did_update(
         losses.did_init([0, 1]), logits, logits, labels, labels, where=kept
     )
-    expected = [(1 - 0.5**0.7) / 0.7 + np.log(2) / 2, 0]
+    expected = [(1 - 0.5 ** (0.7 / 9)) * 9 / 0.7 + np.log(2) / 2, 0]
     assert_allclose(terms.losses, expected, rtol=1e-5)
     assert_allclose(losses.did_loss(logits, logits, labels, where=kept), expected, rtol=1e-5)

@@ -58,8 +58,8 @@ def guide(stage, labels, attributes=None, **p_y):
     return stage.guide(split, split, np.random.default_rng(0))
 
 
-def gce(p):
-    return (1 - np.array(p) ** 0.7) / 0.7
+def gce(p, q=0.7 / 9):  # the default for two classes
+    return (1 - np.array(p) ** q) / q
 
 
 def test_erm_is_the_mean_cross_entropy():
@@ -75,13 +75,14 @@ def test_group_dro_reweights_before_the_loss_and_leaves_out_empty_groups():
     assert result.loss == pytest.approx(weights[0] + 2 * weights[2], rel=1e-5)
 
 
-def test_lff_weights_by_moving_losses_over_their_class_maxima():
-    stage, state = build("lff")
+@pytest.mark.parametrize("given", [{}, {"q": 0.7}])
+def test_lff_weights_by_moving_losses_over_their_class_maxima(given):
+    stage, state = build("lff", lff__q=given.get("q", 0.0))
     first = step(stage, state, [0, 1, 2], auxiliary=[1, 4, 2], main=[2, 1, 1])
     # Class 0 has the maxima 4 and 2.
     weights = np.array([0.25 / (0.25 + 1), 1 / (1 + 0.5), 0.5])
     np.testing.assert_allclose(first.diagnostics["weight"], weights, rtol=1e-5)
-    expected = np.mean(gce(np.exp([-1, -4, -2])) + weights * [2, 1, 1])
+    expected = np.mean(gce(np.exp([-1, -4, -2]), **given) + weights * [2, 1, 1])
     assert first.loss == pytest.approx(expected, rel=1e-5)
 
     # Example 0 moves to 1.3 and 1.7, and the 4 of example 1 counts although it isn't in the batch.
@@ -144,20 +145,26 @@ def test_the_ensembles_members_each_train_on_gce():
         for member, loss in (("member1", 1), ("member2", 3))
     }
     loss = ensemble.loss(outputs, None, jax.tree.map(lambda array: array[:2], TRAIN)).loss
-    assert loss == pytest.approx(gce(np.exp([-1, -3])).sum())
+    assert loss == pytest.approx(gce(np.exp([-1, -3])).sum(), rel=1e-5)
 
 
 def test_bels_biased_network_averages_cross_entropy_over_kept_examples_alone():
-    stage, state = build("bel")
+    stage, state = build("bel", bel__soft=False)
     weights = np.array([0.25 / (0.25 + 1), 1 / (1 + 0.5), 0.5])
     result = step(stage, state, [0, 1, 2], auxiliary=[1, 4, 2], main=[2, 1, 1])
     assert result.loss == pytest.approx((1 + 2) / 2 + np.mean(weights * [2, 1, 1]), rel=1e-5)
     assert step(stage, state, [1], auxiliary=[4], main=[1]).loss == pytest.approx(0.5)
 
 
+def test_with_two_classes_bels_biased_network_learns_from_the_other_examples_too():
+    result = step(*build("bel"), [0, 1, 2], auxiliary=[1, 4, 2], main=[2, 1, 1])
+    biased = result.loss - np.mean(result.diagnostics["weight"] * [2, 1, 1])
+    assert biased == pytest.approx(np.average([1, 4, 2], weights=[9, 8, 9]), rel=1e-5)
+
+
 @pytest.mark.parametrize("method", ["disent", "bed"])
 def test_disent_adds_the_losses_on_swapped_bias_features_after_a_fifth(method):
-    stage, state = build(method, train__steps=5)
+    stage, state = build(method, train__steps=5, bed__soft=False)
     # Example 1 is of class 0 and isn't kept; example 2 is of class 1. Each part gives class 1 odds.
     odds = {
         "main": [1, 3],

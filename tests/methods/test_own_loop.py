@@ -47,4 +47,4 @@ def test_a_users_own_loop_ends_with_the_weights_of_the_built_in_method(tmp_path)
         *map(jax.tree.leaves, (params, built_in.variables, first.variables)), strict=True
     ):
         np.testing.assert_allclose(own, theirs, atol=1e-4)
-        assert np.abs(own - start).max() > 1e-3
+        assert np.abs(own - start).max() > 5e-4

@@ -18,6 +18,7 @@ _SHORT = {
     "optimizer.learning_rate": 0.1,
     "stress.enabled": False,
 }
+_RELEASED_Q = {"lff.q": 0.7}  # the default when the folders were written
 
 
 def _flags(options, fields=None):
@@ -28,10 +29,11 @@ def _flags(options, fields=None):
 COMMANDS = {
     "finished": _flags(
         "method=lff+did",
-        {"stress.enabled": True, "optimizer.name": "adamw", "optimizer.learning_rate": 0.01},
+        {"stress.enabled": True, "optimizer.name": "adamw", "optimizer.learning_rate": 0.01}
+        | _RELEASED_Q,
     ),
     "in_first_stage": _flags("method=jtt", {"jtt.steps": 20}),
-    "in_last_stage": _flags("method=bel+did", {"bel.members": 1, "bel.votes": 1}),
+    "in_last_stage": _flags("method=bel+did", {"bel.members": 1, "bel.votes": 1} | _RELEASED_Q),
     "photos": _flags(
         "method=erm,model=mlp",
         {

@@ -33,7 +33,7 @@ def folders(spec, **flags):
 
 
 def test_settings_are_crossed_within_an_entry_and_skip_methods_that_ignore_them():
-    settings = "default; lff.q=0.5,0.7 train.steps=5,6; monitor.layers=(backbone/hidden1,backbone)"
+    settings = "default; lff.q=0.5,0.0 train.steps=5,6; monitor.layers=(backbone/hidden1,backbone)"
     names = folders("cmnist_did", sweep__method="erm,lff", sweep__settings=settings)
     assert [name.removesuffix("-seed0") for name in names if "monitor" not in name] == [
         "erm-hmlp-mlp",

@@ -19,6 +19,10 @@ class Diverged(UserError):
     """Training stopped being finite. The same run would do so again."""
 
 
+class NotConverged(UserError):
+    """A linear head stopped short of its optimum, so its figures would be the solver's."""
+
+
 class InUse(UserError):
     """Another process holds the folder."""
 

@@ -18,6 +18,7 @@ from threadpoolctl import ThreadpoolController
 from rdbench_jax._platform.workers import usable_cores
 from rdbench_jax.diagnostics import few_classes, many_classes
 from rdbench_jax.diagnostics.quasi_newton import minimize
+from rdbench_jax.errors import NotConverged
 
 _MOST_FEATURES = 8192
 _MOST_WEIGHTS = 2**23  # of one head
@@ -25,7 +26,7 @@ SIZE_LIMITS = f"at most {_MOST_FEATURES:,} features, and {_MOST_WEIGHTS:,} class
 
 _MOST_CURVATURE_ENTRIES = 2**27
 _CHUNK_ROWS = 2048
-_LOOSEST_TOLERANCE = 1e-5  # nats above the minimum, beyond which the user is told
+_LOOSEST_TOLERANCE = 1e-5  # nats above the minimum
 
 _log = logging.getLogger(__name__)
 
@@ -84,7 +85,7 @@ class LinearSolver:
     def fit(self, targets: Sequence[Target], inverse_l2: float) -> list[LinearHead]:
         """For each target, scikit-learn's `LogisticRegression(C=inverse_l2)` at its optimum.
 
-        Weights are scaled to a mean of 1.
+        Weights are scaled to a mean of 1. A head that stops short of it raises `NotConverged`.
         """
         heads: dict[int, LinearHead] = {}
         for wave in self._waves(targets):
@@ -134,7 +135,9 @@ class LinearSolver:
         else:
             head, gap = minimize(few_classes.Problem(self._features, labels, shares, l2), start)
         if not gap < _LOOSEST_TOLERANCE:
-            _log.warning("Note: a linear head didn't converge. In a run, lower stress.inverse_l2.")
+            raise NotConverged(
+                f"A linear head didn't converge at C = {inverse_l2:g}. Use a lower inverse_l2."
+            )
         return _Fit(target, inverse_l2, classes, np.asarray(head))
 
 

@@ -79,7 +79,8 @@ def minimize(problem: Problem, head: Head) -> tuple[Head, float]:
         for _ in range(_MOST_RETREATS):
             moved = head - distance * step
             new_loss, new_gradient = problem.loss_and_gradient(moved)
-            if new_loss < loss:
+            # Rounding can hide a fall in the loss. A convex one that still slopes down has fallen.
+            if new_loss < loss or problem.dot(new_gradient, step) > 0:
                 break
             distance /= 3
         else:

@@ -16,7 +16,7 @@ from rdbench_jax.configuration.sweeps import is_sweep, is_trial
 from rdbench_jax.data import DATASETS, DatasetCache, is_built_in
 from rdbench_jax.data.dataset import Dataset, Prepare, Split
 from rdbench_jax.data.encoders import Encoder
-from rdbench_jax.errors import MissingData, UserError
+from rdbench_jax.errors import MissingData, NotConverged, UserError
 from rdbench_jax.evaluation.inspector import Inspector
 from rdbench_jax.evaluation.label_use import check_labels
 from rdbench_jax.evaluation.selection import Selected, needs_stress_test
@@ -125,7 +125,15 @@ class Run:
         """Writes the results last, which marks the run as finished."""
         config, is_reported = self.config, not is_trial(self.config)
         with_stress_test = config.stress.enabled and (is_reported or needs_stress_test(config))
-        results, predictions = self.assess(trained, with_stress_test)
+        try:
+            results, predictions = self.assess(trained, with_stress_test)
+        except NotConverged as error:
+            if not is_reported:
+                raise
+            results, predictions = self.assess(trained, with_stress_test=False)
+            results["notes"].append(
+                f"The stress test is left out. {error} The command rdbench_jax.stress repeats it."
+            )
         if is_reported:
             self.folder.write_bytes(PREDICTIONS, predictions)
             self._write_model(trained.selected.variables)

@@ -48,6 +48,26 @@ def test_each_head_reaches_its_own_optimum_from_the_one_before(num_classes, capl
     assert not caplog.records
 
 
+def test_a_head_reaches_the_optimum_where_rounding_hides_the_fall_of_its_loss():
+    """With units that few examples activate, and a few examples that outweigh the rest."""
+    rng = np.random.default_rng(0)
+    labels = rng.integers(6, size=1000)
+    labels[:6] = range(6)
+    means = rng.normal(size=(6, 64))
+    features = np.maximum(rng.normal(size=(1000, 64)) + means[labels] / 2 - 2.7, 0).astype("f")
+    features, weights = standardizer(features)(features), np.where(rng.random(1000) < 0.01, 100, 1)
+    (head,) = fit_linear_heads(features, [Target(labels, weights, 6)], 100)
+    weights = weights / weights.mean()
+    reference = LogisticRegression(C=100, solver="newton-cholesky", tol=1e-10)
+    reference.fit(features.astype(float), labels, weights)
+
+    def loss(kernel, bias):
+        logs = scipy.special.log_softmax(features.astype(float) @ kernel + bias, axis=1)
+        return (np.sum(kernel**2) / 200 - weights @ logs[range(1000), labels]) / 1000
+
+    assert loss(*head) == pytest.approx(loss(reference.coef_.T, reference.intercept_), abs=1e-5)
+
+
 def test_a_class_without_training_examples_is_never_predicted():
     features, labels = np.float32([[-1], [1]] * 9), np.array([0, 2] * 9)
     (head,) = fit_linear_heads(features, [Target(labels, np.ones(18), 3)], 1.0)

@@ -1,10 +1,13 @@
-"""ERM with BFR on ImageNet-style photographs, half of whose classes mostly carry a watermark.
+"""BFR on ImageNet-style photographs, half of whose classes mostly carry a watermark.
 
     python -m rdbench_jax.main --config=configs/watermark_bfr.py:scale=small
+    python -m rdbench_jax.main --config=configs/watermark_bfr.py:scale=small,method=rwg
     python -m rdbench_jax.main --config=configs/watermark_bfr.py:scale=small,method=erm
 
-Compare `matched_accuracy` with `shifted_accuracy`; docs/results.md has the figures. Training is the
-same with and without BFR. The paper gives no recipe: the full one is ours, and has not been run.
+Compare `matched_accuracy` with `shifted_accuracy`; docs/results.md has the figures. A uniform batch
+has too few conflicting images for BFR's centroids, so the default is `rwg+bfr`, which draws the
+groups evenly. `rwg` is the same training without BFR, and `erm` is plain training. The paper gives
+no recipe: the full one is ours, and has not been run.
 """
 
 from ml_collections import ConfigDict
@@ -15,12 +18,9 @@ from rdbench_jax.recipes import frozen_recipe, full_photo_recipe, photo_model, s
 
 def get_config(options: str = "") -> ConfigDict:
     config = base_config(
-        options, data="watermark", method="erm+bfr", bias="hmhp", model=photo_model(options)
+        options, data="watermark", method="rwg+bfr", bias="hmhp", model=photo_model(options)
     )
     config.bfr.update(weight=10.0, normalize=True)
-    if config.method in ("erm", "erm+bfr"):
-        # A uniform batch has too few conflicting images for centroids. ERM gets the same batches.
-        config.train.sampler = "group_balanced"
     if config.scale == "frozen":
         frozen_recipe(config)
         config.data.update(crop=1.0, opacity=0.8, max_classes=10, max_per_class=500)

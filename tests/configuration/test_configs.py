@@ -21,6 +21,18 @@ def test_every_shipped_config_builds_and_is_locked(name, options):
         config.train.stpes = 1
 
 
+@pytest.mark.parametrize("name", shipped_configs())
+def test_erm_draws_uniform_batches_in_every_config(name):
+    for scale in ("full", "small"):
+        assert load_config(f"{name}:scale={scale},method=erm").train.sampler == "uniform"
+
+
+def test_the_watermarks_control_differs_from_its_default_only_in_bfr():
+    default, control = (flatten(load_config(f"watermark_bfr:{o}")) for o in ("", "method=rwg"))
+    assert (default["method"], default["train.sampler"]) == ("rwg+bfr", "group_balanced")
+    assert {name for name in default if default[name] != control[name]} == {"method", "recipe"}
+
+
 def test_a_method_given_as_a_flag_gets_its_own_recipe():
     config = load_config("celeba_bfr", {"method": "erm"})
     assert (config.train.sampler, config.optimizer.weight_decay) == ("uniform", 1e-4)

@@ -47,6 +47,11 @@ def locate(weights: str, name: str) -> Path:
     return _from_hub(weights, name)
 
 
+def is_on_hub(weights: str) -> bool:
+    """Whether `locate` takes `weights` for an id on the hub."""
+    return bool(_HUB_ID.fullmatch(weights)) and not Path(weights).exists()
+
+
 def locate_optional(weights: str, name: str) -> Path | None:
     """None if the checkpoint has no such file. A hub that can't be asked is still an error."""
     try:

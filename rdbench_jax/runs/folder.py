@@ -42,9 +42,11 @@ ERM = "erm"  # the subfolder of a single run that holds the run it is compared w
 FAILURE = "failure.json"  # why a sweep's run stopped
 SUPERSEDED = "superseded"  # a sweep's subfolder for the reported runs of its earlier winners
 GUIDE = "guide.npz"
+WEIGHTS_PLACE = "weights_place"  # in config.json: the whole path of local weights
 
 _OUTPUTS = (RESULTS, LOG, "checkpoints", "tensorboard", "stages", GUIDE, PREDICTIONS)
-_NO_FIELDS = ("format_version", "versions", *Digests._fields)  # though they are in config.json
+# These are in config.json too.
+_NO_FIELDS = ("format_version", "versions", WEIGHTS_PLACE, *Digests._fields)
 _IN_EVERY_CONFIG = {*STRUCTURE, "seed", "data.name", "sweep.seed"}
 _IN_ALL_RESULTS = {"run", "selection", "group_labels_used", "test", "intervals", "groups", "data"}
 _UNKNOWN = Digests()
@@ -230,7 +232,10 @@ class Folder:
         # Inherited fields stay absent, so that the next command inherits them too.
         inherited = self._inherited(record, config)
         own = unflatten({k: v for k, v in flatten(config).items() if k not in inherited})
-        self.write(CONFIG, {**digests._asdict(), "versions": used, **own.to_dict()})
+        known: dict[str, Any] = {**digests._asdict(), "versions": used}
+        if digests.weights_contents:
+            known[WEIGHTS_PLACE] = os.path.abspath(os.path.expanduser(config.backbone.weights))
+        self.write(CONFIG, known | own.to_dict())
         hosts.require_same("their work folder", (self.path / CONFIG).exists())
 
     @staticmethod

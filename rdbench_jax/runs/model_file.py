@@ -22,10 +22,13 @@ from rdbench_jax.methods.frozen import adapter_model
 from rdbench_jax.methods.predictor import Joins, Predictor
 from rdbench_jax.models import BACKBONES, FEATURE_LAYER
 from rdbench_jax.models.adapter import Adapted
+from rdbench_jax.models.checkpoint import is_on_hub
 from rdbench_jax.models.classifier import Classifier
 from rdbench_jax.models.origin import Origin
 from rdbench_jax.models.pretrained import pretrained_variables
+from rdbench_jax.runs.folder import CONFIG, WEIGHTS_PLACE, Folder
 from rdbench_jax.runs.identity import completed
+from rdbench_jax.runs.local_paths import LOCAL_WEIGHTS, public_config, public_origin
 from rdbench_jax.runs.portable import Portable
 
 _FORMAT_VERSION = 1
@@ -51,9 +54,10 @@ def describe_inputs(model: Portable) -> dict[str, Any] | None:
 
 
 def model_bytes(model: Portable, with_backbone: bool = True) -> bytes:
-    """Without `with_backbone`, the file says where a frozen one is, and keeps its digest."""
+    """Without `with_backbone`, the file keeps only the digest of a frozen one."""
     from safetensors.numpy import save
 
+    config = public_config(model.config)
     description = {
         "format_version": _FORMAT_VERSION,
         "inputs": describe_inputs(model),
@@ -61,17 +65,15 @@ def model_bytes(model: Portable, with_backbone: bool = True) -> bytes:
         "joins": Joins.of(model.predictor.model.backbone)._asdict(),
     }
     if with_backbone:
-        description["origin"] = model.origin._asdict()
+        description["origin"] = public_origin(model.origin)._asdict()
     else:
-        weights = model.config.backbone.weights
-        local = os.path.abspath(os.path.expanduser(weights))
-        place = local if os.path.exists(local) else weights
-        description["backbone"] = {"weights": place, "digest": model.origin.digest(weights)}
+        digest = model.origin.digest(model.config.backbone.weights)
+        description["backbone"] = {"weights": config.backbone.weights, "digest": digest}
     flat = traverse_util.flatten_dict(dict(model.predictor.variables), sep="/")
     # safetensors writes an array's buffer as it lies in memory.
     tensors = {name: np.array(array, order="C", copy=None) for name, array in flat.items()}
     metadata = {
-        "config": model.config.to_json(),
+        "config": config.to_json(),
         "classes": json.dumps(model.class_names),
         "model": json.dumps(description),
     }
@@ -176,9 +178,16 @@ def _backbone_tensors(module: Classifier, shapes: Mapping[str, Any], weights: st
 
 
 def _assemble(
-    path: epath.Path, tensors: Tensors, metadata: Mapping[str, str], weights: str
+    path: epath.Path,
+    tensors: Tensors,
+    metadata: Mapping[str, str],
+    weights: str,
+    run: Folder | None,
 ) -> Portable:
     config, class_names = completed(json.loads(metadata["config"])), json.loads(metadata["classes"])
+    record: Mapping[str, Any] = {}
+    if run:  # Its own config has the paths.
+        config, record = run.config() or config, run.read(CONFIG) or {}
     if config.model not in BACKBONES:
         raise UserError(
             f"{path} used the backbone {config.model!r}, which isn't built in. Add --config=FILE "
@@ -194,8 +203,13 @@ def _assemble(
         raise _damaged(path)
 
     if named := description.get("backbone"):
+        named["weights"] = record.get(WEIGHTS_PLACE, named["weights"])
         config.backbone.weights, origin = _find_backbone(path, config, named, weights)
     else:
+        if record.get("weights_contents") and is_on_hub(config.backbone.weights):
+            # A relative path, which doesn't start from here.
+            config.backbone.weights = record.get(WEIGHTS_PLACE, LOCAL_WEIGHTS)
+        config.backbone.weights = weights or config.backbone.weights
         origin = Origin(**description["origin"])
     module = _build(config, len(class_names), origin, Joins(**description["joins"]))
     example = jax.ShapeDtypeStruct(**description["example"])
@@ -214,11 +228,11 @@ def _assemble(
     return Portable(config, tuple(class_names), predictor, example, origin, encode, prepare)
 
 
-def read_model(path: epath.Path, weights: str = "") -> Portable:
-    """`weights` is where a frozen backbone is now, if the file leaves it out."""
+def read_model(path: epath.Path, weights: str = "", run: Folder | None = None) -> Portable:
+    """`weights` is where the pretrained ones are now, and `run` the folder whose model it is."""
     tensors, metadata = _read(path)
     try:
-        return _assemble(path, tensors, metadata, weights)
+        return _assemble(path, tensors, metadata, weights, run)
     except UserError:
         raise
     except (AttributeError, KeyError, TypeError, ValueError) as error:

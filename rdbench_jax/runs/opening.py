@@ -29,14 +29,16 @@ def open_model(
     if not (path := folder.path).exists():
         raise UserError(f"There is no {path}. Give a finished run's folder, or an export.")
     if not path.is_dir():
-        export = read_model(path, weights or "")
+        export = read_model(
+            path, weights or "", Folder(path.parent) if path.name == MODEL else None
+        )
         return Opened(export, [Path(path), *files_read(export.config)], None)
 
     single_finished_run(folder)
     whole_path = path if is_remote(path) else os.path.abspath(path)
     overrides = {"data.dir": data_dir} if data_dir else {}
     run = functools.cache(functools.partial(open_run, whole_path, overrides))
-    model = read_model(path / MODEL, weights or "") if (path / MODEL).exists() else None
+    model = read_model(path / MODEL, weights or "", folder) if (path / MODEL).exists() else None
     if model is None or data_dir:  # An older run has no such file.
         with_data, trained = run()
         model = model or with_data.portable(trained.selected.variables)

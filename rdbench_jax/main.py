@@ -22,7 +22,7 @@ from rdbench_jax.configuration.sweeps import fields_in
 from rdbench_jax.errors import UserError
 from rdbench_jax.evaluation.selection import BY_INFERRED_GROUPS
 from rdbench_jax.experiment import run_experiment
-from rdbench_jax.report.against_erm import against_erm
+from rdbench_jax.report.against_erm import BELOW_ERM, against_erm
 from rdbench_jax.runs.folder import ERM, RESULTS, Folder, Stored
 from rdbench_jax.runs.growth import check_growth
 from rdbench_jax.runs.identity import default_folder, identity
@@ -88,8 +88,10 @@ def _compare_with_erm(request: ConfigRequest, folder: Folder) -> str:
     run_experiment(_erm_config(request), beside.path)
     run, erm = (cast(Stored, each.stored()) for each in (folder, beside))
     table, shortfall = against_erm(run, erm)
-    if shortfall and shortfall not in run.results["notes"]:
-        folder.write(RESULTS, {**run.results, "notes": [*run.results["notes"], shortfall]})
+    notes = [note for note in run.results["notes"] if BELOW_ERM not in note]
+    notes += [shortfall] if shortfall else []
+    if notes != run.results["notes"]:
+        folder.write(RESULTS, {**run.results, "notes": notes})
     return f"\n{table}" + f"\n\nNote: {shortfall}" * bool(shortfall)
 
 

@@ -1,10 +1,12 @@
 """Compares finished runs: python -m rdbench_jax.report DIR..."""
 
 import argparse
+import logging
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from rdbench_jax._core import escape
 from rdbench_jax._platform import command
 from rdbench_jax._platform.outputs import check_ending, check_outputs, write_outputs
 from rdbench_jax.errors import UserError
@@ -12,7 +14,8 @@ from rdbench_jax.report.comparison import Comparison
 from rdbench_jax.report.document import sections
 from rdbench_jax.report.finding import find_runs
 from rdbench_jax.report.latex import latex
-from rdbench_jax.report.next_step import Request
+from rdbench_jax.report.names import without_folders
+from rdbench_jax.report.next_step import Request, Step, next_step
 from rdbench_jax.report.page import render_page
 from rdbench_jax.runs.provenance import files_read
 
@@ -24,6 +27,8 @@ _FORMS = {
     "csv": "the figures as fractions, at full precision",
     "html": "one self-contained page with the table and plots",
 }
+
+_log = logging.getLogger("rdbench_jax")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -47,17 +52,26 @@ def _parser() -> argparse.ArgumentParser:
         default=os.environ.get("RDBENCH_DATA_DIR"),
         help="where the page's examples are, if the data has moved (default: $RDBENCH_DATA_DIR)",
     )
-    parser.add_argument("--no-examples", action="store_true", help="keep data off the page")
+    parser.add_argument(
+        "--examples",
+        action=argparse.BooleanOptionalAction,
+        help="show training examples on the page, beside DiD's versions of them (default: no)",
+    )
     return parser
 
 
 def _page(comparison: Comparison, arguments: argparse.Namespace) -> str:
     flags = [f"--figures={arguments.figures}"] * bool(arguments.figures)
-    flags += ["--pivot"] * arguments.pivot + ["--no-examples"] * arguments.no_examples
+    flags += ["--pivot"] * arguments.pivot + ["--examples"] * bool(arguments.examples)
     folders = list(map(os.path.expanduser, arguments.folders))
-    request = Request(folders, flags, arguments.html)
-    parts = sections(comparison, request, arguments.data_dir, not arguments.no_examples)
-    return render_page(f"Report on {', '.join(arguments.folders[:3])}", parts)
+    step = next_step(comparison, Request(folders, flags, arguments.html))
+    if without_folders(step.command) != step.command:  # The page may be passed on.
+        _log.info(f"{escape.terminal(step.purpose)}\n  {escape.terminal(step.command)}")
+        step = Step(
+            "The command to run next has local paths, so it was printed in the terminal.", ""
+        )
+    parts = sections(comparison, step, arguments.data_dir, bool(arguments.examples))
+    return render_page(without_folders(f"Report on {', '.join(arguments.folders[:3])}"), parts)
 
 
 def _run(argv: Sequence[str]) -> None:

@@ -8,25 +8,24 @@ from rdbench_jax._core import escape
 from rdbench_jax.metrics import Difference
 from rdbench_jax.report.cells import UNDEFINED
 from rdbench_jax.report.differences import paired_differences
+from rdbench_jax.report.figures import BY_CLASS, BY_GROUP
 from rdbench_jax.report.pooling import stored_figures
 from rdbench_jax.report.table import Table
 from rdbench_jax.runs.folder import Stored
 
-_ALL, _WORST_GROUP, _WORST_CLASS = (
-    f"test.{name}" for name in ("accuracy", "worst_group_accuracy", "worst_class_accuracy")
-)
+BELOW_ERM = "ends below ERM"
+
+_PLACES = {
+    "test.worst_group_accuracy": "worst group",
+    "test.balanced_accuracy": "mean over groups",
+    "test.worst_class_accuracy": "worst class",
+    "test.mean_class_accuracy": "mean over classes",
+}
 _TITLES = {
-    _ALL: "Own head, all examples",
-    _WORST_GROUP: "Own head, worst group",
-    _WORST_CLASS: "Own head, worst class",
+    "test.accuracy": "Own head, all examples",
     "stress.worst_group_accuracy": "Fresh biased head, worst group",
     "stress.class_balanced_worst_group_accuracy": "Class-balanced fresh head, worst group",
     "stress.shortcut_gap": "Its shortcut gap (lower is better)",
-}
-_PLACES = {
-    _ALL: "over all test examples",
-    _WORST_GROUP: "on the worst group",
-    _WORST_CLASS: "on the worst class",
 }
 _FEW = 30
 _ABOUT = (
@@ -45,19 +44,24 @@ def _points(difference: Difference) -> str:
     return f"{value:+.1f} " + (UNDEFINED if math.isnan(low) else f"[{low:+.1f}, {high:+.1f}]")
 
 
-def _shortfall(method: str, differences: dict[str, Difference]) -> str:
+def _shortfall(method: str, judged: dict[str, Difference]) -> str:
+    """A gain on the worst is outweighed only by a mean that is lower beyond chance."""
+    worst, mean = judged.values()
+    if not (round(worst.value, 3) < 0 or mean.high < 0):
+        return ""
     behind = [
-        f"by {-100 * found.value:.1f} points {place}" + " (which may be chance)" * (found.high >= 0)
-        for figure, place in _PLACES.items()
-        if (found := differences.get(figure)) and round(found.value, 3) < 0
+        f"by {-100 * found.value:.1f} points on the {_PLACES[figure]}"
+        + " (which may be chance)" * (found.high >= 0)
+        for figure, found in judged.items()
+        if round(found.value, 3) < 0
     ]
-    return f"{method} ends below ERM {', and '.join(behind)}." if behind else ""
+    return f"{method} {BELOW_ERM} {', and '.join(behind)}."
 
 
 def against_erm(run: Stored, erm: Stored) -> AgainstErm:
     own, theirs, method = stored_figures(run), stored_figures(erm), run.config.method
-    titles = dict(_TITLES)
-    del titles[_WORST_GROUP if own.get(_WORST_GROUP) is None else _WORST_CLASS]
+    judged = BY_CLASS if own.get(BY_GROUP[0]) is None else BY_GROUP
+    titles = {figure: f"Own head, {_PLACES[figure]}" for figure in judged} | _TITLES
     for target in run.config.stress.cross_targets:
         titles[f"stress.cross_{target}_accuracy"] = f"Fresh head for {escape.terminal(target)}"
     differences = paired_differences(run, erm, list(titles))
@@ -74,5 +78,5 @@ def against_erm(run: Stored, erm: Stored) -> AgainstErm:
     few = f" The smallest test group has {smallest} example(s), too few to judge a worst group by."
     few *= smallest < _FEW
     text = f"{table.terminal()}\n{textwrap.fill(_ABOUT + few, 100)}"
-    shortfall = _shortfall(method, differences)
+    shortfall = _shortfall(method, {figure: differences[figure] for figure in judged})
     return AgainstErm(text, shortfall and shortfall + few)

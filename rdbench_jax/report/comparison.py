@@ -16,7 +16,7 @@ from rdbench_jax.report import names
 from rdbench_jax.report.baseline import Against, against
 from rdbench_jax.report.budget import describe_budget, is_unequal
 from rdbench_jax.report.cells import ABOUT_THE_GAP, CROSS_TARGET, UNDEFINED
-from rdbench_jax.report.figures import depends_on_c, number, title
+from rdbench_jax.report.figures import BY_CLASS, BY_GROUP, depends_on_c, number, title
 from rdbench_jax.report.finding import Findings
 from rdbench_jax.report.later_stress import StressedLater
 from rdbench_jax.report.pooling import UNLESS_SHOWN, Row, describe_settings, pool
@@ -46,19 +46,23 @@ class Line(NamedTuple):
     cells: Sequence[Cell]
 
 
+def _judged_figures(rows: Sequence[Row]) -> tuple[str, ...]:
+    lacks_groups = any(row.mean(BY_GROUP[0]) is None for row in rows)
+    return BY_GROUP + BY_CLASS if lacks_groups else BY_GROUP
+
+
 def _usual_figures(rows: Sequence[Row], known: Sequence[str]) -> list[str]:
-    lacks_groups = any(row.mean("test.worst_group_accuracy") is None for row in rows)
     wanted = [
         "test.accuracy",
         "test.conflicting_accuracy",
-        "test.worst_group_accuracy",
-        *["test.worst_class_accuracy"] * lacks_groups,
+        *_judged_figures(rows),
         *(name for name in known if name.startswith(("test.", "gaps.")) and name not in _STANDARD),
         "stress.worst_group_accuracy",
         *(name for name in known if re.fullmatch(rf"stress\.{CROSS_TARGET}_accuracy", name)),
         "stress.class_balanced_worst_group_accuracy",
         "stress.shortcut_gap",
         "stress.probe_accuracy",
+        "stress.mlp_probe_accuracy",
     ]
     return [f for f in dict.fromkeys(wanted) if any(row.mean(f) is not None for row in rows)]
 
@@ -145,7 +149,8 @@ class Comparison:
 
     def with_baseline(self, method: str, folders: Sequence[str] = ()) -> "Comparison":
         """Adds each row's differences from this method. `folders` are those of the findings."""
-        found = against(self.rows, method, self.figures, folders)
+        figures = dict.fromkeys([*self.figures, *_judged_figures(self.rows)])
+        found = against(self.rows, method, list(figures), folders)
         return dataclasses.replace(self, against=found, notes=[*found.notes, *self.notes])
 
     def benchmarks(self) -> list[list[Row]]:
@@ -156,10 +161,10 @@ class Comparison:
         return list(alike.values())
 
     def notes_in_words(self) -> list[str]:
-        """With display names, once for all methods that share one, and without config fields."""
+        """With display names, once for all methods that share one, and without fields or paths."""
         methods = {row.config.method for row in self.rows}
         subjects: dict[str, list[str]] = {}
-        for note in self.notes:
+        for note in map(names.without_folders, self.notes):
             subject, _, text = note.partition(": ")
             if subject in methods:
                 subjects.setdefault(text, []).append(names.method(subject))

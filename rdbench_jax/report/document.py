@@ -7,7 +7,7 @@ from rdbench_jax.report import names, plots, verdict
 from rdbench_jax.report.cells import ABOUT_THE_GAP
 from rdbench_jax.report.comparison import Comparison, Line
 from rdbench_jax.report.examples import show_examples
-from rdbench_jax.report.next_step import Request, next_step
+from rdbench_jax.report.next_step import Step
 from rdbench_jax.report.page import Block, Note, Section, Verdict
 from rdbench_jax.report.pooling import Row
 from rdbench_jax.report.run import describe_model
@@ -61,7 +61,7 @@ def _results(comparison: Comparison, wording: Wording) -> list[Section]:
 def _about(row: Row, wording: Wording) -> str:
     model = describe_model(names.model(row.config.model), row.config.get("backbone", {}))
     data = "; ".join(filter(None, [row.task, names.settings(wording.variant(row))]))
-    return f"The data: {data}. " * bool(data) + f"The model: {model}."
+    return names.without_folders(f"The data: {data}. " * bool(data) + f"The model: {model}.")
 
 
 def _plots(rows: Sequence[Row], wording: Wording) -> list[Block]:
@@ -69,7 +69,7 @@ def _plots(rows: Sequence[Row], wording: Wording) -> list[Block]:
     blocks: list[Block | None] = [_about(rows[0], wording)]
     if len(rows) > len(labelled):
         blocks.append(Note(f"The plots show the first {len(labelled)} of {len(rows)} rows."))
-    if unlogged := [str(run.path) for _, row in labelled for run in row.runs if not run.log]:
+    if unlogged := [run.path.name for _, row in labelled for run in row.runs if not run.log]:
         blocks.append(Note(f"No curves, for want of a sound metrics.jsonl: {', '.join(unlogged)}."))
     blocks += [
         plots.joint_distribution(rows[0]),
@@ -101,10 +101,10 @@ def _details(comparison: Comparison, wording: Wording) -> list[Section]:
 
 
 def sections(
-    comparison: Comparison, request: Request, data_dir: str | None, with_examples: bool
+    comparison: Comparison, step: Step, data_dir: str | None, with_examples: bool
 ) -> list[Section]:
     """`data_dir` says where the data sets are now, if not where the runs read them."""
-    wording, step = Wording(comparison, in_words=True), next_step(comparison, request)
+    wording = Wording(comparison, in_words=True)
     opening = [*map(Verdict, verdict.overall(comparison)), Verdict(*step)]
     found = [Section("Verdict", opening), *_results(comparison, wording)]
     found += _details(comparison, wording)

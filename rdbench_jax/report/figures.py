@@ -16,6 +16,17 @@ _SECTIONS = {
     "gaps": "Gap",
     "geometry": "Geometry",
 }
+# What a method is judged by, with groups and without. Plain accuracy would reward the shortcut.
+BY_GROUP = ("test.worst_group_accuracy", "test.balanced_accuracy")
+BY_CLASS = ("test.worst_class_accuracy", "test.mean_class_accuracy")
+
+_WORDS = {
+    "accuracy": "all",
+    "balanced_accuracy": "mean over groups",
+    "mean_class_accuracy": "mean over classes",
+    "probe_accuracy": "linear probe",
+    "mlp_probe_accuracy": "MLP probe",
+}
 _OWN_TITLES = {
     "class_balanced_worst_group_accuracy": "class-balanced head worst group",
     "shortcut_gap": "shortcut gap",
@@ -39,7 +50,7 @@ def title(figure: str) -> str:
             return ("validation " * (section != "stress") + _OWN_TITLES[name]).capitalize()
         if found := re.fullmatch(f"{CROSS_TARGET}(_worst_group)?_accuracy", name):
             return f"{_SECTIONS[section]} for {found[1]}" + " worst group" * bool(found[2])
-    words = "all" if name == "accuracy" else name.removesuffix("_accuracy").replace("_", " ")
+    words = _WORDS.get(name) or name.removesuffix("_accuracy").replace("_", " ")
     if _reads_the_attribute(figure):
         return f"{'Attribute' if section == 'stress' else 'Validation attribute'} {words}"
     return f"{_SECTIONS.get(section, section)} {PROBABILITY_FIGURES.get(name, words)}"

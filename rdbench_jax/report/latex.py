@@ -16,6 +16,7 @@ from rdbench_jax.report.table import stack
 from rdbench_jax.report.wording import Wording
 
 _MARKS = {LEVEL / 5: "**", LEVEL: "*"}
+_GUESSED = " This table has groups that a model guessed, and the true worst group may do worse."
 _WIDEST_LABEL = 22
 _LINES_ON_A_PAGE = 36  # of the class `article`, below a long caption
 
@@ -130,7 +131,9 @@ def _table(
 ) -> list[str]:
     left, titles = wording.label_headers(), wording.titles()
     headers = [*map(escape.latex, left), *(stack(title, "r") for title in titles)]
-    text, top = [], [rf"\caption{{{caption}}}", rf"\label{{{label}}}"]
+    # Every table says so, since any of them may be read alone.
+    guessed = _GUESSED if any(row.has_guessed_groups for line in lines for row in line.rows) else ""
+    text, top = [], [rf"\caption{{{caption}{guessed}}}", rf"\label{{{label}}}"]
     for page in _pages(_entries(wording, lines, show)):
         text += [
             r"\begin{table}",
@@ -147,7 +150,7 @@ def _table(
             r"\end{tabular}}",
             r"\end{table}",
         ]
-        top = [rf"\caption{{Table~\ref{{{label}}}, continued.}}"]
+        top = [rf"\caption{{Table~\ref{{{label}}}, continued.{guessed}}}"]
     return text
 
 
@@ -157,7 +160,11 @@ def latex(comparison: Comparison) -> str:
     needs = r"Needs \usepackage{booktabs}. With \usepackage{graphicx}, it shrinks to fit the page."
     text = [
         f"% {escape.terminal(note)}"
-        for note in (needs, *comparison.tasks(), *comparison.notes_in_words())
+        for note in (
+            needs,
+            *map(names.without_folders, comparison.tasks()),
+            *comparison.notes_in_words(),
+        )
     ]
     subject = " ".join(dict.fromkeys(names.data(row.config.data) for row in comparison.rows))
     label = "-".join(["tab:results", *re.findall("[a-z0-9]+", subject.lower())])

@@ -1,5 +1,6 @@
 """What a paper or a page calls the things that a config names. A user's own names stay as given."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 
@@ -90,6 +91,18 @@ _LABEL_USES = {
 }
 LABEL_GROUPS = tuple(_LABEL_USES.values())
 _PLAIN_SECTIONS = ("data", "optimizer", "train")
+_FOLDERS = re.compile(
+    r"""(?<![^\s=('",])(?:~|\.\.|gs:/)?/(?:[^\s/]+/)*(?=[^\s/,;])(?!\.(?:\s|$))"""
+)
+
+
+def without_folders(text: str) -> str:
+    """For what is passed on to others. A path from outside the working folder keeps its last part.
+
+    >>> without_folders("From /home/me/bert/, not timm/resnet18 or a / b: --dir=~/data/pets")
+    'From bert/, not timm/resnet18 or a / b: --dir=pets'
+    """
+    return _FOLDERS.sub("", text)
 
 
 def method(name: str) -> str:
@@ -140,10 +153,8 @@ def settings(values: Mapping[str, str]) -> str:
         key = section if key == "name" else key
         owner = (METHODS | MODIFIERS).get(section, (section,))[0]
         words = [owner] * (section not in _PLAIN_SECTIONS) + [key.replace("_", " ")]
-        # A path, such as that of the weights, has to stay as it is.
-        return " ".join(
-            [*words, value.replace("_", " ") if value.isidentifier() else value]
-        ).strip()
+        value = value.replace("_", " ") if value.isidentifier() else without_folders(value)
+        return " ".join([*words, value]).strip()
 
     return ", ".join(in_words(*setting) for setting in values.items())
 

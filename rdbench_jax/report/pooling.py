@@ -41,8 +41,13 @@ def summarize(values: Sequence[float | None]) -> dict[str, Any]:
 
 
 def _sections(results: Results) -> dict[str, Mapping[str, float | None]]:
+    test = dict(results["test"])
+    if test.get("worst_group_accuracy") is None:  # Each class is one group.
+        accuracies = [group["accuracy"] for group in results["groups"]["test"] if group["count"]]
+        test["mean_class_accuracy"] = statistics.fmean(accuracies)
     return {
         **scored_sections(results),
+        "test": test,
         "probabilities": results.get("probabilities") or {},
         "gaps": results.get("gaps") or {},
         "geometry": (results.get("geometry") or {}).get(FEATURE_LAYER, {}),
@@ -178,6 +183,10 @@ class Row:
         return list(dict.fromkeys(uses + ["selection"] * settings_chosen_with_groups(self.config)))
 
     @property
+    def has_guessed_groups(self) -> bool:
+        return bool(self.runs[0].results["data"].get("guessed_groups"))
+
+    @property
     def empty_groups(self) -> dict[str, list[str]]:
         by_run = [empty_groups(run.results) for run in self.runs]
         return {split: sorted({n for run in by_run for n in run[split]}) for split in by_run[0]}
@@ -262,6 +271,9 @@ def _name_differences(rows: Sequence[Row]) -> dict[str, str]:
     by_label = collections.defaultdict(list)
     for i, row in enumerate(rows):
         row.settings |= {} if row.budget.is_random else row.chosen
+        # With other batches than uniform ones it isn't ERM, even if no row differs from it.
+        if row.config.method.split("+")[0] == "erm" and row.config.train.sampler != "uniform":
+            row.settings["train.sampler"] = row.config.train.sampler
         rules = row.selection, row.config.sweep.rule
         by_label[(*row.structure.values(), *rules, *sorted(row.settings.items()))].append(i)
     # Rows that would look the same differ in fields that were passed over above.

@@ -75,6 +75,8 @@ def _summaries(head: _Head, stored: Predictions, train_counts: np.ndarray) -> Re
         "worst_class_accuracy": head.worst_class,
         "worst_group_accuracy": head.worst_group,
     }
+    if not stored.test.attributes.any():  # Each class is one group.
+        recipes["mean_class_accuracy"] = head.weighted
     for name, weights in {"train_weighted": train_counts, **stored.mixtures}.items():
         recipes[f"{name}_accuracy"] = functools.partial(head.weighted, weights)
     if stored.group_kinds is not None:

@@ -89,7 +89,7 @@ _TERMS = (
         "better the attribute is hidden.",
     ),
     ("Class guess", "", "The attribute, guessed from the class alone. It is a probe's floor."),
-    ("Balanced accuracy", "head balanced|probe balanced", "The mean of the groups' accuracies."),
+    ("Balanced accuracy", "probe balanced", "The mean of the groups' accuracies."),
     ("Train weighted", "", "With each group counting as much as it does in the training data."),
     ("Strength", r"strength \d", "A fresh head that was fitted at this percentage of the bias."),
     ("Projected", "", "Fitted after the attribute's directions were removed from the features."),

@@ -2,29 +2,22 @@
 
 import collections
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from rdbench_jax.report import names
 from rdbench_jax.report.baseline import LEVEL
 from rdbench_jax.report.comparison import Comparison
+from rdbench_jax.report.figures import BY_CLASS, BY_GROUP
 from rdbench_jax.report.pooling import Row
 from rdbench_jax.report.wording import Wording
 
-# A verdict is about the first of these that the table shows.
 _MEASURES = {
     "test.worst_group_accuracy": "accuracy on the worst group, the kind of example that a model "
     "gets wrong most often",
     "test.worst_class_accuracy": "accuracy on the worst class, the one that a model gets wrong "
     "most often",
-    "test.accuracy": "accuracy on the test examples",
 }
 _MOST_NAMED = 6
-
-
-def _measure(comparison: Comparison, rows: Sequence[Row]) -> str:
-    defined = [name for name in _MEASURES if all(row.mean(name) is not None for row in rows)]
-    return next((name for name in defined if name in comparison.figures), defined[0])
 
 
 def _some(items: Sequence[str]) -> str:
@@ -47,7 +40,9 @@ class _Finding:
 
     def __init__(self, comparison: Comparison, rows: Sequence[Row]) -> None:
         self._against, self._name = comparison.against, Wording(comparison).short_name
-        self.figure = _measure(comparison, rows)
+        has_groups = all(row.mean(BY_GROUP[0]) is not None for row in rows)
+        self.figure, self._mean = BY_GROUP if has_groups else BY_CLASS
+        self._parts = "groups" if has_groups else "classes"
         self.rows = sorted(rows, key=lambda row: -(row.mean(self.figure) or 0))
         reference = self._against.method if self._against else "erm"
         self._reference = next((row for row in self.rows if row.config.method == reference), None)
@@ -63,7 +58,7 @@ class _Finding:
         if len(self.rows) == 1:
             overall = f" Over all test examples it has {self._figure(best, 'test.accuracy')}."
             text = f"{self._name(best)} has {self._figure(best)} {measure}."
-            return [text + overall * (self.figure != "test.accuracy")]
+            return [text + overall]
         who = _some(list(map(self._name, leaders))) + (" has" if len(leaders) == 1 else " share")
         other = self._reference if self._reference not in leaders else None
         beside = f", against {self._figure(other)} for {self._name(other)}" if other else ""
@@ -88,18 +83,18 @@ class _Finding:
             f"training data's bias points to the true class, and {conflicting} where it misleads."
         ]
 
-    def outcomes(self) -> dict[str, list[tuple[Row, float]]]:
+    def outcomes(self, figure: str) -> dict[str, list[tuple[Row, float]]]:
         """The tested rows with their differences, as better, worse or unclear."""
         found = collections.defaultdict(list)
         for row in self.rows:
-            difference = self._against.difference(row, self.figure) if self._against else None
+            difference = self._against.difference(row, figure) if self._against else None
             if difference and not math.isnan(difference.p):
                 side = "better" if difference.value > 0 else "worse"
                 found[side if difference.p < LEVEL else "unclear"].append((row, difference.value))
         return found
 
     def evidence(self) -> list[str]:
-        if not (outcomes := self.outcomes()) or not self._against:
+        if not (outcomes := self.outcomes(self.figure)) or not self._against:
             untested = "Whether the differences are beyond chance hasn't been tested."
             return [untested] * (len(self.rows) > 1)
         baseline, sentences = names.method(self._against.method), []
@@ -108,14 +103,18 @@ class _Finding:
             "worse": f"Worse than {baseline} beyond chance",
             "unclear": f"Not clearly different from {baseline}",
         }
-        for outcome, opening in openings.items():
-            if found := outcomes.get(outcome):
-                each = [f"{self._name(row)} ({100 * value:+z.1f} points)" for row, value in found]
-                sentences.append(f"{opening}: {_some(each)}.")
+        on_the_mean = self.outcomes(self._mean)
+        for where, by_outcome in (
+            ("", outcomes),
+            (f" in the mean over {self._parts}", on_the_mean),
+        ):
+            for outcome, opening in openings.items():
+                if found := by_outcome.get(outcome):
+                    each = [f"{self._name(row)} ({100 * d:+z.1f} points)" for row, d in found]
+                    sentences.append(f"{opening}{where}: {_some(each)}.")
         return sentences
 
     def caveats(self) -> list[str]:
-        data: Mapping[str, Any] = self.rows[0].runs[0].results["data"]
         guessed = "The groups are a model's guesses, and so is every figure by group."
         one_seed = "With one seed, training noise is left out: training again may change this."
         contrasts = self._against.contrasts if self._against else {}
@@ -123,7 +122,7 @@ class _Finding:
             len(row.seeds) == 1 or (row in contrasts and not contrasts[row].has_training_noise)
             for row in self.rows
         )
-        return [guessed] * bool(data.get("guessed_groups")) + [one_seed] * has_one
+        return [guessed] * self.rows[0].has_guessed_groups + [one_seed] * has_one
 
 
 def on_benchmark(comparison: Comparison, rows: Sequence[Row]) -> list[str]:
@@ -154,7 +153,7 @@ def overall(comparison: Comparison) -> list[str]:
     for figure, measure in _MEASURES.items():
         if contests := [f.leaders() for f in findings if f.figure == figure and len(f.rows) > 1]:
             sentences.append(f"Highest {measure}: {counted(contests)}.")
-    outcomes = [finding.outcomes() for finding in findings]
+    outcomes = [finding.outcomes(finding.figure) for finding in findings]
     caveats = dict.fromkeys(caveat for finding in findings for caveat in finding.caveats())
     evidence = ["No difference has been tested against chance."]
     if comparison.against and any(outcomes):

@@ -18,7 +18,8 @@ def _model(row: Row) -> str:
 
 
 def _data(row: Row, in_words: bool) -> str:
-    return f"{names.data(row.config.data)}, {names.bias(row.config.bias, in_words)}"
+    text = f"{names.data(row.config.data)}, {names.bias(row.config.bias, in_words)}"
+    return f"{text}, guessed groups" if row.has_guessed_groups else text
 
 
 class Wording:
@@ -54,7 +55,8 @@ class Wording:
         return usual
 
     def short_name(self, row: Row) -> str:
-        return self.name(row) if self._twins(row) else names.method(row.config.method)
+        is_plain = not self._twins(row) and "train.sampler" not in row.settings
+        return names.method(row.config.method) if is_plain else self.name(row)
 
     def name(self, row: Row) -> str:
         """The method, with what else sets the row apart on its data and model."""

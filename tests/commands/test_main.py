@@ -313,13 +313,15 @@ def test_a_run_that_ends_below_erm_says_so_and_keeps_the_note(tmp_path, capsys):
     assert "--config.train.compare_with_erm" in capsys.readouterr().err
     assert not (tmp_path / "erm").exists()
 
+    outdated = read_results(tmp_path) | {"notes": ["erm+bfr ends below ERM by another measure."]}
+    Folder(tmp_path).write("results.json", outdated)
     for _ in range(2):
         assert main([*command, "--config.train.compare_with_erm"]) == 0
     own, erm = read_results(tmp_path), read_results(tmp_path / "erm")
     assert (erm["run"]["method"], erm["group_labels_used"]) == ("erm", [])
-    behind = 100 * (erm["test"]["accuracy"] - own["test"]["accuracy"])
+    behind = 100 * (erm["test"]["balanced_accuracy"] - own["test"]["balanced_accuracy"])
     (note,) = (note for note in own["notes"] if "below ERM" in note)
-    assert note.startswith(f"erm+bfr ends below ERM by {behind:.1f} points over all test examples")
+    assert f"by {behind:.1f} points on the mean over groups" in note
     assert note in capsys.readouterr().out
     ahead = against_erm(Folder(tmp_path / "erm").stored(), Folder(tmp_path).stored())
     assert f"{behind:+.1f} [" in ahead.table

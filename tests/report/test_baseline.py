@@ -17,6 +17,7 @@ from rdbench_jax.evaluation.inspector import Assessment
 from rdbench_jax.evaluation.probability_scores import score_probabilities
 from rdbench_jax.evaluation.scores import gaps, score
 from rdbench_jax.report.__main__ import main
+from rdbench_jax.report.against_erm import against_erm
 from rdbench_jax.report.differences import paired_differences
 from rdbench_jax.report.rescoring import rescore
 from rdbench_jax.runs.folder import Folder
@@ -303,12 +304,12 @@ def without_plots(monkeypatch):
 @pytest.mark.usefixtures("without_plots")
 def test_the_page_opens_with_a_verdict_whose_command_leads_on(store, report, tmp_path):
     store("erm", 0.6), store("group_dro", 0.9), store("lff", 0.61), store("jtt", 0.3)
-    texts, verdict = page_of(report, tmp_path, "--no-examples")
+    texts, verdict = page_of(report, tmp_path, "--examples")
     assert "On Dogs & Cats, GroupDRO has the highest accuracy on the worst group" in verdict
     assert "hasn't been tested" in verdict
     assert "ERM seems to rely on a shortcut" in verdict
     command = shlex.split(texts("code")[0])
-    assert command[3:] == ["runs", "--no-examples", "--baseline=erm", "--html=page.html"]
+    assert command[3:] == ["runs", "--examples", "--baseline=erm", "--html=page.html"]
     texts, verdict = page_of(report, tmp_path, "--baseline=erm")
     for opening, method in (("Better", "GroupDRO"), ("Worse", "JTT"), ("Not clearly", "LfF")):
         assert re.search(rf"{opening} [\w ]+: {method} \([-+]\d+\.\d points\)\.", verdict)
@@ -344,3 +345,84 @@ def test_several_tasks_get_plain_headings_and_a_verdict_each(store, report, tmp_
     )
     assert texts("h2")[-2:] == ["Dogs & Cats, version 1", "Dogs & Cats, version 2"]
     assert "HMLP, correlation 0.8. No group labels" in (tmp_path / "t.tex").read_text()
+
+
+def stored_with_hits(folder, method, counts, hits, has_attributes=True):
+    """A run that gets `hits` of each test group's `counts` right. Together they are 800."""
+    groups = np.repeat(np.arange(4), counts)
+    labels, values = groups // 2, groups % 2 * has_attributes
+    is_right = np.concatenate([np.arange(n) < k for n, k in zip(counts, hits, strict=True)])
+    test, names = Split({}, labels, values), ("x", "y") if has_attributes else ("unlabelled",)
+    dataset = Dataset(test, test, test, ("a", "b"), names, lambda x: x, "f")
+    config = tiny_config(f"method={method}")
+    predictions = np.where(is_right, labels, 1 - labels)
+    results, content = assessed(config, predictions, dataset=dataset)
+    results["groups"]["test"] = score(predictions, test, dataset).groups
+    results["stress"] = dict.fromkeys(results["stress"])
+    store_run(folder / "runs" / method, config, results)
+    (folder / "runs" / method / "predictions.npz").write_bytes(content)
+    return Folder(folder / "runs" / method).stored()
+
+
+@pytest.mark.parametrize(
+    ("hits", "shortfall"),
+    [
+        ((270, 70, 70, 270), ""),  # Plain accuracy falls from 87.5 to 85.
+        ((265, 60, 60, 275), ""),  # The mean is lower only by chance.
+        ((180, 60, 60, 180), "by 15.0 points on the mean over groups."),
+        ((300, 100, 20, 300), "by 30.0 points on the worst group."),  # Plain accuracy rises to 90.
+        ((300, 49, 50, 300), "by 1.0 points on the worst group (which may be chance), and by 0.2"),
+    ],
+)
+def test_a_run_is_below_erm_by_its_worst_group_or_its_mean_over_groups(tmp_path, hits, shortfall):
+    counts = (300, 100, 100, 300)
+    erm = stored_with_hits(tmp_path, "erm", counts, (300, 50, 50, 300))
+    found = against_erm(stored_with_hits(tmp_path, "jtt", counts, hits), erm).shortfall
+    assert found.startswith(f"jtt ends below ERM {shortfall}") if shortfall else not found
+
+
+def test_without_groups_a_run_is_judged_by_its_classes(tmp_path):
+    counts = (700, 0, 100, 0)
+    erm, jtt = (
+        stored_with_hits(tmp_path, method, counts, hits, has_attributes=False)
+        for method, hits in (("erm", (700, 0, 20, 0)), ("jtt", (560, 0, 80, 0)))
+    )
+    ahead = against_erm(jtt, erm)
+    assert not ahead.shortfall
+    assert re.search(r"mean over classes +60.0 +80.0 +\+20.0 \[\+", ahead.table)
+    assert against_erm(erm, jtt).shortfall == (
+        "erm ends below ERM by 60.0 points on the worst class, and by 20.0 points on the mean over "
+        "classes."
+    )
+
+
+@pytest.mark.usefixtures("without_plots")
+@pytest.mark.parametrize("flags", [[], ["--pivot"]])
+def test_a_verdict_is_never_about_plain_accuracy(report, tmp_path, flags):
+    for method, hits in (("erm", (380, 2, 2, 380)), ("jtt", (304, 16, 16, 304))):
+        stored_with_hits(tmp_path, method, (380, 20, 20, 380), hits)
+    _, verdict = page_of(report, tmp_path, "--baseline=erm", *flags)
+    assert "Better than ERM beyond chance: JTT (+70.0 points)." in verdict
+    assert "Better than ERM beyond chance in the mean over groups: JTT (+25.0 points)." in verdict
+    assert "Worse" not in verdict
+
+
+def test_the_usual_table_has_the_mean_over_groups(report, tmp_path):
+    stored_with_hits(tmp_path, "erm", (380, 20, 20, 380), (380, 2, 2, 380))
+    _, (row,) = report()
+    assert float(row["test.balanced_accuracy.mean"]) == pytest.approx(0.55)
+
+
+def test_every_typeset_table_says_that_its_groups_were_guessed(store, report, tmp_path):
+    def typeset():
+        report("--baseline=erm", "--latex=t.tex")
+        text = re.sub("(?m)^%.*", "", (tmp_path / "t.tex").read_text())
+        return text.split(r"\begin{table}")[1:]
+
+    store("erm", 0.6, (0,)), store("lff", 0.7, (0,))
+    assert ["guess" in table for table in typeset()] == [False, False]
+    for path in tmp_path.glob("runs/*/results.json"):
+        results = json.loads(path.read_text())
+        results["data"]["guessed_groups"] = True
+        path.write_text(json.dumps(results))
+    assert ["groups that a model guessed" in table for table in typeset()] == [True, True]

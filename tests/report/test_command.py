@@ -144,7 +144,7 @@ def test_a_full_disk_leaves_every_earlier_output_as_it_was(store, tmp_path, caps
         path.write_text("good")
     flags = [f"--{form}={path}" for form, path in outputs.items()]
     with files_limited_to(10_000):
-        assert main([str(tmp_path / "runs"), "--no-examples", *flags]) == 1
+        assert main([str(tmp_path / "runs"), *flags]) == 1
     assert "page.html couldn't be written" in capsys.readouterr().err
     assert [path.read_text() for path in sorted(tmp_path.glob("*.*"))] == ["good", "good"]
 
@@ -245,11 +245,13 @@ def test_a_mistake_is_named(store, tmp_path, capsys, monkeypatch, arguments, exp
     assert expected in capsys.readouterr().err
 
 
-def test_the_page_has_each_plot_and_the_examples_if_the_data_is_there(report, tmp_path):
+def test_the_page_has_each_plot_and_examples_only_on_request(report, tmp_path):
     config = tiny_config("method=lff+did")
     results = fake_results(config, classes=HOSTILE[2:], values=("$x$", "y", "z"))
     store_run(tmp_path / "runs", config, results, DatasetCache().load(config).fingerprint)
     report(f"--html={tmp_path}/page.html")
+    assert len(Page((tmp_path / "page.html").read_text(encoding="utf-8")).pictures()) == 5
+    report(f"--html={tmp_path}/page.html", "--examples")
     page = Page((tmp_path / "page.html").read_text(encoding="utf-8"))
     joint, groups, heads, weights, geometry, examples = page.pictures()
     assert {"$x$", "猫"} <= {*joint} & {*groups}
@@ -266,7 +268,7 @@ def test_the_page_does_without_attributes_and_without_the_data(store, report, tm
         results["test"]["worst_group_accuracy"] = results["data"]["prevalence"] = None
 
     (store("a", "method=lff+did", change=unlabelled) / "metrics.jsonl").unlink()
-    _, (row,) = report(f"--html={tmp_path}/page.html")
+    _, (row,) = report(f"--html={tmp_path}/page.html", "--examples")
     assert row["test.worst_class_accuracy.mean"] == "0.5"
     page = Page((tmp_path / "page.html").read_text(encoding="utf-8"))
     assert len(page.pictures()) == 2
@@ -283,7 +285,7 @@ def test_a_tables_examples_keep_the_suspect_column(store, report, tmp_path, monk
     )
     monkeypatch.setitem(DATASETS, "digits", DATASETS["digits"]._replace(load=lambda _: table))
     (store("a", "method=lff+did", did__transform="column_shuffle") / "metrics.jsonl").unlink()
-    report(f"--html={tmp_path}/page.html")
+    report(f"--html={tmp_path}/page.html", "--examples")
     cells = Page((tmp_path / "page.html").read_text(encoding="utf-8")).text
     changes = [len(set(cell.split(" → "))) > 1 for cell in cells if " → " in cell]
     assert changes[:3] == [False] * 3
@@ -365,3 +367,34 @@ def test_latex_longer_than_a_page_goes_on_and_names_each_task(report, tmp_path):
     assert [page.count("ERM") for page in pages] == [35, 5, 34]
     assert ["Smiling" in page for page in pages] == [False, False, True]
     assert [r"\label" in page for page in pages] == [True, False, False]
+
+
+def test_the_usual_table_shows_both_probes(store, report, tmp_path):
+    store("a", change=lambda r: r["stress"].update(probe_accuracy=0.55, mlp_probe_accuracy=0.82))
+    report(f"--markdown={tmp_path}/t.md")
+    table = " ".join((tmp_path / "t.md").read_text(encoding="utf-8").split())
+    assert "| Attribute linear probe | Attribute MLP probe |" in table
+    assert "| 55.0 | 82.0 |" in table
+
+
+def test_erm_on_balanced_batches_never_passes_for_erm(store, report, tmp_path):
+    store("a", train__sampler="group_balanced")
+    store("b", "method=rwg")
+    _, rows = report(f"--latex={tmp_path}/t.tex")
+    assert [row["settings"] for row in rows] == ["train.sampler=group_balanced", ""]
+    assert "ERM (sampler group balanced)" in (tmp_path / "t.tex").read_text()
+
+
+def test_a_page_and_latex_name_no_folder_of_this_machine(store, tmp_path, capsys):
+    for name in ("first", "second"):
+        store(name, "method=erm,model=resnet18", backbone__weights=f"{tmp_path}/{name}")
+    store("copy", "method=erm,model=resnet18", backbone__weights=f"{tmp_path}/first")
+    (store("other", "method=lff") / "metrics.jsonl").unlink()
+    store("going", seed=1, accuracy=None)
+    assert main([f"{tmp_path}/runs", f"--html={tmp_path}/p.html", f"--latex={tmp_path}/t.tex"]) == 0
+    page = Page((tmp_path / "p.html").read_text(encoding="utf-8"))
+    text = ascii([page.text, page.pictures(), (tmp_path / "t.tex").read_text()])
+    assert "Unfinished, and left out: going." in text
+    assert "weights second" in text
+    assert tmp_path.parent.name not in text
+    assert f"--config.backbone.weights={tmp_path}/first" in capsys.readouterr().err

@@ -363,19 +363,21 @@ def _comparison(measured: Mapping[str, Audit]) -> Section:
             return "not shown"
         return "yes" if sign["head"] == head else "only a fresh head's"
 
+    shown = ("shortcut_gap", "probe_balanced_accuracy", "mlp_probe_balanced_accuracy")
     rows = [
         [name, finding(figures), _cell(figures, head, _WORST)]
-        + [_cell(figures, "stress", key) for key in ("shortcut_gap", "probe_balanced_accuracy")]
+        + [_cell(figures, "stress", key) for key in shown]
         for name, figures in measured.items()
     ]
-    headers = ["Errors depend on it", "Worst group, %", "Shortcut gap", "Probe, %"]
+    headers = ["Errors depend on it", "Worst group, %", "Shortcut gap", "Probe, %", "MLP probe, %"]
     blocks: list[Block] = [
         "Each attribute is audited on its own, and the clearest sign of a shortcut comes first. "
         "The errors and the worst group are those of "
         f"{'your own' if head == 'test' else 'a fresh'} head, and the test allows for having tried "
         f"{len(measured)} attributes. The shortcut gap is the largest difference in a fresh head's "
         "accuracy between two groups of one class, in points. The probe is a linear classifier "
-        "that predicts the attribute from the features, scored with all groups weighted equally.",
+        "that predicts the attribute from the features, scored with all groups weighted equally. "
+        "The MLP probe is a small neural network that does the same.",
         Table(["Attribute", *headers], rows, text_columns=2),
     ]
     if len(measured) > _MOST_ATTRIBUTES_SHOWN:

@@ -39,7 +39,7 @@ setup(
         "platformdirs>=4,<5",
         "pyarrow>=18",
         "safetensors>=0.5,<1",
-        "scikit-learn>=1.8,<1.12",  # 1.12 drops liblinear, which DFR uses
+        "scikit-learn>=1.8,<2",
         "scipy>=1.15,<2",
         "tabulate>=0.9,<1",
         "tensorboardX>=2.6.4,<3",

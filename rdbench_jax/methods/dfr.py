@@ -9,7 +9,9 @@ import dataclasses
 import logging
 
 import numpy as np
+import scipy.special
 from ml_collections import ConfigDict
+from threadpoolctl import threadpool_limits
 
 from rdbench_jax._core import ranges
 from rdbench_jax._core.fields import Field
@@ -22,16 +24,32 @@ _INVERSE_L1 = (1.0, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01)
 _log = logging.getLogger(__name__)
 
 
+def _lasso(inputs: np.ndarray, signs: np.ndarray, inverse_l1: float) -> np.ndarray:
+    """The w that minimises |w|_1 + C sum log(1 + exp(-sign w . x)), as liblinear's does."""
+    from scipy.optimize import Bounds, minimize
+
+    signed = inputs * signs[:, None]
+
+    # As the difference of two parts that are 0 or more, w has a smooth penalty.
+    def objective(parts: np.ndarray) -> tuple[float, np.ndarray]:
+        margins = signed @ np.subtract(*np.split(parts, 2))
+        slope = inverse_l1 * scipy.special.expit(-margins) @ signed
+        value = parts.sum() + inverse_l1 * np.logaddexp(0, -margins).sum()
+        return value, np.concatenate([1 - slope, 1 + slope])
+
+    start = np.zeros(2 * inputs.shape[1])
+    with threadpool_limits(1):  # NumPy's and SciPy's threads would hold each other up.
+        found = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=Bounds(0), tol=1e-6)
+    return np.subtract(*np.split(found.x, 2))
+
+
 def _fit(features: np.ndarray, labels: np.ndarray, num_classes: int, inverse_l1: float) -> Head:
     """Each class against the rest. Of two classes, the first has the logit 0."""
-    from sklearn.linear_model import LogisticRegression
-
-    head = Head(np.zeros((features.shape[1], num_classes)), np.zeros(num_classes))
+    inputs = np.column_stack([features, np.ones(len(features))])
+    head = np.zeros((inputs.shape[1], num_classes))
     for label in range(1 if num_classes == 2 else 0, num_classes):
-        solver = LogisticRegression(C=inverse_l1, l1_ratio=1, solver="liblinear", random_state=0)
-        solver.fit(features, labels == label)
-        head.kernel[:, label], head.bias[label] = solver.coef_[0], solver.intercept_[0]
-    return head
+        head[:, label] = _lasso(inputs, np.where(labels == label, 1, -1), inverse_l1)
+    return Head(head[:-1], head[-1])
 
 
 def build(config: ConfigDict, task: Task) -> Stage:

@@ -46,7 +46,7 @@ def get_config(options: str = "", flags: Mapping[str, Any] | None = None) -> Con
     else:
         # Without strong decay, these methods' training losses go to zero in every group.
         base = config.method.split("+")[0]
-        rate, decay = (1e-5, 0.1) if base in ("group_dro", "jtt", "xrm") else (1e-4, 1e-4)
+        rate, decay = (1e-5, 0.1) if base in ("group_dro", "jtt", "cnc") else (1e-4, 1e-4)
         full_photo_recipe(
             config,
             epochs=50,
@@ -60,4 +60,6 @@ def get_config(options: str = "", flags: Mapping[str, Any] | None = None) -> Con
             config.jtt.update(epochs=1, upweight=50)
         elif base == "xrm":
             config.xrm.steps = 10_000
+        elif base == "cnc":
+            config.cnc.temperature = 0.05
     return config

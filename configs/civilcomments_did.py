@@ -42,6 +42,9 @@ def get_config(options: str = "") -> ConfigDict:
             weight_decay=0.01,
             dropout=0.1,
         )
-        if config.method.split("+")[0] == "jtt":
+        base = config.method.split("+")[0]
+        if base == "jtt":
             config.jtt.update(epochs=2, upweight=6)
+        elif base == "xrm":
+            config.optimizer.weight_decay = 1e-3
     return config

@@ -33,7 +33,7 @@ def get_config(options: str = "") -> ConfigDict:
     else:
         # Without strong decay, these methods' training losses go to zero in every group.
         base = config.method.split("+")[0]
-        rate, decay = (1e-5, 1.0) if base in ("group_dro", "jtt", "xrm") else (1e-3, 1e-4)
+        rate, decay = (1e-5, 1.0) if base in ("group_dro", "jtt") else (1e-3, 1e-4)
         full_photo_recipe(
             config,
             epochs=300,
@@ -46,5 +46,8 @@ def get_config(options: str = "") -> ConfigDict:
             config.jtt.update(epochs=60, upweight=100)
         elif base == "xrm":
             config.xrm.steps = 5000
+        elif base == "cnc":
+            config.cnc.update(first_learning_rate=1e-5, first_weight_decay=1.0)
+            config.optimizer.update(learning_rate=1e-4, weight_decay=1e-3)
     config.train.compare_with_erm = config.scale != "full"
     return config

@@ -55,7 +55,7 @@ class TrainedModel:
         return np.array(self.class_names)[self._outputs(inputs).logits.argmax(axis=1)]
 
     def probabilities(self, inputs: Any) -> np.ndarray:
-        """Each class's probability. A debiased model's aren't calibrated to the training data.
+        """Each class's probability.
 
         Args:
             inputs: as for `predict`.

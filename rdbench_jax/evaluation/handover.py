@@ -1,5 +1,7 @@
 """The work on the host around a stage: its guide before it, and its new head after it."""
 
+from typing import Any
+
 import numpy as np
 from ml_collections import ConfigDict
 
@@ -37,9 +39,14 @@ def _check_guide(guide: Guide, stage: Stage, method: str, dataset: Dataset) -> N
 
 
 def make_guide(
-    config: ConfigDict, dataset: Dataset, networks: Networks, stage: Stage, previous: Variables
+    config: ConfigDict,
+    dataset: Dataset,
+    networks: Networks,
+    stage: Stage,
+    previous: Variables,
+    state: Any = None,
 ) -> Guide:
-    """Runs the stage's guide on the previous stage's networks."""
+    """Runs the stage's guide on the previous stage's networks and its last state."""
     assert stage.guide is not None
     views = stage.previous.views if stage.previous else {}
 
@@ -59,7 +66,7 @@ def make_guide(
             return values
 
         return Evidence(
-            split.labels, split.attributes if with_attributes else None, logits, held_out
+            split.labels, split.attributes if with_attributes else None, logits, held_out, state
         )
 
     train, validation = dataset.train, dataset.validation
@@ -117,6 +124,9 @@ def refit_head(
         data = head_data(dataset.splits()[refit.split])
     data = data if refit.reads_attributes else data._replace(attributes=None)
     new = Head(*refit.fit(data, np.random.default_rng([config.seed, _REFIT_STREAM])))
+    if refit.calibrate:
+        scale = refit.calibrate(head_data(dataset.validation)._replace(head=new, attributes=None))
+        new = Head(scale * new.kernel, scale * new.bias)
     parts = (
         _checked(array, like.shape, f"{config.method}'s refit must give a finite {name}")
         for name, array, like in zip(Head._fields, new, old, strict=True)

@@ -77,11 +77,16 @@ def build(config: ConfigDict, task: Task) -> Stage:
         value = settings.weight * contrast + (1 - settings.weight) * plain
         return Evaluation(value, state, {"contrast": contrast})
 
+    own = {
+        "learning_rate": settings.first_learning_rate,
+        "weight_decay": settings.first_weight_decay,
+    }
     first = dataclasses.replace(
         erm_stage(config, task, AUXILIARY),
         name="predictions",
         steps=math.ceil(settings.first_share * config.train.steps),
         sampler="uniform",
+        optimizer={name: value for name, value in own.items() if value},
     )
     return Stage(stateless, loss, previous=first, guide=_guide)
 
@@ -104,6 +109,14 @@ _SETTINGS = {
         "The first stage's steps, as a share of train.steps.",
         ranges.UP_TO_ONE,
         search=search.LogUniform(0.02, 0.5),
+    ),
+    "first_learning_rate": Field(
+        0.0, "The first stage's rate; 0 is optimizer.learning_rate.", ranges.NOT_NEGATIVE
+    ),
+    "first_weight_decay": Field(
+        0.0,
+        "Its decay, which keeps it from memorising; 0 is optimizer.weight_decay.",
+        ranges.NOT_NEGATIVE,
     ),
 }
 METHODS = {"cnc": Method(build, sampler="class_balanced", has_auxiliary=True, settings=_SETTINGS)}

@@ -8,6 +8,7 @@ class, without its whitening. This is in neither paper.
 import dataclasses
 
 import numpy as np
+import scipy.special
 from ml_collections import ConfigDict
 
 from rdbench_jax import metrics
@@ -25,7 +26,8 @@ def _balanced_head(data: HeadData, task: Task, inverse_l2: float) -> Head:
 
     assert data.attributes is not None
     weights = compute_sample_weight("balanced", data.labels * task.num_attributes + data.attributes)
-    scaler, solver = StandardScaler(), LogisticRegression(C=inverse_l2, max_iter=1000)
+    weights *= inverse_l2  # The same as passing C, which scikit-learn 1.10 renames.
+    scaler, solver = StandardScaler(), LogisticRegression(solver="lbfgs", max_iter=1000)
     solver.fit(scaler.fit_transform(data.features.astype(np.float64)), data.labels, weights)
     # Of two classes the first has the logit 0. A class without examples is never predicted.
     head = Head(np.zeros_like(data.head.kernel, float), np.full(task.num_classes, -1e4))
@@ -34,6 +36,21 @@ def _balanced_head(data: HeadData, task: Task, inverse_l2: float) -> Head:
     head.kernel[:, fitted] = (solver.coef_ / scaler.scale_).T
     head.bias[fitted] = solver.intercept_ - scaler.mean_ @ head.kernel[:, fitted]
     return head
+
+
+def _sharpening(data: HeadData) -> float:
+    """The inverse temperature with the best Brier score. The head's penalty shrinks its logits."""
+    from scipy.optimize import minimize_scalar
+
+    logits = data.features @ data.head.kernel + data.head.bias
+    size, num_classes = logits.shape
+    # Laplace's rule, so that a few examples without an error don't make the head certain.
+    targets = (size * np.eye(num_classes)[data.labels] + 1) / (size + num_classes)
+
+    def brier_score(exponent: float) -> float:
+        return np.sum((scipy.special.softmax(10**exponent * logits, axis=1) - targets) ** 2)
+
+    return 10 ** minimize_scalar(brier_score, bounds=(-1, 3)).x
 
 
 def _covariance_directions(data: HeadData, task: Task, count: int) -> np.ndarray:
@@ -90,7 +107,7 @@ def modify(stage: Stage, config: ConfigDict, task: Task) -> Stage:
     return dataclasses.replace(
         stage,
         erasure=Erasure(directions, min(rank, width)),
-        refit=stage.refit or Refit(fit, split="train", reads_attributes=True),
+        refit=stage.refit or Refit(fit, "train", reads_attributes=True, calibrate=_sharpening),
     )
 
 

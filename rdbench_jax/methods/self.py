@@ -1,7 +1,7 @@
 """Selective last-layer finetuning (LaBonte et al.), by disagreement with an early checkpoint.
 
 ERM trains on most of the data. Its head is then tuned, with the classes weighted equally, on the
-held-out examples with the largest KL(final prediction || early prediction).
+held-out examples with the largest KL(early prediction || final prediction).
 """
 
 import dataclasses
@@ -36,7 +36,7 @@ def _early_logits(train: Evidence, validation: Evidence, rng: np.random.Generato
 def _most_disputed(data: HeadData, count: int) -> np.ndarray:
     logits = data.features @ data.head.kernel + data.head.bias
     final, early = (scipy.special.log_softmax(each, axis=1) for each in (logits, data.marks))
-    order = np.argsort(-np.sum(np.exp(final) * (final - early), axis=1), kind="stable")
+    order = np.argsort(-np.sum(np.exp(early) * (early - final), axis=1), kind="stable")
     # Tuning would teach the head never to predict a class that has no example.
     _, first_of_each_class = np.unique(data.labels[order], return_index=True)
     return np.union1d(order[:count], order[first_of_each_class])
@@ -86,7 +86,10 @@ _SETTINGS = {
     ),
     "steps": Field(250, "The steps of that tuning.", ranges.between(1, 100_000)),
     "early_share": Field(
-        0.1, "The steps before the early checkpoint, as a share of train.steps.", ranges.UP_TO_ONE
+        0.1,
+        "The steps before the early checkpoint, as a share of train.steps.",
+        ranges.UP_TO_ONE,
+        search=search.OneOf(0.1, 0.2, 0.5),
     ),
     "held_out": Field(
         0.2,

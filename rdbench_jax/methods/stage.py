@@ -76,6 +76,7 @@ class Evidence(NamedTuple):
     attributes: np.ndarray | None  # None unless the stage reads attributes
     logits: Callable[[str], np.ndarray]  # a network of the previous stage -> its [N, K]
     held_out: np.ndarray | None = None  # bool [N]: what the previous stage didn't train on
+    state: Any = None  # the previous stage's last
 
 
 class Guide(NamedTuple):
@@ -113,11 +114,13 @@ class Refit(NamedTuple):
         fit: (the examples and the old head, a generator) -> the new head.
         split: "validation", "train", or "held_out" for the examples that the stage held out.
         reads_attributes: only with it does `fit` get them, and count as using group labels.
+        calibrate: the validation examples, with the new head -> what multiplies its logits.
     """
 
     fit: Callable[[HeadData, np.random.Generator], Head]
     split: str = "validation"
     reads_attributes: bool = False
+    calibrate: Callable[[HeadData], float] | None = None
 
 
 class Erasure(NamedTuple):

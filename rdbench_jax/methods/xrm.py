@@ -6,10 +6,12 @@ label flips to the prediction of the twin that doesn't train on it, with probabi
 either twin misses are their class's minority group.
 
 A flip is for good, so the twins' heads start at zero: with p = 1/K, nothing flips until they have
-learnt something. On a pretrained network for images, those heads are all that they train.
+learnt something. On a pretrained network for images, those heads are all that they train, and
+several pairs train at different rates. The groups come from the pair that has flipped most labels.
 """
 
 import dataclasses
+import logging
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -22,6 +24,7 @@ from ml_collections import ConfigDict
 from rdbench_jax._core import ranges, search
 from rdbench_jax._core.arrays import divide_or_zero, example_keys, sum_by_group, total
 from rdbench_jax._core.fields import Field
+from rdbench_jax.errors import UserError
 from rdbench_jax.methods.group_dro import group_dro_stage
 from rdbench_jax.methods.stage import (
     Evaluation,
@@ -37,16 +40,16 @@ from rdbench_jax.methods.stage import (
 )
 from rdbench_jax.models.classifier import Outputs
 
-_TWIN_A, _TWIN_B = "twin_a", "twin_b"
-_NO_GROUPS = (
-    "XRM's twins divided no class into two groups, so GroupDRO only weighs the classes. "
-    "Try another xrm.steps."
-)
+_log = logging.getLogger(__name__)
 
 
 class State(NamedTuple):
-    trains_a: jax.Array  # bool [training examples]: twin A's half
-    labels: jax.Array  # [training examples], as flipped so far
+    trains_a: jax.Array  # bool [training examples]: the half of each pair's first twin
+    labels: jax.Array  # [pairs * training examples], as each pair has flipped them so far
+
+
+def _names(pair: int) -> tuple[str, str]:
+    return f"twin_a{pair or ''}", f"twin_b{pair or ''}"
 
 
 def _class_balanced_mean(values: jax.Array, labels: jax.Array, task: Task) -> jax.Array:
@@ -57,28 +60,36 @@ def _class_balanced_mean(values: jax.Array, labels: jax.Array, task: Task) -> ja
 
 def _twins(config: ConfigDict, task: Task) -> Stage:
     k, settings = task.num_classes, config.xrm
-
-    def init(train: Examples) -> State:
-        return State(jax.random.bernoulli(train.key, shape=train.labels.shape), train.labels)
-
-    def loss(outputs: Mapping[str, Outputs], state: State, batch: Examples) -> Evaluation:
-        a, b = outputs[_TWIN_A].logits, outputs[_TWIN_B].logits
-        trains_a, labels = state.trains_a[batch.indices, None], state.labels[batch.indices]
-        held_in, held_out = jnp.where(trains_a, a, b), jnp.where(trains_a, b, a)
-        value = _class_balanced_mean(cross_entropy(held_in, labels), labels, task)
-
-        p = jax.nn.softmax(jax.lax.stop_gradient(held_out)).max(axis=1)
-        draws = jax.vmap(jax.random.uniform)(example_keys(batch.key, len(p), task.axis_name))
-        labels = jnp.where(draws < (p - 1 / k) * k / (k - 1), held_out.argmax(axis=1), labels)
-        rows, flipped = global_batch((batch.indices, labels), task)
-        # A batch may hold an example twice. Which write of a `set` wins is undefined.
-        state = state._replace(labels=state.labels.at[rows].set(0).at[rows].max(flipped))
-        return Evaluation(value, state, {"flipped": 1.0 * (labels != batch.labels)})
-
     # Fixed features must be pretrained ones, and a bottleneck starts at random.
     has_features = config.backbone.weights != "" and not config.backbone.bottleneck
     linear = settings.linear and has_features and task.modality == "image"
-    # GroupDRO's strong decay would keep the twins too unsure to flip a label.
+    factors = settings.rate_factors if linear else (1.0,)
+
+    def init(train: Examples) -> State:
+        trains_a = jax.random.bernoulli(train.key, shape=train.labels.shape)
+        return State(trains_a, jnp.tile(train.labels, len(factors)))
+
+    def loss(outputs: Mapping[str, Outputs], state: State, batch: Examples) -> Evaluation:
+        trains_a, size = state.trains_a[batch.indices, None], len(batch.indices)
+        draws = jax.vmap(jax.random.uniform)(example_keys(batch.key, size, task.axis_name))
+        value, diagnostics = jnp.zeros(()), {}
+        for pair, factor in enumerate(factors):
+            a, b = (outputs[name].logits for name in _names(pair))
+            held_in, held_out = jnp.where(trains_a, a, b), jnp.where(trains_a, b, a)
+            rows = pair * len(state.trains_a) + batch.indices
+            labels = state.labels[rows]
+            # Under SGD, a factor on a pair's loss is one on its rate.
+            value += factor * _class_balanced_mean(cross_entropy(held_in, labels), labels, task)
+
+            p = jax.nn.softmax(jax.lax.stop_gradient(held_out)).max(axis=1)
+            labels = jnp.where(draws < (p - 1 / k) * k / (k - 1), held_out.argmax(axis=1), labels)
+            diagnostics[f"flipped{pair or ''}"] = 1.0 * (labels != batch.labels)
+            rows, labels = global_batch((rows, labels), task)
+            # A batch may hold an example twice. Which write of a `set` wins is undefined.
+            state = state._replace(labels=state.labels.at[rows].set(0).at[rows].max(labels))
+        return Evaluation(value, state, diagnostics)
+
+    # Strong decay would keep the twins too unsure to flip a label.
     decay = min(config.optimizer.weight_decay, settings.max_weight_decay)
     optimizer: dict[str, Any] = {"weight_decay": decay}
     if linear:
@@ -87,7 +98,7 @@ def _twins(config: ConfigDict, task: Task) -> Stage:
     return Stage(
         init,
         loss,
-        views={_TWIN_A: as_is, _TWIN_B: as_is},
+        views={name: as_is for pair in range(len(factors)) for name in _names(pair)},
         name="twins",
         steps=settings.steps or math.ceil(config.train.steps / 2),
         sampler="uniform",
@@ -97,16 +108,23 @@ def _twins(config: ConfigDict, task: Task) -> Stage:
     )
 
 
-def _minority(split: Evidence) -> np.ndarray:
-    a, b = (split.logits(twin).argmax(axis=1) for twin in (_TWIN_A, _TWIN_B))
+def _minority(split: Evidence, pair: int) -> np.ndarray:
+    a, b = (split.logits(twin).argmax(axis=1) for twin in _names(pair))
     return (a != split.labels) | (b != split.labels)
 
 
 def _guide(train: Evidence, validation: Evidence, rng: np.random.Generator) -> Guide:
-    minority = _minority(train)
-    divided = np.intersect1d(train.labels[minority], train.labels[~minority])
-    warning = "" if len(divided) else _NO_GROUPS
-    return Guide(minority, validation_marks=_minority(validation), warning=warning)
+    """Of the pairs that divide every class in two, the one with the highest flip rate decides."""
+    rates = np.mean(np.reshape(train.state.labels, (-1, len(train.labels))) != train.labels, axis=1)
+    for pair in np.argsort(-rates, kind="stable"):
+        minority = _minority(train, pair)
+        if set(train.labels[minority]) == set(train.labels[~minority]):
+            _log.info(f"XRM takes the groups of pair {pair}, which flipped {rates[pair]:.1%}.")
+            return Guide(minority, validation_marks=_minority(validation, pair))
+    raise UserError(
+        "XRM found no groups: its twins get all of a class right, or all of it wrong, and its "
+        "authors discard such a run. Try another --config.xrm.steps, in a new --workdir."
+    )
 
 
 def build(config: ConfigDict, task: Task) -> Stage:
@@ -138,6 +156,16 @@ _SETTINGS = {
         ranges.POSITIVE,
         read_if=lambda config: config.xrm.linear and config.backbone.weights != "",
         search=search.Around(5),
+    ),
+    "rate_factors": Field(
+        (0.1, 1.0, 10.0),
+        "A pair of such twins trains at each of these multiples of that rate.",
+        ranges.Range(
+            "1 to 8 numbers above 0",
+            lambda values: 0 < len(values) <= 8 and all(map(ranges.POSITIVE.allows, values)),
+        ),
+        read_if=lambda config: config.xrm.linear and config.backbone.weights != "",
+        before=(1.0,),
     ),
     "max_weight_decay": Field(
         1e-3,

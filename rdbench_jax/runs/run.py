@@ -41,10 +41,11 @@ MODEL = "selected.safetensors"
 
 
 class Trained(NamedTuple):
-    """What training leaves: the chosen weights, and the guide of the last stage."""
+    """What training leaves: the chosen weights, and the last stage's guide and state."""
 
     selected: Selected
     guide: Guide | None
+    state: Any = None
 
 
 class Run:
@@ -115,7 +116,7 @@ class Run:
 
     def assess(self, trained: Trained, with_stress_test: bool) -> tuple[Results, bytes]:
         """The results, and what `predictions.npz` holds."""
-        (step, _, variables), guide = trained
+        (step, _, variables), guide, _ = trained
         assessment = self.inspector.assess(variables, with_stress_test)
         config, dataset = self.config, self.dataset
         results = make_results(config, dataset, self.networks.last, step, guide, assessment)

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -31,7 +32,7 @@ def _visit(
     run: Run, stage: Stage, journal: Journal, pause: loop.Pause, state: TrainState, so_far: Trained
 ) -> Trained:
     """Logs, validates and saves one run, as far as each is due."""
-    (selected, guide), step, is_last = so_far, pause.step, stage is run.networks.last
+    (selected, guide, _), step, is_last = so_far, pause.step, stage is run.networks.last
     if state.diverged_at:
         raise journal.diverged("The loss", int(state.diverged_at))
     figures = loop.window_means(state) if pause.logs else {}
@@ -55,7 +56,7 @@ def _visit(
         journal.start_saving(step, state, selected)
     if pause.is_last:
         journal.finish_saving()
-    return Trained(selected, guide)
+    return Trained(selected, guide, state.method if pause.is_last else None)
 
 
 def _train_stage(
@@ -76,7 +77,7 @@ def _train_stage(
         if start := max(set.intersection(*(journal.sound_steps() for journal in journals))):
             _log.info(f"Resuming from step {start}.")
         states, selected = zip(*(journal.resume(start) for journal in journals), strict=True)
-        trained = list(map(Trained, selected, guides))
+        trained = list(map(Trained, selected, guides, (state.method for state in states)))
 
         name = runs[0].config.method + (f" ({stage.name})" if stage.name else "")
         title = f"{name}, seed {', '.join(str(lesson.seed) for lesson in lessons)}"
@@ -88,8 +89,8 @@ def _train_stage(
     return trained
 
 
-def _new_guide(run: Run, stage: Stage, previous: Variables) -> Guide:
-    guide = make_guide(run.config, run.dataset, run.networks, stage, previous)
+def _new_guide(run: Run, stage: Stage, previous: Variables, state: Any) -> Guide:
+    guide = make_guide(run.config, run.dataset, run.networks, stage, previous, state)
     if guide.warning:
         _log.warning(f"Note: {guide.warning}")
     _folder(run, stage).write_guide(guide)
@@ -102,16 +103,18 @@ def train(trainers: Sequence[Trainer], runs: Sequence[Run], later_steps: int = 0
     A stored guide spares a resumed run the stages before it, unless it starts from their weights.
     """
     *earlier, trainer = trainers
-    stage, previous = trainer.stage, [Variables() for _ in runs]
+    stage, previous, states = trainer.stage, [Variables() for _ in runs], [None] * len(runs)
     guides = [_folder(run, stage).guide() if stage.guide else None for run in runs]
     hosts.require_same("the stages that they see", list(map(bool, guides)))
     lacks_guides = stage.guide is not None and not all(guides)
     if earlier and (lacks_guides or stage.starts_from):
         remaining = later_steps + trainer.settings.steps
-        previous = [done.selected.variables for done in train(earlier, runs, remaining)]
+        done = train(earlier, runs, remaining)
+        previous, states = [each.selected.variables for each in done], [each.state for each in done]
+        del done
     if lacks_guides:
-        each = zip(runs, guides, previous, strict=True)
-        guides = [guide or _new_guide(run, stage, before) for run, guide, before in each]
+        each = zip(runs, guides, previous, states, strict=True)
+        guides = [guide or _new_guide(run, stage, *before) for run, guide, *before in each]
     # The networks that no new one starts from are freed.
     previous = [{name: before[name] for name in stage.starts_from.values()} for before in previous]
     return _train_stage(trainer, runs, guides, previous, later_steps)

@@ -4,6 +4,7 @@ import pytest
 
 from rdbench_jax.configuration import load_config
 from rdbench_jax.methods import build_method
+from rdbench_jax.methods.length import in_steps
 from rdbench_jax.methods.stage import Task
 
 
@@ -35,6 +36,24 @@ def test_jtt_has_its_published_settings(name, examples, epochs, upweight, rate, 
     assert first.steps * 48 / examples == pytest.approx(epochs, rel=0.02)
     assert config.jtt.upweight == upweight
     assert (config.optimizer.learning_rate, config.optimizer.weight_decay) == (rate, decay)
+
+
+def decays_and_rates(spec):
+    config = in_steps(load_config(spec), 5000)
+    stages = build_method(config, Task(2, 2, (1,), 1, None, train_size=5000)).stages()
+    settings = [{**config.optimizer, **stage.optimizer} for stage in stages]
+    return [(each["weight_decay"], each["learning_rate"]) for each in settings]
+
+
+@pytest.mark.parametrize("name", ["waterbirds", "celeba", "multinli", "civilcomments"])
+def test_xrm_stays_within_its_authors_range_of_decays_in_both_stages(name):
+    (twins, _), (last, _) = decays_and_rates(f"{name}_did:method=xrm")
+    assert max(twins, last) <= 1e-3
+
+
+def test_cnc_has_a_regularised_first_network_and_its_own_rates():
+    assert decays_and_rates("waterbirds_did:method=cnc") == [(1.0, 1e-5), (1e-3, 1e-4)]
+    assert decays_and_rates("celeba_did:method=cnc") == [(0.1, 1e-5), (0.1, 1e-5)]
 
 
 @pytest.mark.parametrize("name", ["multinli_did", "civilcomments_did"])

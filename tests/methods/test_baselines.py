@@ -95,6 +95,15 @@ def test_self_tunes_on_the_largest_disagreements_with_balanced_classes(count, me
     np.testing.assert_allclose(np.vstack(new), [[-change, change], [0, 0]], atol=1e-12)
 
 
+def test_self_measures_disagreement_from_the_early_prediction():
+    # KL(1/2 || 0.999) = 2.8, and KL(0.999 || 1/2) = 0.7. Only the first example moves weight 0.
+    sure = np.log(999)
+    early, head = np.array([[0, 0], [0, sure]]), Head(np.array([[0, sure], [0, 0]]), np.zeros(2))
+    data = HeadData(np.eye(2), np.zeros(2, int), None, head, early)
+    new = build("self", TWO_CLASSES, examples=1, steps=1).refit.fit(data, RNG)
+    assert (new.kernel != head.kernel).any(axis=1).tolist() == [True, False]
+
+
 def test_selfs_head_gets_the_early_logits_of_the_rows_that_no_stage_saw(tmp_path, monkeypatch):
     seen, original = [], METHODS["self"]
 

@@ -9,8 +9,8 @@ import pytest
 
 from rdbench_jax.configuration.schema import unused_fields
 from rdbench_jax.errors import UserError
-from rdbench_jax.methods import build_method, xrm
-from rdbench_jax.methods.stage import Evidence, Examples, HeadData, Task, as_is
+from rdbench_jax.methods import build_method, dfr, xrm
+from rdbench_jax.methods.stage import Evidence, Examples, Head, HeadData, Task, as_is
 from rdbench_jax.models.classifier import Outputs
 from tests.tiny_runs import tiny_config
 
@@ -47,14 +47,14 @@ def step(stage, state, rows, features=None, **losses):
     return jax.device_get(stage.loss(outputs, state, batch._replace(key=KEY)))
 
 
-def guide(stage, labels, attributes=None, **p_y):
+def guide(stage, labels, attributes=None, state=None, **p_y):
     """Runs the guide on two classes, each network giving the true one these probabilities."""
 
     def logits(network):
         own = np.array(p_y[network])[:, None]
         return np.log(np.where(np.eye(2)[labels], own, 1 - own))
 
-    split = Evidence(np.array(labels), attributes, logits)
+    split = Evidence(np.array(labels), attributes, logits, state=state)
     return stage.guide(split, split, np.random.default_rng(0))
 
 
@@ -274,6 +274,19 @@ def test_erase_can_also_remove_the_direction_in_which_groups_differ_in_spread():
     np.testing.assert_allclose(basis.T @ basis, np.diag([1, 1, 0, 0, 0]), atol=0.1)
 
 
+@pytest.mark.filterwarnings("error")
+def test_erases_calibration_recovers_the_true_odds_from_its_penalised_head():
+    rng = np.random.default_rng(0)
+    labels, attributes = np.divmod(np.arange(4000) % 4, 2)
+    features = rng.normal(size=(4000, 3)) + np.outer(2 * labels - 1, [1, 0, 0])  # log odds of 2 z
+    refit = build_method(tiny_config("method=erm+erase"), TASK._replace(num_features=3)).refit
+    like = Head(np.zeros((3, 2)), np.zeros(2))
+    head = refit.fit(HeadData(features[:400], labels[:400], attributes[:400], like), rng)
+    scale = refit.calibrate(HeadData(features[400:], labels[400:], None, head))
+    assert head.kernel[0, 1] < 0.2
+    assert scale * head.kernel[0, 1] == pytest.approx(2, rel=0.1)
+
+
 def test_subg_keeps_as_many_of_each_group_as_the_smallest_has():
     groups = np.repeat([0, 1, 3], [9, 2, 5])
     found = guide(build("subg")[0], groups // 2, groups % 2)
@@ -281,6 +294,18 @@ def test_subg_keeps_as_many_of_each_group_as_the_smallest_has():
     assert "only 6 of 16" in found.warning
 
 
+def test_dfrs_solver_meets_the_conditions_of_an_l1_optimum():
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(100, 20))
+    signs = np.sign(inputs[:, 0] - inputs[:, 1] + rng.normal(size=100))
+    w = dfr._lasso(inputs, signs, 0.2)
+    pull = 0.2 * (signs / (1 + np.exp(signs * (inputs @ w)))) @ inputs
+    assert 2 <= np.count_nonzero(w) < 15
+    np.testing.assert_allclose(pull[w != 0], np.sign(w[w != 0]), atol=0.02)
+    assert np.abs(pull[w == 0]).max() < 1
+
+
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("num_classes", [2, 3])
 def test_dfr_drops_the_feature_that_only_the_large_groups_agree_with(num_classes):
     rng = np.random.default_rng(0)
@@ -328,12 +353,33 @@ def test_xrm_flips_in_proportion_to_the_held_out_twins_confidence():
 
 def test_xrms_minority_is_what_either_twin_gets_wrong_and_group_dro_runs_on_it():
     stage, state = build("xrm", group_dro__step_size=1.0)
-    found = guide(stage, [0, 0, 1, 1], twin_a=[0.9, 0.4, 0.9, 0.4], twin_b=[0.9, 0.9, 0.4, 0.4])
-    assert found.marks.tolist() == found.validation_marks.tolist() == [False, True, True, True]
+    twins = {"twin_a": [0.9, 0.4, 0.9, 0.9], "twin_b": [0.9, 0.9, 0.4, 0.9]}
+    found = guide(stage, TRAIN.labels, state=xrm.State(None, TRAIN.labels), **twins)
+    assert found.marks.tolist() == found.validation_marks.tolist() == [False, True, True, False]
     # By TRAIN's marks, not its attributes, the groups are 1, 0, 3 and 3.
     weights = np.exp([2, 1, -np.inf, 3])
     result = step(stage, state, [0, 1, 2], main=[1, 2, 3])
     np.testing.assert_allclose(result.state.weights, weights / weights.sum(), rtol=1e-5)
+
+
+def test_xrm_takes_the_highest_flip_rate_among_the_pairs_that_divide_every_class():
+    stage, _ = build("xrm", backbone__weights="some")
+    # The pairs flipped one, two and three labels, but the last gets all of class 1 wrong.
+    state = xrm.State(None, np.array([1, 0, 1, 1, 0, 1, 1, 0, 1, 0, 0, 0]))
+    pairs = {"": [0.4, 0.9, 0.4, 0.9], "1": [0.9, 0.4, 0.9, 0.4], "2": [0.4, 0.9, 0.4, 0.4]}
+    twins = {f"twin_{twin}{pair}": p_y for pair, p_y in pairs.items() for twin in "ab"}
+    assert guide(stage, TRAIN.labels, state=state, **twins).marks.tolist() == [0, 1, 0, 1]
+    with pytest.raises(UserError, match="found no groups"):
+        guide(stage, TRAIN.labels, state=state, **dict.fromkeys(twins, (0.9, 0.4, 0.9, 0.9)))
+
+
+def test_xrms_pairs_train_at_their_own_rates_and_flip_their_own_labels():
+    config = tiny_config("method=xrm", backbone__weights="some", xrm__rate_factors="1,10")
+    twins = compiled(build_method(config, TASK).previous)
+    state = twins.init(TRAIN._replace(key=KEY))._replace(trains_a=np.ones(4, bool))
+    result = step(twins, state, [0], twin_a=[1], twin_b=[1e-6], twin_a1=[2], twin_b1=[20])
+    assert result.loss == pytest.approx(1 + 10 * 2, rel=1e-5)
+    assert result.state.labels.tolist() == [0, 0, 1, 1, 1, 0, 1, 1]
 
 
 @pytest.mark.parametrize("method", ["jtt", "bel", "bed"])

@@ -13,7 +13,7 @@ from tests.methods.toy import TOY, toy_config, train_toy
 
 def test_a_users_own_loop_ends_with_the_weights_of_the_built_in_method(tmp_path):
     config = toy_config("method=lff+did")
-    run, (built_in, _) = train_toy(config, tmp_path)
+    run, (built_in, *_) = train_toy(config, tmp_path)
     (trainer,) = make_trainers(config, run.networks)
 
     # Only the first weights, the batches and the random keys are borrowed.

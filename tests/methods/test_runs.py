@@ -83,6 +83,12 @@ def test_erase_leaves_a_classs_groups_one_centroid_and_a_head_that_reads_the_res
     assert results["group_labels_used"] == uses
 
 
+def test_erases_saved_model_is_as_sure_as_it_is_right(run, tmp_path):
+    results = run("method=erm+erase")
+    confidence = load_model(tmp_path).probabilities("test").max(axis=1).mean()
+    assert confidence == pytest.approx(results["test"]["accuracy"], abs=0.05)
+
+
 def test_erase_is_refused_without_attributes_or_where_it_would_leave_nothing(run):
     with pytest.raises(UserError, match="needs attribute labels"):
         run("method=erm+erase", UNLABELLED)

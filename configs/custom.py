@@ -7,7 +7,7 @@ The model and the recipe follow the kind of data. They are starting points, tune
 """
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import base_config, use_pretrained
 from rdbench_jax.configuration.recipes.photos import use_torchvision
+from rdbench_jax.data.examples import find_layout
 from rdbench_jax.data.features.stream import is_features_file
 from rdbench_jax.data.sets import custom
 from rdbench_jax.errors import MissingData, UserError
@@ -29,7 +30,12 @@ from rdbench_jax.recipes import (
     text_model,
 )
 
-_COLUMNS = ("target", "attribute", "filename")  # the fields that a table's header may decide
+_COLUMNS = (
+    "target",
+    "attribute",
+    "split",
+    "filename",
+)  # the fields that a table's header may decide
 
 
 def _start(options: str, model: str) -> ConfigDict:
@@ -99,16 +105,6 @@ def _features(options: str) -> ConfigDict:
     return config
 
 
-def _what_it_is(data: dict[str, Any], unset: Collection[str]) -> tuple[str, dict[str, str]]:
-    """The modality, and the `_COLUMNS`. A stored run goes on reading the columns that it found."""
-    if not data["path"]:
-        return "image", {}
-    data = data | custom.other_columns(data, unset)
-    if "filename" in unset:
-        data["filename"] = custom.filename_column(data)
-    return custom.modality(data), {field: data[field] for field in _COLUMNS}
-
-
 def get_config(
     options: str = "", flags: Mapping[str, Any] | None = None, stored: ConfigDict | None = None
 ) -> ConfigDict:
@@ -118,23 +114,28 @@ def get_config(
     """
     flags = flags or {}
     data = _start(options, "mlp").data.to_dict()
-    data |= {name: flags[f"data.{name}"] for name in data if f"data.{name}" in flags}
+    asked = {name: flags[f"data.{name}"] for name in data if f"data.{name}" in flags}
+    data |= asked
     # The run records where a relative path starts, so that it loads from any folder.
     if "data.dir" not in flags:
         is_here = os.path.exists(data["path"])
         data["dir"] = os.getcwd() if is_here else os.environ.get("RDBENCH_DATA_DIR", "")
     try:
-        modality, columns = _what_it_is(data, [f for f in _COLUMNS if f"data.{f}" not in flags])
+        modality = "image"
+        if data["path"]:
+            modality, found, _ = find_layout(custom.locate(data), asked)
+            data |= found
     except MissingData:
         if not stored or stored.data.get("path") != data["path"]:
             raise
         by_transform = {"word_shuffle": "text", "column_shuffle": "table"}
         modality = by_transform.get(stored.did.transform, "image")
         modality = "features" if is_features_file(Path(data["path"])) else modality
-        columns = {field: stored.data[field] for field in _COLUMNS}
+        data |= {field: stored.data[field] for field in _COLUMNS}
     recipes = {"image": _images, "text": _texts, "table": _table, "features": _features}
     config = recipes[modality](options)
-    config.data.update(dir=str(data["dir"]), **columns)
+    # A stored run goes on reading the columns that it found.
+    config.data.update(dir=str(data["dir"]), **{field: data[field] for field in _COLUMNS})
     # The steps suit no size of data in particular, so validation says when to stop.
     config.train.selection = "val_worst_class"
     return config

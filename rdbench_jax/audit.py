@@ -17,11 +17,11 @@ from rdbench_jax.report import page
 
 __all__ = ["main"]
 
-_SETTINGS = ("predictions", "text", "where", "names", "bins", "threshold", "smoothing")
+_SETTINGS = ("predictions", "split", "text", "where", "names", "bins", "threshold", "smoothing")
 # The flags that each kind of audit takes, beside --json and --html.
 _FLAGS = {
     "images": (
-        *("target", "predictions", "image_dir", "words", "groups", "no_examples"),
+        *("target", "predictions", "split", "image_dir", "words", "groups", "no_examples"),
         *("weights", "backbone", "image_size", "seed"),
     ),
     "table": ("target", "attribute", *_SETTINGS),
@@ -87,6 +87,7 @@ def _parser() -> argparse.ArgumentParser:
         help="the suspect columns (default: rank every column), or arrays of --features",
     )
     add("--predictions", metavar="COL", help="your model's predicted classes")
+    add("--split", metavar="COL", help="the column of train, val and test (default: it is found)")
     add("--text", metavar="COL", help="a column of text, whose words are ranked")
     add("--where", type=_condition, action="append", metavar="COL=VALUE", help="only these rows")
     add("--names", type=_names, metavar="COL,COL", help="the columns of a file without a header")
@@ -94,7 +95,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--threshold", type=float, help="above this many nats a value is biased (default: 0.1)")
     add("--smoothing", type=float, help="added to each group's count (default: 0)")
     add("--data-dir", type=_path, metavar="DIR", help="for --paper (default: $RDBENCH_DATA_DIR)")
-    add = parser.add_argument_group("photographs (also --target and --predictions)").add_argument
+    add = parser.add_argument_group(
+        "photographs (also --target, --predictions and --split)"
+    ).add_argument
     add("--image-dir", type=_path, metavar="DIR", help="where a table's file names start")
     add("--words", type=_path, metavar="FILE", help="your own words, one on each line")
     add("--weights", help="a SigLIP, as a folder or a hub id (default: the base model at 224 px)")

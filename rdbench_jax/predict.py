@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import functools
 import io
 import logging
 from collections.abc import Iterable, Iterator, Sequence
@@ -64,8 +65,9 @@ def _survey(model: Portable, pieces: Iterable[Piece], out: Path, skip_damaged: b
                 f"The output has its own column {min(taken)!r}, so it can't keep yours."
             )
         if isinstance(model.encode, PhotoEncoder):
-            check_outputs([out], list(filter(Path.is_file, inputs)) if out.exists() else [])
-            missing += [str(path) for path in inputs if not path.is_file()]
+            files = list(filter(None, inputs))
+            check_outputs([out], list(filter(Path.is_file, files)) if out.exists() else [])
+            missing += [str(path) for path in files if not path.is_file()]
     if missing and not skip_damaged:
         raise unusable(missing, _SKIP)
     return count
@@ -78,9 +80,9 @@ def _cells(model: Portable, inputs: Sequence[Path]) -> list[list[str]]:
     return [[names[best], *(f"{p:.7g}" for p in row)] for best, row in rows]
 
 
-def _cells_or_gaps(model: Portable, paths: Sequence[Path]) -> list[list[str]]:
-    usable = are_usable(list(map(str, paths)))
-    kept = [path for path, is_kept in zip(paths, usable, strict=True) if is_kept]
+def _cells_or_gaps(model: Portable, paths: Sequence[Path | None], skip: bool) -> list[list[str]]:
+    usable = are_usable(list(map(str, paths))) if skip else list(map(bool, paths))
+    kept = [path for path, is_kept in zip(paths, usable, strict=True) if path and is_kept]
     found = iter(_cells(model, kept) if kept else ())
     return [next(found) if is_kept else [""] * len(_own_columns(model)) for is_kept in usable]
 
@@ -92,7 +94,8 @@ def _lines(rows: Iterable[Iterable[str]]) -> bytes:
 
 
 def _table(model: Portable, pieces: Iterable[Piece], total: int, skip: bool) -> Iterator[bytes]:
-    classify = _cells_or_gaps if skip and isinstance(model.encode, PhotoEncoder) else _cells
+    has_images = isinstance(model.encode, PhotoEncoder)
+    classify = functools.partial(_cells_or_gaps, skip=skip) if has_images else _cells
     done, gaps, notes = 0, 0, []
     with progress_bar("predicting", 0, total, "input") as bar:
         for inputs, shown in pieces:
@@ -115,7 +118,9 @@ def _table(model: Portable, pieces: Iterable[Piece], total: int, skip: bool) -> 
             bar.update(len(inputs))
     if len(notes) > _MOST_NOTES:
         notes[_MOST_NOTES:] = ["Later inputs have such values too."]
-    for note in notes + [f"{gaps:,} unreadable image(s) have no prediction."] * bool(gaps):
+    for note in notes + [f"{gaps:,} row(s) have no readable image, and no prediction."] * bool(
+        gaps
+    ):
         _log.warning(f"Note: {escape.terminal(note)}")
 
 
@@ -136,6 +141,7 @@ def _run(argv: list[str]) -> None:
 
     with collect_notes():  # The second reading gives them again.
         total = _survey(model, pieces(), out, arguments.skip_damaged)
+        model = model.for_pieces(piece.inputs for piece in pieces())
     write_outputs({out: _table(model, pieces(), total, arguments.skip_damaged)})
     _log.info(escape.terminal(f"Wrote {total:,} row(s) to {out}."))
 

@@ -88,7 +88,7 @@ def stress_test(
     _check_settings(inverse_l2=inverse_l2, other_inverse_l2=other_inverse_l2, strengths=strengths)
     cross_targets, scores = cross_targets or {}, {}
     with collect_notes() as notes:
-        dataset, (fitted, scored) = array_dataset(train, test, cross_targets, notes)
+        dataset, (fitted, scored), is_kept = array_dataset(train, test, cross_targets, notes)
     others = (labels.max() + 1 for labels in dataset.train.other_labels.values())
     if not fits_the_solver(outputs := int(max(*dataset.sizes.values(), *others)), fitted.shape[1]):
         raise UserError(
@@ -97,7 +97,9 @@ def stress_test(
         )
     if predictions is not None:
         # A score reads only whether each prediction is right.
-        guesses = np.where(hits_of(predictions, test[1], None), dataset.test.labels, -1)
+        guesses = np.where(
+            np.asarray(hits_of(predictions, test[1], None))[is_kept], dataset.test.labels, -1
+        )
         scores["test"] = score(guesses, dataset.test, dataset)
     heads = FreshHeads(
         fitted, dataset, inverse_l2, strengths, [*cross_targets], other_inverse_l2=other_inverse_l2

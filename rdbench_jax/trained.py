@@ -103,6 +103,11 @@ class TrainedModel:
                 )
             path = Path(inputs).expanduser()
             pieces = read_inputs(path, model.encode, model.config.data, Reading())
+            if isinstance(model.encode, PhotoEncoder):
+                images = [image for piece in pieces for image in piece.inputs]
+                if None in images:
+                    raise UserError(f"{path}, row {images.index(None) + 1:,} has no file name.")
+                return model.outputs(images)
             parts = [model.outputs(piece.inputs) for piece in pieces]
             return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
         if isinstance(model.encode, PhotoEncoder):

@@ -25,12 +25,19 @@ _TURNS = {
 _PILLOWS_ERRORS = (OSError, SyntaxError, ValueError, struct.error, Image.DecompressionBombError)
 
 
+# What an image's levels are. Pillow reads only the upper byte of 16-bit colour.
+BYTES, INTEGERS, FLOATS, UPPER_BYTES = range(4)
+_SAMPLE_FORMAT, _UNSIGNED = 339, (1,)  # in a TIFF
+_THUMBNAIL_SIDE = 16
+
+
 class Framing(NamedTuple):
     """The arguments of `central_square`."""
 
     size: int
     crop: float
     upright: bool
+    white: int = 0  # in whole numbers of over 8 bits; by default that of 16 bits
 
 
 class Decoded(NamedTuple):
@@ -38,12 +45,43 @@ class Decoded(NamedTuple):
     damaged: list[int]  # the positions of the files that are missing or unreadable
 
 
-def _as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):
-        # Pillow's own conversion clips 16-bit grey at 255, which turns nearly all of it white.
-        levels = np.asarray(image)
-        levels = np.where(levels == image.info.get("transparency", -1), 65535, levels)
-        image = Image.fromarray(np.rint(levels / 257).clip(0, 255).astype(np.uint8))
+def _kind(image: Image.Image) -> int:
+    if image.mode == "F" or image.mode.startswith("I"):
+        return FLOATS if image.mode == "F" else INTEGERS
+    is_cut = any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))
+    return UPPER_BYTES if is_cut else BYTES
+
+
+def _levels(image: Image.Image) -> np.ndarray:
+    levels = np.asarray(image)
+    if image.format == "TIFF" and levels.dtype == np.int32:  # Pillow has no unsigned mode for it.
+        is_unsigned = image.tag_v2.get(_SAMPLE_FORMAT, _UNSIGNED) == _UNSIGNED  # type: ignore[attr-defined]
+        return levels.view(np.uint32) if is_unsigned else levels
+    return levels
+
+
+def float_white(peak: np.ndarray) -> np.ndarray:
+    """Floats run to 1 or to 255, and resampling overshoots a little."""
+    return np.where(peak <= 1.25, 1, 255)
+
+
+def level_range(file: File | Image.Image) -> tuple[float, float, float]:
+    """Its kind of levels, and the lowest and the highest. An image of bytes isn't decoded."""
+    with contextlib.suppress(*_PILLOWS_ERRORS), contextlib.ExitStack() as stack:
+        image = file if isinstance(file, Image.Image) else stack.enter_context(Image.open(file))
+        if (kind := _kind(image)) != BYTES:
+            levels = _levels(image.convert("RGB") if kind == UPPER_BYTES else image)
+            return kind, float(levels.min()), float(levels.max())
+    return BYTES, 0, 255
+
+
+def _as_rgb(image: Image.Image, white: int) -> Image.Image:
+    # Pillow's own conversion clips at 255: most of 16 bits turns white, and floats black.
+    if (kind := _kind(image)) in (INTEGERS, FLOATS):
+        levels = _levels(image).astype(float)
+        top = float_white(levels.max()) if kind == FLOATS else white or 2**16 - 1
+        levels = np.where(levels == image.info.get("transparency", np.nan), top, levels)
+        image = Image.fromarray(np.rint(levels * (255 / top)).clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
@@ -62,11 +100,27 @@ def is_turned(file: File) -> bool:
     return False
 
 
-def central_square(image: Image.Image, size: int, crop: float, upright: bool) -> np.ndarray:
+def _picture(image: Image.Image, upright: bool, white: int) -> Image.Image:
+    rgb = _as_rgb(image, white)  # first, since loading a TIFF turns it and drops its tag
+    turn = _turn(image) if upright else None
+    return rgb if turn is None else rgb.transpose(turn)
+
+
+def thumbnail(file: File, white: int = 0) -> np.ndarray:
+    """The whole picture, upright and squashed to a few pixels. It is black if it is unreadable."""
+    side = _THUMBNAIL_SIDE
+    with contextlib.suppress(*_PILLOWS_ERRORS), Image.open(file) as image:
+        image.draft(None, (8 * side, 8 * side))  # A JPEG decodes much faster at a smaller scale.
+        small = _picture(image, True, white).resize((2 * side, 2 * side), Image.Resampling.BILINEAR)
+        return np.asarray(small.reduce(2))
+    return np.zeros((side, side, 3), np.uint8)
+
+
+def central_square(
+    image: Image.Image, size: int, crop: float, upright: bool, white: int = 0
+) -> np.ndarray:
     """`crop` of the short side wide, as uint8 RGB [size, size, 3]."""
-    rgb = _as_rgb(image)  # first, since loading a TIFF turns it and drops its tag
-    if upright and (turn := _turn(image)) is not None:
-        rgb = rgb.transpose(turn)
+    rgb = _picture(image, upright, white)
     side = max(round(crop * min(rgb.size)), 1)
     left, top = (rgb.width - side) // 2, (rgb.height - side) // 2
     square = rgb.crop((left, top, left + side, top + side))

@@ -1,6 +1,10 @@
 """Names, lists and shares as the audits write them."""
 
-from collections.abc import Sequence
+import contextlib
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from rdbench_jax.errors import UserError
 
 
 def short(text: str, length: int = 40) -> str:
@@ -23,3 +27,15 @@ def with_interval(share: float | None, interval: Sequence[float]) -> str:
     if share is None:
         return "-"
     return f"{percent(share)} [{percent(interval[0])}, {percent(interval[1])}]"
+
+
+@contextlib.contextmanager
+def with_flags(flags: Mapping[str, str]) -> Iterator[None]:
+    """Wherever an error of the shared reader names one of these fields, it names the flag."""
+    try:
+        yield
+    except UserError as error:
+        message = str(error)
+        for field, flag in flags.items():
+            message = re.sub(rf"(--config\.)?\b{re.escape(field)}\b", flag, message)
+        raise type(error)(message) from error

@@ -1,4 +1,4 @@
-"""Says where a data set holds the same example twice.
+"""Finds where a data set holds the same example twice, and keeps such copies from being scored.
 
 Each example has a key, which it shares with its copies and with no other.
 """
@@ -12,6 +12,9 @@ import numpy as np
 from rdbench_jax._core.notes import note
 from rdbench_jax.data.dataset import Dataset
 from rdbench_jax.data.splitting import SPLIT_NAMES, TEST, TRAIN, VALIDATION
+from rdbench_jax.errors import UserError
+
+LEFT_OUT = -1  # in place of a part
 
 
 def first_copies(contents: Iterable[Hashable]) -> np.ndarray:
@@ -38,6 +41,26 @@ def pixel_copies(splits: Sequence[np.ndarray]) -> list[np.ndarray]:
 def by_split(values: np.ndarray, splits: Sequence[Sized]) -> list[np.ndarray]:
     """Cuts `values` into pieces as long as the splits."""
     return np.split(values, np.cumsum([len(split) for split in splits])[:-1])
+
+
+def without_shared(parts: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """`parts`, with `LEFT_OUT` for each held-out example that has a copy where it mustn't.
+
+    Of a copy in validation and in test, the test split keeps its own.
+    """
+    kept = parts.copy()
+    for part, others in ((TEST, [TRAIN]), (VALIDATION, [TRAIN, TEST])):
+        is_own = parts == part
+        is_shared = is_own & np.isin(keys, keys[np.isin(parts, others)])
+        if part == TEST and is_own.any() and is_shared[is_own].all():
+            raise UserError("Every test example is a copy of a training one. Test on new examples.")
+        if is_shared.any():
+            kept[is_shared] = LEFT_OUT
+            note(
+                f"left out {is_shared.sum():,} of {is_own.sum():,} {SPLIT_NAMES[part]} examples, "
+                f"which have a copy in {' or '.join(SPLIT_NAMES[other] for other in others)}."
+            )
+    return kept
 
 
 def note_shared(keys: Sequence[np.ndarray], what: str = "a copy") -> None:

@@ -5,12 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from rdbench_jax.data.examples import first_rows
 from rdbench_jax.data.features.examples import FeatureEncoder
 from rdbench_jax.data.features.file import as_word
 from rdbench_jax.data.features.stream import is_features_file, open_features
 from rdbench_jax.data.images.class_folders import images_under
 from rdbench_jax.data.images.decoding import is_image_name
 from rdbench_jax.data.images.encoder import PhotoEncoder
+from rdbench_jax.data.roles import column_for
+from rdbench_jax.data.tabular.labelling import find_column
 from rdbench_jax.data.tabular.rows import TableEncoder
 from rdbench_jax.data.text.texts import TextEncoder
 from rdbench_jax.errors import UserError
@@ -23,7 +26,7 @@ _MOST_ROWS, _MOST_NUMBERS = 16_384, 2**22  # of a table or of features, at a tim
 
 
 class Piece(NamedTuple):
-    inputs: Any  # as the model's encoder takes them
+    inputs: Any  # as the model's encoder takes them, but None for a row that names no image
     shown: Mapping[str, Sequence[str]]  # columns that tell the rows apart
 
 
@@ -44,9 +47,8 @@ def _frames(path: Path, wanted: Sequence[str], rows: int) -> Iterator["pd.DataFr
 
     from rdbench_jax.tables import open_table
 
-    with open_table(
-        path, wanted=(wanted := list(dict.fromkeys(wanted))), only_wanted=True
-    ) as table:
+    wanted = list(dict.fromkeys(wanted))
+    with open_table(path, wanted=wanted, only_wanted=True, keep_empty=True) as table:
         for batch in table.batches:
             arrow = pa.table(batch, names=table.names).select(wanted)
             yield from (arrow.slice(row, rows).to_pandas() for row in range(0, len(arrow), rows))
@@ -66,7 +68,10 @@ def _image_files(path: Path) -> Iterator[Piece]:
 
 
 def _listed_images(path: Path, data: Mapping[str, Any], reading: Reading) -> Iterator[Piece]:
-    columns, folder = reading.columns or [data.get("filename") or "filename"], None
+    columns, folder = reading.columns, None
+    if not columns:
+        sample = first_rows(path)
+        columns = [find_column(data.get("filename", ""), sample) or column_for("filename", sample)]
     if len(columns) != 1:
         raise UserError("This model reads one image at a time. Give --columns one name.")
     places = [path.parent, path.parent / Path(data.get("images", "")).expanduser()]
@@ -81,7 +86,8 @@ def _listed_images(path: Path, data: Mapping[str, Any], reading: Reading) -> Ite
                 f"The image {places[0] / names[0]} is missing, like those after it. File names "
                 "start from the table's folder, or from --images=FOLDER."
             )
-        yield Piece([folder / name for name in names], _shown(frame, [*columns, *reading.keep]))
+        files = [folder / name if name else None for name in names]
+        yield Piece(files, _shown(frame, [*columns, *reading.keep]))
 
 
 def _texts(path: Path, encoder: TextEncoder, reading: Reading) -> Iterator[Piece]:

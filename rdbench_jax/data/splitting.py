@@ -5,6 +5,7 @@ must go on doing so, since every stored run's data was split by one of them.
 """
 
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,24 @@ from rdbench_jax.errors import UserError
 
 TRAIN, VALIDATION, TEST = range(3)
 SPLIT_NAMES = ("train", "validation", "test")
-PARTS_BY_NAME = {
-    **dict.fromkeys(("0", "train", "training"), TRAIN),
-    **dict.fromkeys(("1", "val", "valid", "validation", "dev"), VALIDATION),
-    **dict.fromkeys(("2", "test", "testing"), TEST),
+_PARTS_BY_WORD = {
+    **dict.fromkeys(("train", "training"), TRAIN),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), VALIDATION),
+    **dict.fromkeys(("test", "testing"), TEST),
 }
+_SPLIT_NAME = re.compile(rf"({'|'.join(_PARTS_BY_WORD)})[ _-]?(set|data|split|images)?[ _-]?\d*")
+
+
+def part_named(name: str, numbers: bool = True) -> int | None:
+    """The split that a cell, an array's entry or a folder names, if any.
+
+    >>> [part_named(name) for name in ("Training_set", "val2017", "2.0", "trainer")]
+    [0, 1, 2, None]
+    """
+    name = name.strip().lower()
+    if match := _SPLIT_NAME.fullmatch(name):
+        return _PARTS_BY_WORD[match[1]]
+    return int(name[0]) if numbers and re.fullmatch(r"[012]([.,]0+)?", name) else None
 
 
 def named_parts(column: Any) -> np.ndarray:
@@ -26,8 +40,7 @@ def named_parts(column: Any) -> np.ndarray:
 
     codes, names = categories(column)
     # An empty cell's code, -1, takes the last entry.
-    known = [PARTS_BY_NAME.get(name.lower().removesuffix(".0"), -1) for name in [*names, ""]]
-    parts = np.array(known)[codes]
+    parts = np.array([-1 if p is None else p for p in map(part_named, [*names, ""])])[codes]
     if len(wrong := np.flatnonzero(parts < 0)):
         raise UserError(
             f"Row {column.index[wrong[0]] + 1:,} of the column {column.name!r} holds "

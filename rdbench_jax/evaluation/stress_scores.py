@@ -94,11 +94,10 @@ def _estimates(
     """The figures of one of `FreshHeads`' probes and further heads."""
     if name in READ_THE_ATTRIBUTE:
         outcomes = Outcomes(predictions == split.attributes, split, dataset)
-        return {
-            f"{name}_accuracy": outcomes.balanced()
-            if name.endswith("balanced")
-            else outcomes.mean()
-        }
+        # No probe can name a value that training lacks, so missing it would show nothing.
+        known = np.tile(dataset.train_counts.any(axis=0), (dataset.num_classes, 1))
+        mean = outcomes.weighted if name.endswith("balanced") else outcomes.mean
+        return {f"{name}_accuracy": mean(known)}
     other = split.other_labels[name.removeprefix("cross_")] if name.startswith("cross_") else None
     outcomes = Outcomes(
         predictions == (split.labels if other is None else other), split, dataset, other

@@ -101,9 +101,14 @@ def _of_head(name: str, stored: Predictions, train_counts: np.ndarray) -> Recipe
         worst, gap = WORST_AND_GAP[kind]
         return {prefix + worst: head.worst_group, prefix + gap: head.largest_gap}
     if name in READ_THE_ATTRIBUTE:
-        return {
-            f"stress.{name}_accuracy": head.weighted if name.endswith("balanced") else head.mean
-        }
+        known = train_counts.any(axis=0)
+        if name.endswith("balanced"):
+            return {
+                f"stress.{name}_accuracy": lambda: head.weighted(
+                    np.tile(known, (len(train_counts), 1))
+                )
+            }
+        return {f"stress.{name}_accuracy": lambda: head.mean(known[stored.test.attributes])}
     return {
         f"stress.{name}_accuracy": head.mean,
         f"stress.{name}_worst_group_accuracy": head.worst_group,

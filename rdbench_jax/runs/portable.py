@@ -2,7 +2,8 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax
@@ -10,6 +11,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax.data.dataset import Prepare, Rows, Split
+from rdbench_jax.data.images.encoder import PhotoEncoder
 from rdbench_jax.data.text.texts import TextEncoder
 from rdbench_jax.errors import UserError
 from rdbench_jax.evaluation.forward import forward
@@ -45,6 +47,13 @@ class Portable:
     # As in `Dataset`. Those of a user's own data set are code, which no file holds.
     encode: Callable[[Any], Mapping[str, Rows]] | None
     prepare: Prepare | None
+
+    def for_pieces(self, pieces: Iterable[Any]) -> "Portable":
+        """The model that treats these pieces of inputs as it would treat them all at once."""
+        if not isinstance(self.encode, PhotoEncoder):
+            return self
+        images = itertools.chain.from_iterable(pieces)
+        return dataclasses.replace(self, encode=self.encode.for_images(images))
 
     def outputs(self, inputs: Any) -> Outputs:
         """For raw inputs in memory, or for the paths of images."""

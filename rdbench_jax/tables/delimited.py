@@ -70,6 +70,10 @@ def _unclosed_rest(text: str, dialect: _Dialect) -> str:
     return pc.replace_substring_regex(pa.scalar(text.encode()), sound_rows, "").as_py().decode()
 
 
+def _are_whole_rows(lines: Sequence[str], width: int) -> bool:
+    return all(line.count("\t") == width - 1 for line in lines if line.strip())
+
+
 def _try_layout(
     path: Path, lines: list[str], separator: str, wanted: Sequence[str], names: Sequence[str] | None
 ) -> _Layout:
@@ -88,7 +92,7 @@ def _try_layout(
         padded = f"{separator} " in re.sub(r'"[^"]*"', '""', text)
     dialect, below = _Dialect(separator, padded or separator == " "), lines[ends[top.height] :]
     # Many programs write TSV without quoting, so a quote there may open no quoted cell.
-    if separator == "\t" and all(line.count("\t") == width - 1 for line in below if line.strip()):
+    if separator == "\t" and _are_whole_rows(below, width):
         dialect = dialect._replace(quoted=not _unclosed_rest("".join(below), dialect))
     fitting = sum(len(row) == width for row in rows) / len(rows)
     found = header.count_found(top.header, wanted)
@@ -153,9 +157,15 @@ def _read_block(path: Path, block: str, dialect: _Dialect, width: int, line: int
         unpadded = rf" *({dialect.cell_pattern()}(?:[{dialect.separator}\r\n]|$))"
         block, dialect = "".join(re.findall(unpadded, block)), dialect._replace(padded=False)
     try:
-        return _parse(block, dialect, width)
+        batch = _parse(block, dialect, width)
     except pa.ArrowInvalid:
-        return _parse(_evened(path, block, dialect, width, line), dialect, width)
+        batch = _parse(_evened(path, block, dialect, width, line), dialect, width)
+    # Where every line is a whole row, a "cell" of several lines is a quotation in running text.
+    if dialect.quoted and dialect.separator == "\t" and '"' in block:
+        has_lines = any(pc.match_substring_regex(cells, "[\r\n]").true_count for cells in batch)
+        if has_lines and _are_whole_rows(re.split("[\r\n]", block), width):
+            return _read_block(path, block, dialect._replace(quoted=False), width, line)
+    return batch
 
 
 def _batches(path: Path, file: TextIO, layout: _Layout) -> Iterator[Batch]:

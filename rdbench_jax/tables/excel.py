@@ -17,7 +17,6 @@ from rdbench_jax.tables.source import (
     Batch,
     Source,
     check_limit,
-    is_blank,
     to_batch,
 )
 
@@ -50,11 +49,10 @@ def _rows(path: Path, sheet: Any) -> _Rows:
     with _reading(path):
         for values in sheet.iter_rows(values_only=True):
             row = list(map(_text, values))
-            if not is_blank(row):
-                while not row[-1]:
-                    row.pop()
-                check_limit(path, len(row), MOST_COLUMNS, "columns")
-                yield row
+            while row and not row[-1].strip():
+                row.pop()
+            check_limit(path, len(row), MOST_COLUMNS, "columns")
+            yield row
 
 
 def _pad(row: list[str], width: int) -> list[str]:
@@ -62,7 +60,7 @@ def _pad(row: list[str], width: int) -> list[str]:
 
 
 def _sample(path: Path, sheet: Any) -> list[list[str]]:
-    rows = list(itertools.islice(_rows(path, sheet), header.SAMPLE_ROWS))
+    rows = list(itertools.islice(filter(None, _rows(path, sheet)), header.SAMPLE_ROWS))
     width = max(map(len, rows), default=0)
     return [_pad(row, width) for row in rows]
 
@@ -92,7 +90,9 @@ def _source(path: Path, book: Any, wanted: Sequence[str], names: list[str] | Non
         )
     columns, titles, start = header.find_top(samples[title], wanted, names)
     header.note_titles(path, titles)
-    records = itertools.islice(_rows(path, book[title]), start, None)
+    records = _rows(path, book[title])
+    for _ in range(start):
+        next(filter(None, records))
     return Source(columns, _batches(path, records, len(columns)))
 
 

@@ -51,14 +51,20 @@ class Table(NamedTuple):
     batches: Iterator[Batch]
 
 
-def _without_rows_like(batch: Batch, row: Sequence[str]) -> Batch:
+def _rows_like(batch: Batch, row: Sequence[str]) -> np.ndarray:
     """Padding aside. It looks at later columns only in the rows that still match."""
     matches = np.arange(len(batch[0]))
     for index, (column, cell) in enumerate(zip(batch, row, strict=True)):
         cells = pc.ascii_trim_whitespace(column.take(matches) if index else column)
         matches = matches[pc.equal(cells, cell.strip()).to_numpy(zero_copy_only=False)]
         if not len(matches):
-            return batch
+            break
+    return matches
+
+
+def _without_rows_like(batch: Batch, row: Sequence[str]) -> Batch:
+    if not len(matches := _rows_like(batch, row)):
+        return batch
     kept = np.delete(np.arange(len(batch[0])), matches)
     return [column.take(kept) for column in batch]
 
@@ -78,11 +84,24 @@ def _without_totals(path: Path, batch: Batch) -> Batch:
     return batch
 
 
-def _records(path: Path, source: Source) -> Iterator[Batch]:
+def _without_padding(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Keeps the empty rows between others. Those at the end are a spreadsheet's padding."""
+    waiting = 0
+    for batch in batches:
+        size = len(batch[0])
+        filled = np.delete(np.arange(size), _rows_like(batch, [""] * len(batch)))
+        if len(filled):
+            gap, end = pa.array([""] * waiting, pa.string()), filled[-1] + 1
+            yield [pa.concat_arrays([gap, column[:end]]) for column in batch]
+        waiting = size - end if len(filled) else waiting + size
+
+
+def _records(path: Path, source: Source, keep_empty: bool) -> Iterator[Batch]:
     """Leaves out what people and spreadsheets add: blank rows, repeated headers and totals."""
     previous, repeats = None, 0
-    for batch in source.batches:
-        batch = _without_rows_like(batch, [""] * len(batch))
+    for batch in _without_padding(source.batches) if keep_empty else source.batches:
+        if not keep_empty:
+            batch = _without_rows_like(batch, [""] * len(batch))
         rows = len(batch[0])
         if len(batch) > 1 and not any(cell.strip().isdecimal() for cell in source.header):
             batch = _without_rows_like(batch, source.header)
@@ -119,7 +138,7 @@ def _checked(path: Path, batches: Iterator[Batch], columns: Columns) -> Iterator
 
 @contextlib.contextmanager
 def _open_source(
-    path: Path, wanted: Sequence[str], names: list[str] | None, only_wanted: bool
+    path: Path, wanted: Sequence[str], names: list[str] | None, only_wanted: bool, keep_empty: bool
 ) -> Iterator[Source]:
     if not path.is_file():
         problem = "is not a regular file" if path.exists() else "doesn't exist"
@@ -150,7 +169,7 @@ def _open_source(
     else:
         reader = open_delimited(path, wanted, names)
     with reader as source:
-        yield Source(source.header, _records(path, source))
+        yield Source(source.header, _records(path, source, keep_empty))
 
 
 @contextlib.contextmanager
@@ -160,6 +179,7 @@ def open_table(
     wanted: Sequence[str] = (),
     names: Sequence[str] | None = None,
     only_wanted: bool = False,
+    keep_empty: bool = False,
 ) -> Iterator[Table]:
     """Opens a table to be read in batches, with the cells and errors of `read_table`.
 
@@ -168,6 +188,7 @@ def open_table(
         wanted: columns that must be there, as in `read_table`.
         names: the columns of a file without a header.
         only_wanted: whether the other columns may be left out, which speeds up Parquet.
+        keep_empty: whether a row of empty cells between others is a row. A blank line never is.
 
     Returns:
         A context manager that gives the `Table`. Read its batches within the `with` block.
@@ -177,7 +198,7 @@ def open_table(
         path, opening = FRAME, open_frame(path, wanted, given, only_wanted)
     else:
         path = Path(path).expanduser()
-        opening = _open_source(path, wanted, given, only_wanted)
+        opening = _open_source(path, wanted, given, only_wanted, keep_empty)
     try:
         with opening as source:
             check_limit(path, len(source.header), MOST_COLUMNS, "columns")

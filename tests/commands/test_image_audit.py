@@ -17,6 +17,7 @@ from rdbench_jax.auditing.images import embeddings, vocabulary
 from rdbench_jax.auditing.images.sections import image_report
 from rdbench_jax.trained import load_model
 from tests.auditing.images import fakes
+from tests.data.loading import load
 from tests.tiny_runs import ROOT
 
 README = (ROOT / "README.md").read_text()
@@ -72,14 +73,54 @@ def test_the_audit_names_the_colour_and_its_next_command_writes_the_groups(rows,
     for entry in (dog, cat):
         entry["share_of_class"] = 0.1
     assert "may not follow that finding" in " ".join(image_report(found, "", None).text.split())
-    assert read_groups("guessed-groups.csv") == [
-        {
-            "filename": row["filename"],
-            "label": row["y"],
-            "guessed_attribute": "with red" if row["guess"] == "cat" else "without red",
-        }
+    groups = read_groups("guessed-groups.csv")
+    assert [(row["filename"], row["label"], row["guessed_attribute"]) for row in groups] == [
+        (row["filename"], row["y"], "with red" if row["guess"] == "cat" else "without red")
         for row in rows
     ]
+
+
+def test_the_test_split_is_drawn_first_as_training_draws_it_and_is_not_audited(rows, monkeypatch):
+    seen = []
+
+    def features(weights, pixels):
+        seen.extend(map(bytes, pixels))
+        return fakes.colours_of_images(weights, pixels)
+
+    monkeypatch.setattr(embeddings, "resnet_features", features)
+    found = figures(AUDIT[0], *AUDIT[2:], "--groups=groups.csv")
+    plain, guessed = (load("custom", path=path, image_size=16) for path in ("t.csv", "groups.csv"))
+    np.testing.assert_equal(guessed.test.inputs, plain.test.inputs)
+    assert (len(guessed.test), found["audited"], len(seen)) == (36, 204, 204)
+    assert not {*map(bytes, guessed.test.inputs["image"])} & {*seen}
+
+
+@pytest.mark.parametrize(("splits", "flags"), [(("train", "test"), []), ((0, 2), ["--split=part"])])
+def test_a_split_under_another_name_is_kept_and_an_unknown_class_is_wrong(rows, splits, flags):
+    changed = [row | {"part": splits[number >= 200]} for number, row in enumerate(rows)]
+    for row in changed[2:5]:
+        row["guess"] = "fox"
+    fakes.write_table("t.csv", changed)
+    found = figures(*AUDIT, *flags, "--groups=groups.csv")
+    assert found["accuracy"] == pytest.approx(1 - (40 + 3) / 200)
+    assert [row["split"] for row in read_groups("groups.csv")] == ["train"] * 200 + ["test"] * 40
+
+
+def test_copies_under_two_classes_are_named_and_left_out(rows, capsys):
+    other = {"cat": "dog", "dog": "cat"}
+    right = [row for row in rows if row["guess"] == row["y"]]
+    copies = [
+        row | {"filename": shutil.copy(row["filename"], f"copy{n}.png"), "y": other[row["y"]]}
+        for n, row in enumerate(right[:30])
+    ]
+    fakes.write_table("t.csv", rows + copies)
+    found = figures(*AUDIT)
+    assert found["in_several_classes"][0] == [right[0]["filename"], "copy0.png"]
+    assert (len(found["in_several_classes"]), found["audited"]) == (30, 210)
+    assert found["accuracy"] == pytest.approx(1 - 48 / 210)
+    fakes.write_table("t.csv", right + copies)
+    assert audit.main(AUDIT) == 1
+    assert re.search("too few errors.*several classes.*copy0.png", capsys.readouterr().err)
 
 
 def test_a_folders_splits_are_kept_and_its_test_photographs_and_copies_arent_audited(rows):
@@ -93,10 +134,12 @@ def test_a_folders_splits_are_kept_and_its_test_photographs_and_copies_arent_aud
     assert found["shortcuts"]["dog"][0]["word"] == "red"
     groups = read_groups("out/groups.csv")
     assert len(groups) == 241
-    assert all(Path(row["filename"]).parts[-3:-1] == (row["split"], row["label"]) for row in groups)
+    for row in groups:
+        split = row["split"].replace("val", "train")
+        assert Path(row["filename"]).parts[-3:-1] == (split, row["label"])
 
 
-def test_random_errors_get_a_verdict_without_a_command(rows, capsys):
+def test_random_errors_get_a_verdict_without_a_command_or_groups(rows, capsys):
     guesses = np.random.default_rng(0).choice(["Cat", " dog", ""], len(rows))
     changed = [row | {"guess": guess} for row, guess in zip(rows, guesses, strict=True)]
     fakes.write_table("t.csv", changed)
@@ -106,6 +149,8 @@ def test_random_errors_get_a_verdict_without_a_command(rows, capsys):
     printed = capsys.readouterr().out
     assert "No word describes" in printed
     assert "python -m" not in printed
+    assert figures(*AUDIT, "--groups=groups.csv")["groups"] is None
+    assert not Path("groups.csv").exists()
 
 
 def test_the_page_shows_each_slice_beside_typical_pictures_unless_told_not_to(rows):
@@ -139,7 +184,7 @@ def test_a_users_text_stays_text(rows, capsys):
     [
         ({"y": "cat"}, [], "only one class, 'cat'"),
         ({"guess": "cat"}, [], "Every prediction is the same class"),
-        ({"guess": "0"}, [], "'0', which names no class"),
+        ({"guess": "0"}, [], "name no class, such as '0'"),
         ({"guess": ""}, [], "'guess' is empty"),
         ({"filename": "gone.png"}, [], "or from --image-dir"),
         ({}, ["--words=empty.txt"], "has no words"),

@@ -54,10 +54,11 @@ def test_without_copies_or_the_switch_each_row_is_drawn_alone(tmp_path, times, t
     assert ("share examples" in notes(dataset)) == (times > 1)
 
 
-def test_a_given_split_that_shares_rows_is_kept_with_a_note(tmp_path):
+def test_a_given_split_that_shares_rows_loses_them(tmp_path):
     frame = coin_flips().assign(split=[0] * 60 + [1] * 20 + [2] * 20)
     dataset = load_table(tmp_path, pd.concat([frame, frame[:3].assign(split=2)]))
-    assert "3 of 23 test examples have a copy in the train split" in notes(dataset)
+    assert (shared(dataset), len(dataset.test)) == (0, 20)
+    assert "Left out 3 of 23 test examples, which have a copy in train" in notes(dataset)
     assert dataset.test.sources is None
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from rdbench_jax import metrics
 from rdbench_jax._core import escape
+from rdbench_jax._core.notes import collect_notes
 from rdbench_jax.auditing.features.geometry import measure_geometry, shuffled_within
 from rdbench_jax.auditing.features.sections import audit_sections
 from rdbench_jax.auditing.features.suspects import find_suspects
@@ -22,18 +23,11 @@ from rdbench_jax.auditing.features.verdict import (
 from rdbench_jax.auditing.report import Report
 from rdbench_jax.auditing.significance import LEVEL, clearest_gap, pooled_gap
 from rdbench_jax.auditing.text import as_text
+from rdbench_jax.data.copies import without_shared
 from rdbench_jax.data.dataset import Dataset, Split
-from rdbench_jax.data.features.file import (
-    TEST,
-    TRAIN,
-    UNNAMED,
-    VALIDATION,
-    Column,
-    FeatureFile,
-    read_features,
-    seeded_split,
-)
+from rdbench_jax.data.features.file import UNNAMED, Column, FeatureFile, read_features, seeded_split
 from rdbench_jax.data.features.repeats import counted_once, first_rows
+from rdbench_jax.data.splitting import TEST, TRAIN, VALIDATION
 from rdbench_jax.diagnostics.fresh_heads import OTHER_INVERSE_L2, FreshHeads
 from rdbench_jax.diagnostics.linear import SIZE_LIMITS, LinearHead, fits_the_solver
 from rdbench_jax.diagnostics.monitor import head_reliance
@@ -48,7 +42,10 @@ _HEADS = ("test", "stress", "balanced_head")
 _log = logging.getLogger(__name__)
 
 
-def _train_and_test_rows(data: FeatureFile, attributes: Column) -> tuple[np.ndarray, np.ndarray]:
+def _train_and_test_rows(
+    data: FeatureFile, attributes: Column
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """Also the number of test rows that are left out as copies of train rows."""
     split = data.split
     if split is None:
         groups = data.labels.codes * len(attributes.names) + attributes.codes
@@ -61,7 +58,11 @@ def _train_and_test_rows(data: FeatureFile, attributes: Column) -> tuple[np.ndar
         data.notes.append("The file has no test rows, so the validation rows are scored.")
     elif unused := np.sum(split == VALIDATION):
         data.notes.append(f"The {unused:,} validation rows count only in the geometry.")
-    train, test = np.flatnonzero(split == TRAIN), np.flatnonzero(split == TEST)
+    rows = np.flatnonzero(split != VALIDATION)
+    with collect_notes() as notes:
+        kept = without_shared(split[rows], data.sources[rows])
+    data.notes.extend(notes)
+    train, test = rows[kept == TRAIN], rows[kept == TEST]
     if not len(train) or not len(test):
         raise UserError(
             "The audit needs train (0) and test (2) rows. Leave split out to get a seeded one, "
@@ -69,16 +70,7 @@ def _train_and_test_rows(data: FeatureFile, attributes: Column) -> tuple[np.ndar
         )
     if len(absent := np.setdiff1d(data.labels.codes, data.labels.codes[train])):
         raise UserError(f"The class {data.labels.names[absent[0]]!r} has no train row. Add some.")
-    return train, test
-
-
-def _count_shared_rows(data: FeatureFile, train: np.ndarray, test: np.ndarray) -> int:
-    if shared := int(np.isin(data.sources[test], data.sources[train]).sum()):
-        data.notes.append(
-            f"The splits share examples: {shared:,} of the {len(test):,} scored rows are identical "
-            "to a train row, so the accuracies are too good. Remove them, or leave split out."
-        )
-    return shared
+    return train, test, len(rows) - len(train) - len(test)
 
 
 def _tally(hits: np.ndarray, test: Split, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
@@ -114,8 +106,7 @@ def _reliance(
 
 
 def _measure(data: FeatureFile, attributes: Column) -> dict[str, Any]:
-    train_rows, test_rows = _train_and_test_rows(data, attributes)
-    shared_rows = _count_shared_rows(data, train_rows, test_rows)
+    train_rows, test_rows, shared_rows = _train_and_test_rows(data, attributes)
     has_copies = data.sources.max() + 1 < len(data.sources)
     sources = data.sources if has_copies else None
     everything = Split({}, data.labels.codes, attributes.codes, sources=sources)
@@ -196,7 +187,11 @@ def audit_features(path: Path, attributes: str | Sequence[str] = ()) -> Report:
         path: a file in the form that docs/features.md gives.
         attributes: the names of the attributes to audit. By default, all in the array `attributes`.
     """
-    data = read_features(path, [attributes] if isinstance(attributes, str) else attributes or ())
+    with collect_notes() as notes:
+        data = read_features(
+            path, [attributes] if isinstance(attributes, str) else attributes or ()
+        )
+    data.notes.extend(notes)
     size, width = data.features.shape
     outputs = max(len(column.names) for column in (data.labels, *data.each_attribute.values()))
     if not fits_the_solver(outputs, width):

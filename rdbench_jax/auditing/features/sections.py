@@ -222,9 +222,15 @@ def _group_notes(audit: Audit) -> list[Note]:
 def _probes(audit: Audit) -> str:
     stress, intervals = audit["stress"], audit["intervals"]["stress"]
     probes = ("probe_balanced_accuracy", "mlp_probe_balanced_accuracy")
+    if stress[probes[0]] is None:
+        return (
+            "The probes, which predict the attribute from the features, are undefined: no value of "
+            "the attribute among the test rows occurs in training."
+        )
     best = max(probes, key=stress.__getitem__)
     # Any rule that sees only the class gets one group's worth of each class right, at best.
-    filled = np.array(audit["data"]["counts"]["test"]) > 0
+    counts = audit["data"]["counts"]
+    filled = (np.array(counts["test"]) > 0) & np.any(counts["train"], axis=0)
     ceiling = filled.any(axis=1).sum() / filled.sum()
     guess = intervals["class_guess_balanced_accuracy"][1]
     return (

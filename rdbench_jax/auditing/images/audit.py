@@ -7,11 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rdbench_jax._core.notes import collect_notes, note
-from rdbench_jax._platform.feature_store import content_keys
 from rdbench_jax._platform.outputs import check_outputs
 from rdbench_jax.auditing.images import embeddings, groups
 from rdbench_jax.auditing.images.held_out import held_out_probabilities
-from rdbench_jax.auditing.images.photographs import NO_PREDICTION, Photographs, list_photographs
+from rdbench_jax.auditing.images.photographs import (
+    decode,
+    describe_copies,
+    full_paths,
+    in_several_classes,
+    list_photographs,
+    read_predictions,
+    without_copies,
+)
 from rdbench_jax.auditing.images.sections import image_report
 from rdbench_jax.auditing.images.slices import (
     FEWEST,
@@ -28,13 +35,21 @@ from rdbench_jax.auditing.images.vocabulary import (
     read_words,
 )
 from rdbench_jax.auditing.report import Report
-from rdbench_jax.data.copies import first_copies
-from rdbench_jax.data.splitting import TEST, TRAIN
+from rdbench_jax.auditing.wording import with_flags
+from rdbench_jax.data.examples import Examples
+from rdbench_jax.data.splitting import TEST, TRAIN, VALIDATION
+from rdbench_jax.data.tabular.labelling import NO_PREDICTION
 from rdbench_jax.errors import UserError
 from rdbench_jax.report.page import Plot
 
 FORMAT_VERSION = 1
 
+_FLAGS = {
+    "data.path": "--images",
+    "data.target": "--target",
+    "data.split": "--split",
+    "data.images": "--image-dir",
+}
 _SIDES = range(16, 513)
 _SEEDS = range(2**31)
 
@@ -53,6 +68,7 @@ class Request(NamedTuple):
     seed: int = 0
     groups: Path | None = None
     no_examples: bool = False
+    split: str | None = None
 
 
 class Audit(NamedTuple):
@@ -76,34 +92,35 @@ def _next_command(request: Request) -> str:
     return shlex.join(["python", "-m", module, *flags])
 
 
-def _eligible(photographs: Photographs) -> np.ndarray:
+def _parts(request: Request, photographs: Examples) -> np.ndarray | None:
+    """The splits, if the audit may lead to training. They are drawn as training would draw them."""
+    is_all_held_out = photographs.given is not None and TRAIN not in photographs.given
+    if request.groups or not (request.predictions or is_all_held_out):
+        return photographs.split()
+    return None
+
+
+def _eligible(
+    photographs: Examples, parts: np.ndarray | None, predicted: np.ndarray | None
+) -> np.ndarray:
     """The rows that the audit may learn from."""
-    parts, predicted = photographs.parts, photographs.predicted
-    if predicted is None:
-        if parts is None or TEST not in parts or (parts == TEST).all():
-            return np.arange(len(photographs.names))
+    is_eligible = np.ones(len(photographs), bool)
+    if parts is not None:
+        is_eligible = np.isin(parts, (TRAIN, VALIDATION))
         note(f"the {np.sum(parts == TEST):,} test photographs aren't audited, so they stay unseen.")
-        return np.flatnonzero(parts != TEST)
-    rows = np.flatnonzero(predicted != NO_PREDICTION)
-    if parts is not None and TRAIN in parts[rows]:
-        note(
-            "some predictions are for training photographs. A model that has seen those hides its "
-            "failures there, so leave their predictions empty."
-        )
-    if parts is not None and TEST in parts[rows]:
-        note(
-            "test photographs are audited too, so a repair that rests on this audit has seen them."
-        )
-    return rows
-
-
-def _without_copies(rows: np.ndarray, pixels: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """A copy would be predicted from its original, and count as fresh evidence in a test."""
-    keys = content_keys(pixels[row].tobytes() for row in rows)
-    is_first = first_copies(zip(keys, labels[rows], strict=True)) == np.arange(len(rows))
-    if copies := np.count_nonzero(~is_first):
-        note(f"{copies:,} photograph(s) are copies of others, and are audited only once.")
-    return rows[is_first]
+    if predicted is not None:
+        is_eligible &= predicted != NO_PREDICTION
+        if not is_eligible.any():
+            raise UserError(
+                "Only test photographs have predictions, and groups that are guessed from them "
+                "would spoil the test. Predict the validation photographs, or leave --groups out."
+            )
+        if photographs.given is not None and TRAIN in photographs.given[is_eligible]:
+            note(
+                "some predictions are for training photographs. A model that has seen those hides "
+                "its failures there, so leave their predictions empty."
+            )
+    return np.flatnonzero(is_eligible)
 
 
 def _check_errors(outcomes: Outcomes) -> None:
@@ -121,11 +138,8 @@ def _check_errors(outcomes: Outcomes) -> None:
         )
 
 
-def _own_outcomes(photographs: Photographs, rows: np.ndarray) -> Outcomes:
-    assert photographs.predicted is not None
-    predicted = photographs.predicted[rows]
-    certain = np.eye(len(photographs.class_names), dtype=np.float32)[predicted]
-    return Outcomes(photographs.labels[rows], predicted, certain)
+def _own_outcomes(labels: np.ndarray, predicted: np.ndarray, classes: int) -> Outcomes:
+    return Outcomes(labels, predicted, np.float32(predicted[:, None] == np.arange(classes)))
 
 
 def _check_can_fit(labels: np.ndarray) -> None:
@@ -182,10 +196,10 @@ def _describe_classes(outcomes: Outcomes, names: tuple[str, ...]) -> dict[str, d
 
 
 def _describe_groups(
-    path: Path, guess: groups.Guess, photographs: Photographs, vocabulary: Vocabulary
+    path: Path, guess: groups.Guess, photographs: Examples, vocabulary: Vocabulary
 ) -> dict[str, Any]:
-    names = photographs.class_names
-    counts = np.bincount(2 * photographs.labels + guess.has_word, minlength=2 * len(names))
+    labels, names = photographs.labels.labels, photographs.labels.class_names
+    counts = np.bincount(2 * labels + guess.has_word, minlength=2 * len(names))
     return {
         "table": str(path),
         "words": [vocabulary.words[found.word] for found in guess.slices],
@@ -207,24 +221,34 @@ def _check_request(request: Request) -> None:
         raise UserError("--weights and --backbone each need a folder, or an id on the hub.")
 
 
-def _predict(request: Request, photographs: Photographs) -> tuple[np.ndarray, np.ndarray, Outcomes]:
-    """All pixels, the rows to audit, and how those were predicted. Cheap refusals come first."""
-    rows, is_given = _eligible(photographs), photographs.predicted is not None
-    if is_given:
-        _check_errors(_own_outcomes(photographs, rows))
+def _predict(
+    request: Request, photographs: Examples
+) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, Outcomes]:
+    """All pixels and parts, the rows to audit, and how those were predicted."""
+    labels, classes = photographs.labels.labels, len(photographs.labels.class_names)
+    predicted = read_predictions(photographs, request.predictions) if request.predictions else None
+    if predicted is None:  # Cheap refusals come first.
+        _check_can_fit(labels)
     else:
-        _check_can_fit(photographs.labels[rows])
-    backbone = None if is_given else request.backbone
+        given = predicted != NO_PREDICTION
+        _check_errors(_own_outcomes(labels[given], predicted[given], classes))
+    backbone = request.backbone if predicted is None else None
     embeddings.check_weights(request.weights, backbone, request.image_size)
-    pixels = photographs.decode(request.image_size)
-    rows = _without_copies(rows, pixels, photographs.labels)
-    if is_given:
-        outcomes = _own_outcomes(photographs, rows)
-    else:
-        labels, classes = photographs.labels[rows], len(photographs.class_names)
-        outcomes = _held_out_outcomes(request.backbone, _take(pixels, rows), labels, classes)
-    _check_errors(outcomes)
-    return pixels, rows, outcomes
+    pixels, parts = decode(photographs, request.image_size), _parts(request, photographs)
+    rows = without_copies(photographs, _eligible(photographs, parts, predicted))
+    try:
+        if predicted is None:
+            outcomes = _held_out_outcomes(
+                request.backbone, _take(pixels, rows), labels[rows], classes
+            )
+        else:
+            outcomes = _own_outcomes(labels[rows], predicted[rows], classes)
+        _check_errors(outcomes)
+    except UserError as error:
+        if torn := in_several_classes(photographs):  # They may be all that is wrong with the data.
+            raise UserError(f"{error} {describe_copies(photographs, torn)}") from error
+        raise
+    return pixels, parts, rows, outcomes
 
 
 def _take(pixels: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -239,26 +263,26 @@ def audit_images(request: Request, outputs: tuple[Path, ...] = ()) -> Audit:
         outputs: files that the caller will write, which are refused if they are photographs.
 
     Returns:
-        The report, and the table of guessed groups if the request names a file for it.
+        The report, and the table of guessed groups if one is asked for and a word is significant.
     """
     _check_request(request)
-    with collect_notes() as notes:
+    folder = request.image_dir and str(request.image_dir.absolute())
+    columns = {"target": request.target, "split": request.split, "images": folder}
+    columns = {role: name for role, name in columns.items() if name is not None}
+    with collect_notes() as notes, with_flags(_FLAGS):
         words = read_words(request.words)
         photographs = list_photographs(
-            request.images,
-            request.target,
-            request.predictions,
-            request.image_dir,
-            request.image_size,
+            request.images, columns, request.predictions, request.image_size
         )
         if existing := [path for path in outputs if path.is_file()]:
-            check_outputs(existing, [Path(path) for path in photographs.paths])
+            check_outputs(existing, [Path(path) for path in full_paths(photographs)])
         if request.groups:
-            groups.check_names(photographs)
-        pixels, rows, outcomes = _predict(request, photographs)
-        names = photographs.class_names
+            groups.check_names(full_paths(photographs))
+        pixels, parts, rows, outcomes = _predict(request, photographs)
+        names = photographs.labels.class_names
         classes = _describe_classes(outcomes, names)
-        vocabulary = embed_vocabulary(request.weights, words, names, photographs.target)
+        target = "" if request.images.is_dir() else photographs.roles.target
+        vocabulary = embed_vocabulary(request.weights, words, names, target)
     if vocabulary.names_a_class.all():
         raise UserError(f"Every word in {request.words} merely names a class. Add other words.")
     # Groups are guessed for the photographs that aren't audited too.
@@ -273,10 +297,12 @@ def audit_images(request: Request, outputs: tuple[Path, ...] = ()) -> Audit:
     for found in slices:
         shortcuts[names[found.label]].append(_describe(found, images, outcomes.labels, vocabulary))
     guessed, table = None, None
-    if request.groups:
-        guess = groups.guess_attribute(slices, embedded, photographs.labels, rows, vocabulary)
+    if request.groups and parts is not None and slices[0].significant:
+        guess = groups.guess_attribute(
+            slices, embedded, photographs.labels.labels, rows, vocabulary
+        )
         guessed = _describe_groups(request.groups, guess, photographs, vocabulary)
-        table = groups.groups_table(photographs, guessed["words"][0], guess.has_word)
+        table = groups.groups_table(photographs, parts, guessed["words"][0], guess.has_word)
     figures = {
         "format_version": FORMAT_VERSION,
         "images": request.images.resolve().name,
@@ -291,6 +317,9 @@ def audit_images(request: Request, outputs: tuple[Path, ...] = ()) -> Audit:
         "audited": len(rows),
         "accuracy": float(np.mean(~outcomes.wrong)),
         "classes": classes,
+        "in_several_classes": [
+            photographs.inputs[own].tolist() for own in in_several_classes(photographs)
+        ],
         "notes": notes,
         "shortcuts": shortcuts,
         "groups": guessed,

@@ -9,9 +9,11 @@ import numpy as np
 import scipy.special
 
 from rdbench_jax._core import escape
-from rdbench_jax.auditing.images.photographs import Photographs
+from rdbench_jax.auditing.images.photographs import full_paths
 from rdbench_jax.auditing.images.slices import Slice
 from rdbench_jax.auditing.images.vocabulary import Vocabulary
+from rdbench_jax.data.copies import LEFT_OUT
+from rdbench_jax.data.examples import Examples
 from rdbench_jax.errors import UserError
 
 _WORDS = 3
@@ -78,8 +80,8 @@ def guess_attribute(
     return Guess(related, scores > cuts[labels])
 
 
-def check_names(photographs: Photographs) -> None:
-    for path in photographs.paths:
+def check_names(paths: Sequence[str]) -> None:
+    for path in paths:
         try:
             path.encode()
         except UnicodeEncodeError as error:
@@ -88,17 +90,14 @@ def check_names(photographs: Photographs) -> None:
             ) from error
 
 
-def groups_table(photographs: Photographs, word: str, has_word: np.ndarray) -> str:
+def groups_table(photographs: Examples, parts: np.ndarray, word: str, has_word: np.ndarray) -> str:
     """CSV. Paths are absolute, so the table may lie anywhere, and no cell starts a formula."""
-    classes = [escape.spreadsheet(name) for name in photographs.class_names]
+    classes = [escape.spreadsheet(name) for name in photographs.labels.class_names]
     values = [f"{side} {escape.terminal(word)}" for side in ("without", "with")]
-    columns = {
-        "filename": photographs.paths,
-        "label": [classes[label] for label in photographs.labels],
-        "guessed_attribute": [values[side] for side in has_word.tolist()],
-    }
-    if photographs.parts is not None:
-        columns["split"] = [_SPLITS[part] for part in photographs.parts]
-    text = io.StringIO()
-    csv.writer(text).writerows([columns, *zip(*columns.values(), strict=True)])
+    rows = zip(full_paths(photographs), photographs.labels.labels, has_word, parts, strict=True)
+    table = csv.writer(text := io.StringIO())
+    table.writerow(["filename", "label", "guessed_attribute", "split"])
+    for path, label, side, part in rows:
+        if part != LEFT_OUT:
+            table.writerow([path, classes[label], values[int(side)], _SPLITS[part]])
     return text.getvalue()

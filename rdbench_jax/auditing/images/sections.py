@@ -68,8 +68,7 @@ def _verdict(figures: Figures, command: str) -> Verdict:
             "No word describes the model's errors better than chance would. That doesn't rule out "
             "a shortcut: more photographs, or words of your own in --words, may show one."
         )
-        doubt = " The groups were written all the same, but may mean nothing."
-        return Verdict(text + doubt * bool(groups))
+        return Verdict(f"{text} Without a finding, no groups are written.")
     step = (
         "Next, train a model that weighs the guessed groups equally:"
         if groups
@@ -101,9 +100,9 @@ def _explanation(figures: Figures) -> list[Block]:
         "cut-off, and otherwise without it. A slice is the part of a class with one word, or the "
         "part without it. Accuracy is the share of photographs that were predicted correctly.",
         "A random half of each class chose the slices, and the accuracies are measured on the "
-        "other half. A slice is beyond chance if it still does worse there, and the errors either "
-        "gather in it or rise steadily with the word's score, by a test that allows for the number "
-        f"of slices. The test's p-value must be at most {LEVEL}: if the errors were random, no "
+        "other half. A slice is beyond chance if it still does worse there, and the errors go with "
+        "the word's score, in that half or over all the photographs, by a test that allows for the "
+        f"number of words. The test's p-value must be at most {LEVEL}: if errors were random, no "
         f"more than one audit in {1 / LEVEL:.0f} would find such a slice. The other slices are "
         "only leads, and one that does no worse than the rest hasn't held up.",
     ]

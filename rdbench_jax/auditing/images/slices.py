@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse
 import scipy.stats
 
 from rdbench_jax.auditing.images.cluster import failure_cluster
@@ -24,6 +25,7 @@ _CLEARLY_BETTER = 1.6  # a cluster's correlation with the doubt, over that of th
 _SHARES = (0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8)  # of a class, that a slice may take
 _SMALLEST_SLICE = 5
 _CLEAR_LEANING = 15  # standard errors, below which no difference between classes counts in full
+_SHUFFLES = 199
 _SYNONYMS = 0.7  # the cosine above which a second word adds nothing
 
 
@@ -68,30 +70,75 @@ def auditable_classes(outcomes: Outcomes) -> list[int]:
     return np.flatnonzero(np.minimum(wrong, right) >= FEWEST).tolist()
 
 
+def _unexplained(
+    values: np.ndarray, images: np.ndarray, labels: np.ndarray, vocabulary: Vocabulary
+) -> np.ndarray:
+    """`values` [N, ...] without what the class, and the score of its name, explain of them.
+
+    Any model doubts a dog that is hard to see, which would bring up every word for an animal.
+    """
+    values = values.astype(np.float32)
+    for label in np.unique(labels):
+        rows = labels == label
+        values[rows] -= values[rows].mean(axis=0)
+        clarity = images[rows] @ vocabulary.classes[label]
+        clarity = unit_length(clarity - clarity.mean())
+        values[rows] -= np.outer(clarity, clarity @ values[rows])
+    return values
+
+
+def _both_ways(own: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """A word counts up to double if it cuts both ways, as a shortcut does and mere difficulty
+    doesn't: black dogs are doubted, and cats that aren't black are taken for dogs."""
+    return own + np.sign(own) * np.clip(np.sign(own) * others, 0, np.abs(own))
+
+
 def _word_strengths(
     images: np.ndarray, outcomes: Outcomes, vocabulary: Vocabulary, classes: Sequence[int]
 ) -> np.ndarray:
-    """[classes, W]: positive if a class is doubted with the word, and negative if without it.
-
-    A word counts up to double if it cuts both ways, as a shortcut does and mere difficulty doesn't:
-    black dogs are doubted, and cats that aren't black are taken for dogs.
-    """
-    images, beliefs = images.copy(), outcomes.probabilities.astype(np.float32)
-    for label in np.unique(outcomes.labels):
-        rows = outcomes.labels == label
-        images[rows] -= images[rows].mean(axis=0)
-        beliefs[rows] -= beliefs[rows].mean(axis=0)
-        # Any model doubts a dog that is hard to see, which would bring up every word for an animal.
-        clarity = unit_length(images[rows] @ vocabulary.classes[label])
-        beliefs[rows] -= np.outer(clarity, clarity @ beliefs[rows])
+    """[classes, W]: positive if a class is doubted with the word, and negative if without it."""
+    beliefs = _unexplained(outcomes.probabilities, images, outcomes.labels, vocabulary)
     strengths = []
     for label in classes:
         is_own = outcomes.labels == label
         # At unit length, doubts make the covariances of any number of photographs comparable.
         doubts = unit_length(-beliefs[:, label] * np.stack([is_own, ~is_own]))
-        own, others = doubts @ images @ vocabulary.directions.T
-        strengths.append(own + np.sign(own) * np.clip(np.sign(own) * others, 0, np.abs(own)))
+        strengths.append(_both_ways(*(doubts @ images @ vocabulary.directions.T)))
     return np.array(strengths)
+
+
+def _shuffle_p_values(
+    images: np.ndarray,
+    outcomes: Outcomes,
+    vocabulary: Vocabulary,
+    weights: np.ndarray,
+    rng: np.random.RandomState,
+) -> np.ndarray:
+    """[2, classes, W]: how often shuffled errors go as well with any word as the errors with this.
+
+    It is Westfall and Young's test. It reads all the photographs, and words that say the same cost
+    no more than one, so it sees evidence that is spread over many words or over two classes.
+    """
+    labels, classes = outcomes.labels, auditable_classes(outcomes)
+    images = _unexplained(images, images, labels, vocabulary)
+    directions = vocabulary.directions * ~vocabulary.names_a_class[:, None]
+
+    def evidence(predicted: np.ndarray) -> np.ndarray:
+        wrong = np.flatnonzero(predicted != labels)
+        sums = []
+        for of_error in (labels[wrong], predicted[wrong]):
+            members = np.equal.outer(classes, of_error)
+            sizes = members.sum(axis=1, keepdims=True).clip(1)
+            total = scipy.sparse.csr_array(members) @ images[wrong]
+            sums.append(total @ directions.T / np.sqrt(sizes))
+        return weights * np.multiply.outer([1, -1], _both_ways(sums[0], -sums[1]))
+
+    best, shuffled, order = [], outcomes.predicted.copy(), np.argsort(labels, kind="stable")
+    for _ in range(_SHUFFLES):
+        shuffled[order] = outcomes.predicted[np.lexsort((rng.rand(len(labels)), labels))]
+        best.append(evidence(shuffled).max())
+    below = np.searchsorted(np.sort(best), evidence(outcomes.predicted))
+    return 1 - below / (_SHUFFLES + 1)
 
 
 def _spreads(centred: np.ndarray, directions: np.ndarray) -> np.ndarray:
@@ -187,8 +234,6 @@ def _measure(scores: np.ndarray, wrong: np.ndarray, threshold: float) -> tuple[T
         Tally(int(np.count_nonzero(rows & ~wrong)), int(np.count_nonzero(rows)))
         for rows in (scores > threshold, scores <= threshold)
     )
-    if inside.correct * outside.size >= outside.correct * inside.size:
-        return inside, outside, 1.0
     fisher = scipy.stats.hypergeom.cdf(inside.correct, len(wrong), np.sum(~wrong), inside.size)
     ranks = scipy.stats.mannwhitneyu(
         scores[wrong], scores[~wrong], alternative="greater", method="asymptotic"
@@ -202,16 +247,18 @@ def find_slices(
     """The slices of every auditable class: the significant ones first, and then by strength.
 
     Half of each class's right and wrong predictions choose the words, and the other half measure
-    them. However large the vocabulary, only the chosen few are tested, so Bonferroni's correction
-    for those makes the chance of any false finding in the audit at most `LEVEL`.
+    them. However large the vocabulary, only the chosen few are tested there, with Bonferroni's
+    correction. That test and `_shuffle_p_values` get half of the level each, so the chance of any
+    false finding in the audit is at most `LEVEL`.
     """
     labels, wrong, classes = outcomes.labels, outcomes.wrong, auditable_classes(outcomes)
-    chooses = random_share(2 * labels + wrong, 0.5, np.random.RandomState(seed))
+    chooses = random_share(2 * labels + wrong, 0.5, rng := np.random.RandomState(seed))
     half = Outcomes(*(array[chooses] for array in outcomes))
     plain = _word_strengths(images[chooses], half, vocabulary, classes)
     # The order decides nothing about a test, so it may use all the photographs.
     overall = _word_strengths(images, outcomes, vocabulary, classes)
-    having, lacking = _word_weights(images, labels, vocabulary, classes)
+    having, lacking = weights = _word_weights(images, labels, vocabulary, classes)
+    p_values = _shuffle_p_values(images, outcomes, vocabulary, weights, rng)
     first, overall = (each * np.where(each >= 0, having, lacking) for each in (plain, overall))
     slices = []
     for label, strengths, unweighted, final in zip(classes, first, plain, overall, strict=True):
@@ -237,6 +284,8 @@ def find_slices(
                 continue
             # The cluster's words tie with the class's strongest, and so stay before it.
             strength = float(np.abs(final[words]).max() if word in signs else sign * final[word])
-            p_value = min(1.0, p / float(share))
+            shuffled = p_values[int(sign < 0), classes.index(label), word]
+            does_worse = inside.correct * outside.size < outside.correct * inside.size
+            p_value = float(min(1.0, 2 * p / share, 2 * shuffled)) if does_worse else 1.0
             slices.append(Slice(label, word, sign, threshold, strength, inside, outside, p_value))
     return sorted(slices, key=lambda s: (not s.significant, -s.strength))

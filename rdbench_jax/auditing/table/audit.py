@@ -27,8 +27,12 @@ from rdbench_jax.auditing.table.measures import Figures
 from rdbench_jax.auditing.table.next_step import Request
 from rdbench_jax.auditing.table.result import TableReport
 from rdbench_jax.auditing.table.sections import table_report
-from rdbench_jax.auditing.table.texts import SAMPLED_CELLS, TextReader, Words
-from rdbench_jax.auditing.table.verdict import table_verdict
+from rdbench_jax.auditing.table.texts import SAMPLED_CELLS, TextReader, Words, is_free_text
+from rdbench_jax.auditing.table.verdict import ABOUT_FREE_TEXT, FREE_TEXT, table_verdict
+from rdbench_jax.auditing.wording import with_flags
+from rdbench_jax.data.roles import column_for, model_outputs
+from rdbench_jax.data.splitting import part_named
+from rdbench_jax.data.tabular.labelling import NO_PREDICTION, find_column, predicted_classes
 from rdbench_jax.errors import UserError
 from rdbench_jax.tables.frames import FRAME
 
@@ -52,12 +56,15 @@ class _Contents(NamedTuple):
     unlabelled: int  # rows without a class, which are left out
 
 
-def _rows_where(table: tables.Table, name: str, value: str) -> Iterator[list[pa.Array]]:
-    index, key, found, example = table.names.index(name), tables.category_key(value), 0, ""
+def _rows_where(
+    table: tables.Table, name: str, value: str, is_split: bool
+) -> Iterator[list[pa.Array]]:
+    meaning = part_named if is_split and part_named(value) is not None else tables.category_key
+    index, key, found, example = table.names.index(name), meaning(value), 0, ""
     for batch in table.batches:
         encoded = batch[index].dictionary_encode()
         spellings = encoded.dictionary.to_pylist()
-        fits = pa.array([tables.category_key(cell) == key for cell in spellings], pa.bool_())
+        fits = pa.array([meaning(cell) == key for cell in spellings], pa.bool_())
         kept = fits.take(encoded.indices)
         found += kept.true_count
         example = example or ", ".join(repr(cell[:40]) for cell in spellings[:5])
@@ -149,27 +156,18 @@ def _note_empty_cells(figures: Mapping[str, Figures], classes: dict[str, int]) -
     ]
 
 
-def _score(name: str, predictions: Column, labels: Column, notes: list[str]) -> _Outcomes:
-    codes = {tables.category_key(value): code for code, value in enumerate(labels.values)}
-    classes = np.array([codes.get(tables.category_key(value), -1) for value in predictions.values])
-    predicted, guesses = predictions.codes >= 0, classes[predictions.codes]
-    if strays := int(np.count_nonzero(predicted & (guesses < 0))):
-        example = predictions.values[int(np.argmin(classes))][:40]
-        problem = f"{strays:,} prediction(s) in {name!r} name no class, such as {example!r}"
-        # A class that is never predicted beside a name that is no class suggests two spellings.
-        is_respelt = len(set(classes[classes >= 0])) < len(codes)
-        if strays > predicted.sum() / 2 or is_respelt:
-            raise UserError(
-                f"{problem}. Give classes, not scores, written as in the target: "
-                f"{', '.join(repr(value[:40]) for value in labels.values[:5])}."
-            )
-        notes.append(f"{problem}. They count as wrong.")
-    if predictions.missing:
-        notes.append(
-            f"{predictions.missing:,} row(s) have no prediction in {name!r}, and are left out of "
-            "the accuracies."
-        )
-    return _Outcomes(predicted, predicted & (guesses == labels.codes))
+def _score(name: str, predictions: Column, labels: Column) -> _Outcomes:
+    predicted = predicted_classes(name, predictions.codes, predictions.values, labels.values)
+    return _Outcomes(predicted != NO_PREDICTION, predicted == labels.codes)
+
+
+def _split_column(
+    first_rows: Mapping[str, pa.Array], named: Sequence[str], split: str | None
+) -> str | None:
+    """The one that training would read, unless the user names another."""
+    cells = {name: own.to_pylist() for name, own in first_rows.items() if name not in named}
+    with with_flags({"data.split": "--split"}):
+        return find_column(column_for("split", cells) if split is None else split, cells)
 
 
 def _values(column: Column) -> list[str]:
@@ -290,6 +288,7 @@ def audit_table(
     bins: int = 5,
     threshold: float = 0.1,
     smoothing: float = 0.0,
+    split: str | None = None,
 ) -> TableReport:
     """Measures the bias of each attribute. The arguments are those of the command line.
 
@@ -306,6 +305,7 @@ def audit_table(
         bins: how many ranges a numeric column is cut into; 0 keeps each value.
         threshold: the magnitude, in nats, above which a value is biased.
         smoothing: added to each group's count.
+        split: the column of train, val and test. By default it is found as training finds it.
 
     Returns:
         A report that prints as the command's text, and has `json`, `to_frame` and `plot`.
@@ -321,11 +321,12 @@ def audit_table(
     wanted = [*class_columns, *chosen, *([] if text is None else [text])]
     _check_request(wanted, threshold, smoothing, bins)
     where = {_column_name(name): str(value) for name, value in (where or {}).items()}
-    wanted += where
+    wanted += [*where, *filter(None, [split])]
     with collect_notes() as notes:
         with tables.open_table(path, wanted=wanted, names=names, only_wanted=bool(chosen)) as table:
             for name, value in where.items():
-                table = table._replace(batches=_rows_where(table, name, value))
+                is_split = bool(find_column(name, [split or "split"]))
+                table = table._replace(batches=_rows_where(table, name, value, is_split))
             readers, texts, first_rows, unlabelled = _read(table, class_columns, chosen, text, bins)
         labels = readers.pop(target).finish()
         _check_classes(target, labels)
@@ -335,21 +336,30 @@ def audit_table(
         notes += _note_small_classes(classes)
         outcomes = None
         if predictions is not None:
-            outcomes = _score(predictions, readers.pop(predictions).finish(), labels, notes)
+            outcomes = _score(predictions, readers.pop(predictions).finish(), labels)
 
         figures, columns, can_rank = {}, {}, False
-        not_ranked = {} if text is None or chosen else {text: "it is free text"}
+        not_ranked = {} if text is None or chosen else {text: FREE_TEXT}
+        for name in () if chosen else model_outputs(list(readers), predictions is not None):
+            not_ranked[name] = "it is a model's output"
+            del readers[name]
+            texts.pop(name, None)
         for name, reader in readers.items():
             try:
                 column, counts = _tally(reader, labels, notes, is_suspect=not chosen)
             except Unusable as error:
                 if chosen:
                     raise
-                if not (name.startswith(tables.UNNAMED) and error.reason == EMPTY):
+                if is_free_text(first_rows[name]):
+                    not_ranked[name] = FREE_TEXT
+                elif not (name.startswith(tables.UNNAMED) and error.reason == EMPTY):
                     not_ranked[name] = error.reason
             else:
+                reason = suspects.reason_not_to_rank(name, column, counts)
+                if reason and is_free_text(first_rows[name]):
+                    raise UserError(f"The column {name!r} is free text. {ABOUT_FREE_TEXT}")
                 figures[name] = _describe(labels, column, counts, outcomes, threshold, smoothing)
-                can_rank |= not suspects.reason_not_to_rank(name, column, counts)
+                can_rank |= not reason
                 if outcomes:
                     columns[name] = column
 
@@ -358,9 +368,11 @@ def audit_table(
     }
     if not (figures or texts):
         reasons = "; ".join(f"{name[:40]!r}: {why}" for name, why in list(not_ranked.items())[:5])
+        remedy = (
+            ABOUT_FREE_TEXT if FREE_TEXT in not_ranked.values() else "Name one with --attribute."
+        )
         raise UserError(
-            f"{file} has no column to rank ({reasons or 'there is no other'}). "
-            "Name one with --attribute."
+            f"{file} has no column to rank ({reasons or 'there is no other'}). {remedy}"
         )
     ranking = None if chosen else sorted(figures, key=lambda k: (-figures[k]["explained"], k))
     figures = {name: figures[name] for name in ranking or chosen}
@@ -390,6 +402,7 @@ def audit_table(
         ("target", target),
         ("predictions", predictions),
         ("text", text),
+        ("split", split),
         *(("where", f"{name}={value}") for name, value in where.items()),
         ("names", listed(names) if names else None),
         ("bins", bins),
@@ -397,4 +410,5 @@ def audit_table(
         ("smoothing", smoothing),
     ]
     flags = [(flag, value) for flag, value in flags if value != _DEFAULTS.get(flag)]
-    return table_report(audit, table_verdict(audit, Request(flags, first_rows, can_rank)))
+    request = Request(flags, first_rows, can_rank, _split_column(first_rows, class_columns, split))
+    return table_report(audit, table_verdict(audit, request))

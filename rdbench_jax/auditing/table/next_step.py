@@ -1,6 +1,7 @@
 """The command that a table audit's verdict offers, which must work on that very table."""
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -11,12 +12,13 @@ from rdbench_jax.auditing.commands import command_line, listed, training_command
 from rdbench_jax.auditing.table.measures import Figures
 from rdbench_jax.auditing.table.texts import is_free_text
 from rdbench_jax.auditing.wording import short
+from rdbench_jax.data.images.decoding import is_image_name
+from rdbench_jax.data.splitting import TRAIN, part_named
+from rdbench_jax.data.tabular.labelling import MOST_GROUPS, MOST_VALUES, find_column
 
-# What the config `custom` takes. Importing its reader would load the whole training stack.
-_MOST_VALUES, _MOST_GROUPS, _MOST_TEXTS = 100, 10_000, 2
+_MOST_TEXTS = 2
 _FEWEST_ROWS_OF_A_CLASS = 20
 _GAPS = {"(empty)", "na", "nan", "?"}
-_IMAGE = re.compile(r"\.(jpe?g|png|bmp|gif|webp|tiff?)\s*$", re.IGNORECASE)
 _NUMERAL = re.compile(r"[\W_]*\d[\W\d_]*")
 
 
@@ -26,6 +28,7 @@ class Request(NamedTuple):
     flags: Sequence[tuple[str, object]]  # that repeat it, but for --attribute
     first_rows: Mapping[str, pa.Array]
     can_rank: bool  # whether it would work without --attribute
+    split: str | None  # the column that may hold the splits
 
 
 class Step(NamedTuple):
@@ -39,16 +42,21 @@ def _is_plain_number(value: str) -> bool:
 
 def _can_be_attribute(audit: Figures, name: str | None) -> bool:
     figures = audit["attributes"].get(name)
-    if not figures or figures["bins"] or str(name).lower() == "split":
+    if not figures or figures["bins"]:
         return False
-    most = min(_MOST_VALUES, _MOST_GROUPS // len(audit["classes"]), audit["rows"] // 2)
+    most = min(MOST_VALUES, MOST_GROUPS // len(audit["classes"]), audit["rows"] // 2)
     return len(figures["counts"]) <= most
 
 
-def _gives_splits(figures: Figures | None) -> bool:
-    counts = {value.lower(): own for value, own in figures["counts"].items()} if figures else {}
-    trains_every_class = all(counts.get("train", {"": 0}).values())
-    return trains_every_class and counts.keys() <= {"train", "val", "validation", "test"}
+def _rows_by_part(audit: Figures, request: Request) -> dict[int | None, Counter[str]]:
+    """Each split's classes, and under None those of the values that name no split."""
+    parts: dict[int | None, Counter[str]] = defaultdict(Counter)
+    if figures := audit["attributes"].get(request.split):
+        for value, counts in figures["counts"].items():
+            parts[part_named(value)] += Counter(counts)
+    elif request.split:
+        parts[part_named(request.first_rows[request.split][0].as_py())] += Counter(audit["classes"])
+    return parts
 
 
 def _input_fields(audit: Figures, ignored: list[str]) -> dict[str, str]:
@@ -71,12 +79,18 @@ def training_step(audit: Figures, request: Request, column: str | None) -> Step 
     flags, cells = dict(request.flags), request.first_rows
     texts = [name for name in cells if name in audit["not_ranked"] and is_free_text(cells[name])]
     texts = [str(flags["text"])] if "text" in flags else texts
-    has_attribute = _can_be_attribute(audit, column)
+    has_attribute = column != request.split and _can_be_attribute(audit, column)
+    parts = _rows_by_part(audit, request)
+    has_split = bool(parts.keys() - {None})
     if (
-        flags.keys() & {"where", "names"}
+        # Training can't use such a split, and drawing another in its place would flatter.
+        (has_split and (None in parts or parts[TRAIN].keys() != audit["classes"].keys()))
+        or flags.keys() & {"where", "names"}
         or len(texts) > _MOST_TEXTS
         or min(audit["classes"].values()) < _FEWEST_ROWS_OF_A_CLASS
-        or any(_IMAGE.search(cell) for own in cells.values() for cell in own[:3].to_pylist())
+        or any(
+            is_image_name(cell.strip()) for own in cells.values() for cell in own[:3].to_pylist()
+        )
         or not (texts or len(audit["attributes"]) > 1)
         or not (has_attribute or audit["failures"])
     ):
@@ -84,14 +98,11 @@ def training_step(audit: Figures, request: Request, column: str | None) -> Step 
     attribute = [str(column)] * has_attribute
     fields = {"path": flags["table"], "target": audit["target"], "attribute": listed(attribute)}
     ignored = [str(flags["predictions"])] if audit["failures"] else []
+    if request.split or "split" in flags:
+        fields["split"] = listed([str(request.split)]) if has_split else ""
+        ignored += [request.split] if request.split and not has_split else []
     # Training gives these names a role unless it is told otherwise.
-    for name in cells:
-        role = name.strip().lower()
-        if role == "split" and not _gives_splits(audit["attributes"].get(name)):
-            fields["split"] = ""
-            ignored.append(name)
-        elif role in ("filename", "text"):
-            fields[role] = ""
+    fields |= {role: "" for role in ("filename", "text") if find_column(role, cells)}
     fields |= {"text": listed(texts)} if texts else _input_fields(audit, ignored)
 
     name = short(str(column))

@@ -9,6 +9,12 @@ from rdbench_jax.auditing.table.slices import FEWEST_ROWS
 from rdbench_jax.auditing.wording import percent, short, some
 from rdbench_jax.report.page import Verdict
 
+FREE_TEXT = "it is free text"
+ABOUT_FREE_TEXT = (
+    "The audit can't judge free text by its classes alone. Add a model's --predictions and name "
+    "the column in --text, and it finds the words on which that model fails."
+)
+
 _NOTEWORTHY = 0.01  # of the class's entropy
 
 
@@ -25,6 +31,8 @@ def _data_bias(audit: Figures) -> tuple[str, str | None]:
             if columns[name]["explained"] >= _NOTEWORTHY
             else ""
         )
+        if texts := [name for name, why in audit["not_ranked"].items() if why == FREE_TEXT]:
+            link += f" That leaves out {some(list(map(short, texts)), 3)}. {ABOUT_FREE_TEXT}"
         return (
             f"No strong bias was found: no value of {subject} clearly gives {target} away.{link}",
             name,

@@ -7,11 +7,11 @@ import numpy as np
 
 from rdbench_jax._core.checks import as_numbers, check_shape, is_frame, number_column, number_frame
 from rdbench_jax._core.names import check_alike, check_same_order
-from rdbench_jax._core.notes import note
-from rdbench_jax.data.copies import note_shared, sources
+from rdbench_jax.data.copies import sources, without_shared
 from rdbench_jax.data.dataset import Dataset, Split
 from rdbench_jax.data.features.file import Column, as_features
 from rdbench_jax.data.features.repeats import find_sources
+from rdbench_jax.data.splitting import TEST, TRAIN
 from rdbench_jax.errors import UserError
 
 Examples = tuple[Any, Any, Any]  # features [N, D], labels [N] and attributes [N]
@@ -45,11 +45,12 @@ def _joined_column(
     check_alike(train.names, test.names, "split")
     if len(train.names) < 2:
         raise UserError(f"The train {what} are all {train.names[0]!r}. They need two values.")
-    if unseen := sorted(set(test.names) - set(train.names)):
-        problem = f"The test {what} have {str(unseen[:3])[1:-1]}, which the train {what} lack"
-        if is_target or len(unseen) == len(test.names):
-            raise UserError(f"{problem}. Name them alike, or leave those examples out.")
-        note(f"{problem}. No probe can read such a value.")
+    unseen = sorted(set(test.names) - set(train.names))
+    if unseen and (is_target or len(unseen) == len(test.names)):
+        raise UserError(
+            f"The test {what} have {str(unseen[:3])[1:-1]}, which the train {what} lack. Name them "
+            "alike, or leave those examples out."
+        )
     places = {name: place for place, name in enumerate(sorted({*train.names, *test.names}))}
     codes = [np.array([places[name] for name in own.names])[own.codes] for own in numbered]
     return Column(np.concatenate(codes, dtype=np.int32), tuple(map(str, places)))
@@ -57,8 +58,8 @@ def _joined_column(
 
 def array_dataset(
     train: Examples, test: Examples, cross_targets: Mapping[str, tuple[Any, Any]], notes: list[str]
-) -> tuple[Dataset, list[np.ndarray]]:
-    """The data set, and the features of its train and its test split."""
+) -> tuple[Dataset, list[np.ndarray], np.ndarray]:
+    """The data set, its train and test features, and a mask of the test examples that it kept."""
     if not all(isinstance(split, tuple | list) and len(split) == 3 for split in (train, test)):
         raise UserError("train and test must each be a tuple (features, labels, attributes).")
     for examples in (train, test):
@@ -72,17 +73,16 @@ def array_dataset(
     }
 
     keys = find_sources(features, labels.codes * len(attributes.names) + attributes.codes, notes)
-    seen, unseen = np.split(keys, sizes[:1])
-    note_shared([seen, keys[:0], unseen])
+    is_scored = without_shared(np.repeat([TRAIN, TEST], sizes), keys) == TEST
 
-    def split(rows: slice, copies: np.ndarray | None = None) -> Split:
+    def split(rows: slice | np.ndarray, copies: np.ndarray | None = None) -> Split:
         other_labels = {name: column.codes[rows] for name, column in others.items()}
         groups = labels.codes[rows], attributes.codes[rows]
         return Split({}, *groups, other_labels=other_labels, sources=copies)
 
-    fitted, scored = split(slice(sizes[0])), split(slice(sizes[0], None), sources(unseen))
+    fitted, scored = split(slice(sizes[0])), split(is_scored, sources(keys[is_scored]))
     # The features are given, so there is nothing to prepare, and nothing is chosen on validation.
     dataset = Dataset(
         fitted, scored, scored, labels.names, attributes.names, lambda rows: rows["features"], ""
     )
-    return dataset, np.split(features, sizes[:1])
+    return dataset, [features[: sizes[0]], features[is_scored]], is_scored[sizes[0] :]

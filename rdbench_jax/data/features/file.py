@@ -12,15 +12,16 @@ from typing import NamedTuple
 import numpy as np
 
 from rdbench_jax.data.features.repeats import find_sources
-from rdbench_jax.data.splitting import random_share
+from rdbench_jax.data.splitting import TEST, TRAIN, part_named, random_share
+from rdbench_jax.data.tabular.labelling import (
+    MOST_CLASSES,
+    MOST_GROUPS,
+    MOST_VALUES,
+    predicted_classes,
+)
 from rdbench_jax.errors import UserError, unknown
 
-TRAIN, VALIDATION, TEST = 0, 1, 2
-
 MOST_BYTES = 4 * 2**30
-MOST_CLASSES = 1000
-MOST_VALUES = 100  # of an attribute
-MOST_GROUPS = 10_000
 MOST_ATTRIBUTES = 50
 UNNAMED = "attributes"  # the one attribute of a file that gives it no name
 _LARGEST_FEATURE = 1e15  # its square must fit in float32
@@ -28,7 +29,6 @@ _MOST_SPELLINGS = 10  # of a value, on average
 _FAR = 1000  # times a column's range
 _KEYS = ("features", "labels", "attributes", "split", "predictions", "names")
 _ATTRIBUTE_NAMES = "attribute_names"
-_SPLITS = {"0": 0, "1": 1, "2": 2, "train": 0, "val": 1, "valid": 1, "validation": 1, "test": 2}
 _ZERO_FRACTION = re.compile(r"^(-?\d+)\.0+$")
 _TEST_SHARE = 0.3
 _SAVE = "np.savez(FILE, features=..., labels=..., attributes=...)"
@@ -228,12 +228,14 @@ def _note_stand_ins(key: str, column: Column) -> list[str]:
     ]
 
 
-def _translate(key: str, column: Column, meanings: dict[str, int]) -> np.ndarray:
-    for name in column.names:
-        if _key(name) not in meanings:
-            listed = ", ".join(list(meanings)[:10]) + ", ..." * (len(meanings) > 10)
-            raise UserError(f"{key} has the value {name!r}, not one of {listed}.")
-    return np.array([meanings[_key(name)] for name in column.names])[column.codes]
+def _parts(column: Column) -> np.ndarray:
+    parts = [*map(part_named, column.names)]
+    if None in parts:
+        raise UserError(
+            f"split has the value {column.names[parts.index(None)]!r}, which names no split. "
+            "Write train, val or test, or 0, 1 or 2."
+        )
+    return np.array(parts)[column.codes]
 
 
 def _by_name(arrays: dict[str, np.ndarray], size: int) -> dict[str, np.ndarray]:
@@ -308,13 +310,12 @@ def read_features(path: Path, attributes: Sequence[str] = ()) -> FeatureFile:
         others = {key: values for key, values in vectors.items() if key not in _KEYS}
         offered = _pick(others | offered, attributes, unread)
     columns = _attributes(offered, labels, not attributes, notes)
-    classes = {_key(name): code for code, name in enumerate(labels.names)}
-    split, predictions = (
-        _translate(key, _column(key, vectors[key], MOST_CLASSES, notes), meanings)
-        if key in vectors
-        else None
-        for key, meanings in (("split", _SPLITS), ("predictions", classes))
-    )
+    split = predictions = None
+    if "split" in vectors:
+        split = _parts(_column("split", vectors["split"], MOST_CLASSES, notes))
+    if "predictions" in vectors:
+        guesses = _column("predictions", vectors["predictions"], MOST_CLASSES, notes)
+        predictions = predicted_classes("predictions", *guesses, labels.names)
     groups = labels.codes * MOST_VALUES + next((column.codes for column in columns.values()), 0)
     sources = find_sources(features, groups, notes)
     names = vectors.get("names")

@@ -3,17 +3,19 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax._core.notes import note
+from rdbench_jax._platform.pixels import level_range
 from rdbench_jax.data.copies import by_split
 from rdbench_jax.data.images.cache import cached
 from rdbench_jax.data.images.decoding import Encoded, is_turned, list_some, unusable
+from rdbench_jax.data.images.depth import find_white
 from rdbench_jax.data.images.store import are_usable, decoded_version, files_version, in_chunks
 from rdbench_jax.data.splitting import SPLIT_NAMES
 from rdbench_jax.data.tfds import Records
@@ -95,6 +97,21 @@ def _check(
 def file_digests(folder: Path, names: Sequence[str]) -> np.ndarray:
     listing, places = _list_files(folder, names)
     return _digests(listing)[places]
+
+
+def of_each_file(
+    folder: Path, names: Sequence[str], kind: str, read: Callable[[Any], Any]
+) -> np.ndarray:
+    """`read` of each file's path, cached as `kind` until a file changes."""
+    (paths, source, version), places = _list_files(folder, names)
+    found = cached(
+        source, kind, decoded_version(version), lambda: np.array([*in_chunks(read, paths)])
+    )
+    return found[places]
+
+
+def file_white(folder: Path, names: Sequence[str], known: int) -> int:
+    return find_white(of_each_file(folder, names, "levels", level_range), names, known)
 
 
 def check_files(config: ConfigDict, folder: Path, splits: Sequence[Sequence[str]]) -> Checked:

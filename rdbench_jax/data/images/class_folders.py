@@ -1,12 +1,13 @@
 """Lists a folder of images, [SPLIT/]CLASS/[ATTRIBUTE/]FILE, as a table."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rdbench_jax._core.notes import note
 from rdbench_jax.data.images.decoding import list_images
-from rdbench_jax.data.splitting import PARTS_BY_NAME, TRAIN
+from rdbench_jax.data.splitting import SPLIT_NAMES, TRAIN, part_named
 from rdbench_jax.errors import UserError
 
 if TYPE_CHECKING:
@@ -30,20 +31,31 @@ def images_under(folder: Path, depth: int = 0) -> Iterator[Path]:
         yield from images_under(subfolder, depth + 1)
 
 
-def _split_folders(root: Path) -> list[Path]:
+def _part_within(name: str) -> int | None:
+    """The split that one word of a folder's name gives, as in `seg_train`."""
+    parts = {part_named(word, numbers=False) for word in re.split(r"[\W_]+", name)} - {None}
+    return parts.pop() if len(parts) == 1 else None
+
+
+def _split_folders(root: Path) -> dict[Path, int]:
     folders = _subfolders(root)
-    # Folders named 0, 1 and 2 are classes.
-    parts = {f: PARTS_BY_NAME.get(f.name.lower()) for f in folders if not f.name.isdecimal()}
-    splits = [folder for folder, part in parts.items() if part is not None]
+    # Folders named 0, 1 and 2 are classes, and so is a lone `train_station`.
+    named = {f: part for f in folders if (part := part_named(f.name, numbers=False)) is not None}
+    hinted = {f: part for f in folders if (part := _part_within(f.name)) is not None}
+    splits = hinted if len({*hinted.values()}) > 1 else named
     # A class may be called "train" too, but then it holds images and no folders of them.
-    if not any(parts[split] == TRAIN and _subfolders(split) for split in splits):
-        if len(splits) > 1:
+    if not any(part == TRAIN and _subfolders(folder) for folder, part in splits.items()):
+        if len(named) > 1:
             raise UserError(f"{root} has no folder train with a folder for each class. {_FORM}")
-        return []
+        return {}
     for other in folders:
         if other not in splits and any(images_under(other)):
             raise UserError(f"{other} holds images, but isn't train, val or test. Move it away.")
-    return splits
+    # Unpacking an archive into a folder of its own name nests the two.
+    return {
+        folder / folder.name if _subfolders(folder) == [folder / folder.name] else folder: part
+        for folder, part in splits.items()
+    }
 
 
 def list_class_folders(root: Path) -> "pd.DataFrame":
@@ -51,16 +63,24 @@ def list_class_folders(root: Path) -> "pd.DataFrame":
     import pandas as pd
 
     splits, rows = _split_folders(root), []
-    for base in splits or [root]:
+    for base, part in (splits or {root: TRAIN}).items():
         for path in images_under(base):
             folders = path.relative_to(base).parts[:-1]
             if not folders:
                 raise UserError(f"The image {path} is in no class's folder. {_FORM}")
-            rows.append((str(path.relative_to(root)), base.name, *(*folders, "")[:2]))
+            rows.append((str(path.relative_to(root)), SPLIT_NAMES[part], *(*folders, "")[:2]))
     if not rows:
         raise UserError(f"There are no images in {root}. {_FORM} data.path names either.")
     if splits and (loose := list_images(root)):
         note(f"left out {len(loose):,} image(s) beside the splits' folders.")
     frame = pd.DataFrame(rows, columns=["filename", "split", "y", "a"])
-    absent = ["split"] * (not splits) + ["a"] * bool((frame["a"] == "").all())
-    return frame.drop(columns=absent)
+    classes = frame["y"].str.strip().str.casefold()
+    if len(strays := frame[~classes.isin(classes[frame["split"] == SPLIT_NAMES[TRAIN]])]):
+        name, _, label, _ = strays.iloc[0]
+        raise UserError(
+            f"{name} is in no class's folder, since {label[:40]!r} has no training example. Move "
+            f"images without a class away, or correct the name. {_FORM}"
+        )
+    return frame[
+        [name for name in frame if (frame[name] != "").any() and (splits or name != "split")]
+    ]

@@ -125,9 +125,14 @@ class ImageFiles:
     """Rows that are decoded when they are asked for."""
 
     def __init__(
-        self, sources: Sequence[Encoded], size: int, crop: float = 1.0, upright: bool = True
+        self,
+        sources: Sequence[Encoded],
+        size: int,
+        crop: float = 1.0,
+        upright: bool = True,
+        white: int = 0,
     ) -> None:
-        self._sources, self._framing = sources, pixels.Framing(size, crop, upright)
+        self._sources, self._framing = sources, pixels.Framing(size, crop, upright, white)
 
     def __getitem__(self, indices: np.ndarray) -> np.ndarray:
         squares = _decode_or_refuse([self._sources[row] for row in indices.flat], self._framing)

@@ -2,17 +2,22 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 from PIL import Image
 
-from rdbench_jax._platform.pixels import central_square
+from rdbench_jax._platform.pixels import central_square, level_range
 from rdbench_jax.data.dataset import Rows
-from rdbench_jax.data.images.decoding import ImageFiles, Normalization, decode
+from rdbench_jax.data.images.decoding import ImageFiles, Normalization
+from rdbench_jax.data.images.depth import find_white
 from rdbench_jax.errors import UserError
+
+
+def _is_path(image: Any) -> bool:
+    return isinstance(image, str | os.PathLike)
 
 
 def _from_pixels(image: Any) -> Image.Image:
@@ -41,20 +46,28 @@ class PhotoEncoder:
     crop: float
     upright: bool
     prepare: Normalization
+    white: int = 0  # of the training images, if they had over 8 bits
 
     @classmethod
-    def of(cls, config: ConfigDict, size: int, crop: float = 1.0) -> "PhotoEncoder":
-        return cls(size, crop, config.data.get("upright", True), Normalization.of(config))
+    def of(cls, config: ConfigDict, size: int, crop: float = 1.0, white: int = 0) -> "PhotoEncoder":
+        return cls(size, crop, config.data.get("upright", True), Normalization.of(config), white)
+
+    def for_images(self, images: Iterable[Any]) -> "PhotoEncoder":
+        """With one level of white for all of `images`, which may then be encoded in pieces."""
+        files = [os.fspath(image) if _is_path(image) else image for image in images]
+        files = [file for file in files if isinstance(file, str | Image.Image)]
+        ranges = np.array([*map(level_range, files)]).reshape(-1, 3)
+        return dataclasses.replace(self, white=find_white(ranges, files, self.white))
 
     def __call__(self, images: Sequence[Any]) -> dict[str, Rows]:
-        if all(isinstance(image, str | os.PathLike) for image in images):
-            paths = [os.fspath(path) for path in images]
-            return {"image": ImageFiles(paths, self.size, self.crop, self.upright)}
-        return {"image": np.stack([self._square(image) for image in images])}
+        framing = self.size, self.crop, self.upright, self.for_images(images).white
+        if all(map(_is_path, images)):
+            return {"image": ImageFiles([*map(os.fspath, images)], *framing)}
 
-    def _square(self, image: Any) -> np.ndarray:
-        framing = self.size, self.crop, self.upright
-        if isinstance(image, str | os.PathLike):
-            return decode(os.fspath(image), *framing)
-        image = image if isinstance(image, Image.Image) else _from_pixels(image)
-        return central_square(image, *framing)
+        def square(image: Any) -> np.ndarray:
+            if _is_path(image):
+                return ImageFiles([os.fspath(image)], *framing)[np.array(0)]
+            picture = image if isinstance(image, Image.Image) else _from_pixels(image)
+            return central_square(picture, *framing)
+
+        return {"image": np.stack([*map(square, images)])}

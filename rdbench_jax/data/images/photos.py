@@ -85,19 +85,27 @@ def photo_dataset(
     *,
     task: str,
     crop: float = 1.0,
+    white: int = 0,
+    copies: Sequence[np.ndarray] | None = None,
     **fields: Any,
 ) -> Dataset:
-    """Opens the training, validation and test photographs. `fields` go to `Dataset`."""
+    """Opens the training, validation and test photographs. `fields` go to `Dataset`.
+
+    Without the keys of each split's `copies`, files with the same bytes are copies.
+    """
     size = config.data.image_size
     checked = check_files(config, folder, [split.names.tolist() for split in splits])
     splits = [split.take(rows) for split, rows in zip(splits, checked.rows, strict=True)]
     names, memory_limit_mb = [split.names.tolist() for split in splits], config.data.memory_limit_mb
-    images, lengths = open_images(folder, names, size, memory_limit_mb, crop, checked.upright)
+    images, lengths = open_images(
+        folder, names, size, memory_limit_mb, crop, checked.upright, white
+    )
     train, validation, test = (
         Split({"image": rows}, split.labels.astype(np.int32), split.attributes.astype(np.int32))
         for rows, split in zip(images, splits, strict=True)
     )
     annotations = [a for s in (train, validation, test) for a in (s.labels, s.attributes)]
+    scale = [] if white in (0, 2**16 - 1) else [white]  # Other pixels are other data.
     dataset = Dataset(
         train,
         validation,
@@ -105,8 +113,11 @@ def photo_dataset(
         prepare=Normalization.of(config),
         fingerprint=fingerprint([lengths, *annotations]),
         task=f"{task}, {len(lengths):,} images, {size} px",
-        encode=PhotoEncoder.of(config, size, crop),
-        contents=digest(checked.digests, fields["class_names"], fields["attribute_names"]),
+        encode=PhotoEncoder.of(config, size, crop, white),
+        contents=digest(checked.digests, fields["class_names"], fields["attribute_names"], *scale),
         **fields,
     )
-    return with_copies_marked(dataset, checked.digests)
+    if copies is None:
+        return with_copies_marked(dataset, checked.digests)
+    kept = zip(copies, checked.rows, strict=True)
+    return with_copies_marked(dataset, [keys[rows] for keys, rows in kept])

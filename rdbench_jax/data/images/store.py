@@ -104,9 +104,10 @@ def _open(
     framing: Framing,
 ) -> list[Rows]:
     images = [image for split in splits for image in split]
-    version, (size, crop, upright) = decoded_version(contents), framing
+    version, (size, crop, upright, white) = decoded_version(contents), framing
     if len(images) * size * size * 3 <= memory_limit_mb * 2**20:
         source = (source if crop == 1 else f"{source} {crop}") + " upright" * upright
+        source += f" {white}" if white else ""
         pixels = cached(source, f"{size}px", version, lambda: _decode_all(images, framing))
         return list(np.split(pixels, np.cumsum([len(split) for split in splits])[:-1]))
 
@@ -124,6 +125,7 @@ def open_images(
     memory_limit_mb: int,
     crop: float = 1.0,
     upright: bool = True,
+    white: int = 0,
 ) -> tuple[list[Rows], np.ndarray]:
     """Each split's images, and all files' lengths. Bad files are named before training starts.
 
@@ -134,7 +136,8 @@ def open_images(
     paths = [[os.path.join(source, name) for name in split] for split in splits]
     every_path = [path for split in paths for path in split]
     lengths, contents = _survey(every_path)
-    images = _open(paths, source, contents, memory_limit_mb, Framing(size, crop, upright))
+    framing = Framing(size, crop, upright, white)
+    images = _open(paths, source, contents, memory_limit_mb, framing)
     for row, path in enumerate(every_path):
         if path.lower().endswith(_UNCOMPRESSED):
             lengths[row] = zlib.crc32(Path(path).read_bytes())

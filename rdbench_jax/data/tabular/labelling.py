@@ -17,8 +17,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MISSING = "(missing)"
+NO_PREDICTION, NO_SUCH_CLASS = -1, -2
 
-_MOST_CLASSES, _MOST_VALUES, _MOST_GROUPS = 1000, 100, 10_000
+MOST_CLASSES, MOST_VALUES, MOST_GROUPS = 1000, 100, 10_000
 _FEWEST_ROWS_TO_JUDGE = 20
 
 
@@ -104,16 +105,16 @@ def _read_values(column: "pd.Series", field: str, most: int) -> tuple[np.ndarray
 
 
 def read_labels(frame: "pd.DataFrame", target: str, attributes: Sequence[str]) -> Labels:
-    labels, class_names = _read_values(frame[target], "target", _MOST_CLASSES)
+    labels, class_names = _read_values(frame[target], "target", MOST_CLASSES)
     if not attributes:
         return Labels(labels, np.zeros_like(labels), class_names, NO_ATTRIBUTES)
-    columns = [_read_values(frame[name], "attribute", _MOST_VALUES) for name in attributes]
+    columns = [_read_values(frame[name], "attribute", MOST_VALUES) for name in attributes]
     codes, values = zip(*columns, strict=True)
     shape = [len(names) for names in values]
-    if (groups := len(class_names) * math.prod(shape)) > _MOST_GROUPS:
+    if (groups := len(class_names) * math.prod(shape)) > MOST_GROUPS:
         raise UserError(
             f"{describe_task(target, attributes)} makes {groups:,} groups, and the limit is "
-            f"{_MOST_GROUPS:,}. Name fewer attributes, or group their values."
+            f"{MOST_GROUPS:,}. Name fewer attributes, or group their values."
         )
     return Labels(
         labels,
@@ -122,3 +123,32 @@ def read_labels(frame: "pd.DataFrame", target: str, attributes: Sequence[str]) -
         tuple(" & ".join(names) for names in product(*values)),
         dict(zip(attributes, values, strict=True)) if len(attributes) > 1 else {},
     )
+
+
+def predicted_classes(
+    name: str, codes: np.ndarray, values: Sequence[str], class_names: Sequence[str]
+) -> np.ndarray:
+    """A column of predictions as classes [N], from its `values` and `codes` (-1 if empty).
+
+    A model may know classes that the data lacks. Those are `NO_SUCH_CLASS`, and so always wrong.
+    """
+    from rdbench_jax.tables import category_key
+
+    if not values:
+        raise UserError(f"The column {name!r} is empty. Fill it, or leave --predictions out.")
+    known = {category_key(value): code for code, value in enumerate(class_names)}
+    classes = [known.get(category_key(value), NO_SUCH_CLASS) for value in values]
+    predicted = np.array([*classes, NO_PREDICTION])[codes]
+    if strays := np.count_nonzero(predicted == NO_SUCH_CLASS):
+        example = values[classes.index(NO_SUCH_CLASS)][:40]
+        problem = f"{strays:,} prediction(s) in {name!r} name no class, such as {example!r}"
+        # A class that is never predicted beside a name that is no class suggests two spellings.
+        if strays > np.sum(codes >= 0) / 2 or not {*classes} >= {*known.values()}:
+            raise UserError(
+                f"{problem}. Give classes, not scores, written as in the target: "
+                f"{', '.join(repr(value[:40]) for value in class_names[:5])}."
+            )
+        note(f"{problem}. They count as wrong.")
+    if missing := np.count_nonzero(codes < 0):
+        note(f"{missing:,} row(s) have no prediction in {name!r}, and are left out.")
+    return predicted

@@ -74,16 +74,6 @@ def _suspects(
     return named or attributes
 
 
-def table_copies(
-    config: ConfigDict, frame: "pd.DataFrame", labels: Labels, inputs: Sequence[str]
-) -> np.ndarray:
-    """For each row, the position of the first that it copies in all that the model reads."""
-    from rdbench_jax.data.tabular.row_copies import row_copies
-
-    ignored = named_columns(config.data, "ignore", list(frame))
-    return row_copies(frame[[name for name in inputs if name not in ignored]], labels.labels)
-
-
 def table_dataset(
     config: ConfigDict,
     frame: "pd.DataFrame",
@@ -97,9 +87,10 @@ def table_dataset(
 ) -> Dataset:
     """The model reads the columns `inputs`, less those in `data.ignore`.
 
-    `copies` are `table_copies`, if they are known already.
+    `copies` are the rows' keys, if they are known already.
     """
     from rdbench_jax.data.tabular.columns import Numbers, encode_columns, fit_columns
+    from rdbench_jax.data.tabular.row_copies import row_copies
 
     columns, rows = list(frame), members(parts)
     ignored = named_columns(config.data, "ignore", columns)
@@ -136,5 +127,5 @@ def table_dataset(
         contents=digest([], meanings, labels.class_names, labels.attribute_names),
         **labels.names(),
     )
-    copies = table_copies(config, frame, labels, inputs) if copies is None else copies
+    copies = row_copies(frame[inputs], labels.labels) if copies is None else copies
     return with_copies_marked(dataset, [copies[split] for split in rows])

@@ -8,7 +8,8 @@ import pytest
 from rdbench_jax.audit import main
 from rdbench_jax.auditing.features.audit import audit_features
 from rdbench_jax.auditing.features.sections import _verdict
-from rdbench_jax.data.features.file import TEST, read_features, seeded_split
+from rdbench_jax.data.features.file import read_features, seeded_split
+from rdbench_jax.data.splitting import TEST
 from tests import reference
 
 RNG = np.random.default_rng(0)

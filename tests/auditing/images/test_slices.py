@@ -108,6 +108,19 @@ def test_the_measuring_halfs_errors_choose_no_word_sign_or_threshold(monkeypatch
     assert chosen[0] == chosen[1]
 
 
+def test_evidence_that_is_spread_over_related_words_and_both_classes_is_a_finding():
+    found = 0
+    for seed in range(10):
+        rng, images, labels, vocabulary = world(seed, 800)
+        vocabulary.directions[3:13] = unit_length(vocabulary.directions[3:13] + np.eye(1, WIDTH))
+        is_rare = rng.random(800) < 0.05
+        images[:, 0] += 2.5 * (is_rare == labels)
+        wrong = rng.random(800) < np.where(is_rare, 0.3, 0.03)
+        first = find_slices(images, outcomes(labels, wrong), vocabulary)[0]
+        found += first.significant and first.word in (0, *range(3, 13))
+    assert found >= 8
+
+
 @pytest.mark.parametrize("knows_doubt", [False, True])
 def test_random_errors_give_a_finding_in_at_most_one_audit_in_twenty(knows_doubt):
     rng, images, labels, vocabulary = world(4, 400)

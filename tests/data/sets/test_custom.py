@@ -159,7 +159,7 @@ def test_texts_and_pairs_reach_the_model_as_written(save, tmp_path):
     assert pairs.test.inputs["text"][..., 1].any()
 
 
-def test_repeated_texts_stay_in_one_split_or_get_a_notice(save, tmp_path):
+def test_repeated_texts_stay_in_one_split_or_are_not_scored(save, tmp_path):
     spellings = [str.lower, str.upper, " {} ".format, str.lower]
     frame = texts().assign(text=[spellings[n // 50](spell(n % 50)) for n in range(200)])
     model = write_model(tmp_path)
@@ -168,7 +168,8 @@ def test_repeated_texts_stay_in_one_split_or_get_a_notice(save, tmp_path):
     assert sum(map(len, seen)) == 50
     assert "flatters" not in notes(drawn)
     assert set(np.bincount(drawn.test.sources)) == {4}
-    assert "flatters" in notes(load(SMALL, model, path=save(frame)))
+    with pytest.raises(UserError, match="Every test example is a copy"):
+        load(SMALL, model, path=save(frame))
 
 
 def test_labels_splits_and_identifiers_are_no_inputs(save):
@@ -227,8 +228,8 @@ def test_a_column_of_image_files_is_noticed_under_any_name(save, tmp_path):
     assert load(SMALL, path=save(frame), filename="").modality == "table"
     assert load(SMALL, path=save(frame.assign(path="https://a.example/p.png"))).modality == "table"
     stored = load(SMALL, path=save(frame), filename="filename")
-    assert (stored.modality, "--config.data.filename=path" in notes(stored)) == ("table", True)
-    with pytest.raises(UserError, match=r"'path', 'mask' name image.*--config\.data\.filename"):
+    assert (stored.modality, "Left out 'path'" in notes(stored)) == ("table", True)
+    with pytest.raises(UserError, match=r"'path', 'mask' could each.*--config\.data\.filename"):
         load(SMALL, path=save(frame.assign(mask="m.png")))
 
 

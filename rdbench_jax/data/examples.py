@@ -1,0 +1,238 @@
+"""The one way in for a user's folder of images, table or features file.
+
+`read_examples` gives examples with classes, attributes, splits and copies. What it is `asked` has
+the names of the fields of `config.data`, and a role that isn't asked for is found.
+Commands that stream a table too large for memory use its parts: `first_rows`, `roles`, `splitting`.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rdbench_jax._core.notes import collect_notes, note
+from rdbench_jax.data.copies import LEFT_OUT, first_copies, text_copies, without_shared
+from rdbench_jax.data.dataset import NO_ATTRIBUTES
+from rdbench_jax.data.features.file import read_features
+from rdbench_jax.data.features.stream import is_features_file
+from rdbench_jax.data.images.checks import file_digests, file_white
+from rdbench_jax.data.images.class_folders import list_class_folders
+from rdbench_jax.data.images.near_copies import near_copies
+from rdbench_jax.data.roles import USUAL, FirstRows, Roles, column_for, find_roles, with_every_role
+from rdbench_jax.data.splitting import SPLIT_NAMES, TEST, TRAIN, VALIDATION, draw_parts, named_parts
+from rdbench_jax.data.tabular.labelling import Labels, named_columns, read_labels, with_targets
+from rdbench_jax.data.tabular.rows import list_columns
+from rdbench_jax.errors import UserError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+DEFAULTS = {
+    **dict.fromkeys(("images", "ignore", "categorical", "suspect_columns"), ""),
+    "split_seed": 0,
+    "keep_copies_together": True,
+    "near_copies": True,
+    "score_copies": False,
+    "white": 0,
+}
+
+_HELD_OUT_SHARE = 0.15
+_ROWS_SAMPLED = 1000
+
+
+@dataclasses.dataclass(frozen=True)
+class Examples:
+    """A user's examples. What takes long to find out is found on first use."""
+
+    path: Path
+    settings: Mapping[str, Any]
+    modality: str  # "image", "text", "table" or "features"
+    # File names [N] that start from `folder`; texts [N] or [N, 2]; a DataFrame; a `FeatureFile`.
+    inputs: Any
+    labels: Labels
+    given: np.ndarray | None  # each example's part, if the user gave splits
+    roles: Roles
+    cells: "pd.DataFrame | None" = None  # a table's or a folder's rows
+    folder: Path = Path()
+
+    def __len__(self) -> int:
+        return len(self.labels.labels)
+
+    @functools.cached_property
+    def white(self) -> int:
+        """The level that stands for white in images of over 8 bits, or 0 if there are none."""
+        return file_white(self.folder, self.inputs, self.settings["white"])
+
+    @functools.cached_property
+    def input_columns(self) -> list[str]:
+        """Those of a table's columns that a model may read, before `ignore`."""
+        from rdbench_jax.data.tabular.columns import is_identifier
+
+        # Copies are alike in their inputs, so the inputs are chosen on a split that ignores copies.
+        train = self.inputs[self._draw(self._given(), None) == TRAIN]
+        inputs = [name for name in train if name not in (self.roles.target, *self.roles.split)]
+        fields = ("ignore", "categorical", "suspect_columns")
+        named = {c for field in fields for c in named_columns(self.settings, field, list(train))}
+        named.update(self.roles.attributes)
+        if identifiers := [n for n in inputs if n not in named and is_identifier(train[n])]:
+            note(
+                f"left out {list_columns(identifiers)}: row numbers, identifiers or free text. "
+                "To train on a column of text or of image files, name it in --config.data.text or "
+                "--config.data.filename."
+            )
+        return [name for name in inputs if name not in identifiers]
+
+    @functools.cached_property
+    def copies(self) -> np.ndarray:
+        """A key [N] that each example shares with its copies, and with no other."""
+        if self.modality == "features":
+            return self.inputs.sources
+        if self.modality == "text":
+            return text_copies(self.inputs)
+        if self.modality == "table":
+            from rdbench_jax.data.tabular.row_copies import row_copies
+
+            ignored = named_columns(self.settings, "ignore", list(self.inputs))
+            read = [name for name in self.input_columns if name not in ignored]
+            return row_copies(self.inputs[read], self.labels.labels)
+        if self.settings["near_copies"]:
+            return near_copies(self.folder, self.inputs, self.white)
+        return file_digests(self.folder, self.inputs)
+
+    def split(self) -> np.ndarray:
+        """Each example's part, or `LEFT_OUT`. A split that the user lacks is drawn from train."""
+        given, labels = self._given(), self.labels
+        if not self.settings["score_copies"]:
+            given = without_shared(given, self.copies)
+        parts = self._draw(given, self._units(np.flatnonzero(given == TRAIN)))
+        if lacking := [part for part in (VALIDATION, TEST) if part not in given]:
+            drawn = " and ".join(f"{np.sum(parts == p):,} for {SPLIT_NAMES[p]}" for p in lacking)
+            keys = self.copies[given == TRAIN]
+            note(
+                f"of {len(keys):,} examples, drew {drawn}, at random within each group, since the "
+                "data has no such split."
+            )
+            repeats = len(keys) - len(np.unique(keys))
+            if repeats and self.settings["keep_copies_together"]:
+                note(f"each of the {repeats:,} copies stayed in the split of its original.")
+        if len(
+            unseen := np.setdiff1d(labels.labels[parts != LEFT_OUT], labels.labels[parts == TRAIN])
+        ):
+            raise UserError(
+                f"The class {labels.class_names[unseen[0]][:40]!r} has no training example. Add "
+                "some, or correct its spelling in the other splits."
+            )
+        return parts
+
+    def _given(self) -> np.ndarray:
+        if self.given is None:
+            return np.full(len(self), TRAIN)
+        if TRAIN not in self.given:
+            raise UserError(f"No example's split in {self.path} is train or 0. Mark some for it.")
+        return self.given
+
+    def _units(self, train: np.ndarray) -> np.ndarray:
+        """Examples with equal units stay together, or the test would reward memory."""
+        units, keys = np.arange(len(self)), self.copies
+        if self.modality == "image":
+            units = self.inputs.copy()
+        elif self.modality == "text":  # Pairs that share their first text are related.
+            units = self.inputs.reshape(len(self), -1)[:, 0].copy()
+            keys = text_copies(units)
+        if self.settings["keep_copies_together"]:
+            units[train] = units[train[first_copies(keys[train])]]
+        return units[train]
+
+    def _draw(self, given: np.ndarray, units: np.ndarray | None) -> np.ndarray:
+        parts, train = given.copy(), given == TRAIN
+        validation, test = (_HELD_OUT_SHARE * (part not in given) for part in (VALIDATION, TEST))
+        if validation or test:
+            strata, seed = self.labels.groups[train], self.settings["split_seed"]
+            parts[train] = draw_parts(strata, validation, test, seed, units)
+        return parts
+
+
+def first_rows(path: Path, wanted: Sequence[str] = ()) -> FirstRows:
+    """Enough of a table to tell what its columns are for."""
+    from rdbench_jax.tables import open_table
+
+    # Reading the whole table gives its notes again.
+    with collect_notes(), open_table(path, wanted=wanted) as table:
+        cells = (column[:_ROWS_SAMPLED].to_pylist() for column in next(table.batches))
+        return dict(zip(table.names, cells, strict=True))
+
+
+def find_layout(path: Path, asked: Mapping[str, Any]) -> tuple[str, dict[str, Any], Roles | None]:
+    """The modality, the whole settings and a table's roles. It reads only a table's beginning."""
+    if path.is_dir() or is_features_file(path):
+        return "image" if path.is_dir() else "features", {**DEFAULTS, **USUAL, **asked}, None
+    try:
+        target = asked.get("target") or column_for("target", first_rows(path))
+        sample = first_rows(path, [target])
+    except UserError as error:
+        if "Unknown column" not in str(error):
+            raise
+        raise UserError(f"{error} --config.data.target names the class's column.") from error
+    settings = with_every_role({**DEFAULTS, "target": target, **asked}, sample)
+    roles = find_roles(settings, list(sample))
+    return roles.modality, settings, roles
+
+
+def _read_features(path: Path, settings: Mapping[str, Any]) -> Examples:
+    named = settings["attribute"].split(",") if settings["attribute"] != USUAL["attribute"] else []
+    file = read_features(path, list(filter(str.strip, named)))
+    for text in file.notes:
+        note(text)
+    classes, values = file.labels, file.attributes if settings["attribute"] else None
+    if values:
+        each = {name: column.names for name, column in file.each_attribute.items()}
+        factors = each if len(each) > 1 else {}
+        labels = Labels(classes.codes, values.codes, classes.names, values.names, factors)
+    else:
+        labels = Labels(classes.codes, np.zeros_like(classes.codes), classes.names, NO_ATTRIBUTES)
+    roles = Roles("labels", list(file.each_attribute) if values else [], [], [], [])
+    given = file.split if settings["split"] else None
+    return Examples(path, settings, "features", file, labels, given, roles)
+
+
+def _file_names(path: Path, cells: "pd.Series", folder: Path) -> np.ndarray:
+    names = cells.str.strip()
+    if len(empty := np.flatnonzero(names == "")):
+        raise UserError(f"{path}, row {cells.index[empty[0]] + 1:,} has no file name. Add it.")
+    if not any((folder / name).exists() for name in names):
+        raise UserError(
+            f"The image {folder / names.iloc[0]} is missing, like all in the column "
+            f"{cells.name!r}. File names start from the table's folder, or from "
+            "--config.data.images."
+        )
+    return names.to_numpy(object)
+
+
+def read_examples(path: Path, asked: Mapping[str, Any], also: Sequence[str] = ()) -> Examples:
+    """`also` names further columns that a table must have. It opens no image."""
+    from rdbench_jax.tables import read_table
+
+    modality, settings, roles = find_layout(path, asked)
+    if modality == "features":
+        return _read_features(path, settings)
+    if roles is None:
+        cells, folder = list_class_folders(path), path
+        roles, inputs = find_roles(settings, list(cells)), cells["filename"].to_numpy(object)
+    else:
+        wanted = [roles.target, *(column for columns in roles[1:] for column in columns), *also]
+        inputs = cells = with_targets(read_table(path, wanted=wanted), roles.target)
+        folder = path.parent / Path(settings["images"]).expanduser()
+        if modality == "image":
+            inputs = _file_names(path, cells[roles.filename[0]], folder)
+        elif modality == "text":
+            inputs = cells[roles.text if len(roles.text) > 1 else roles.text[0]].to_numpy(object)
+    labels = read_labels(cells, roles.target, roles.attributes)
+    if roles.attributes and len(labels.attribute_names) == 1:
+        note(f"every example has the attribute value {labels.attribute_names[0][:40]!r}.")
+        labels = labels._replace(attribute_names=NO_ATTRIBUTES, factors={})
+        roles = roles._replace(attributes=[])
+    given = named_parts(cells[roles.split[0]]) if roles.split else None
+    return Examples(path, settings, modality, inputs, labels, given, roles, cells, folder)

@@ -97,7 +97,7 @@ def chance(data: Path, out: Path, sample: str) -> None:
 
 
 def _with_true_test(guessed: Path, data: Path) -> Path:
-    """The audit's table for training, and the data set's test split with its true coats."""
+    """The audit's table for training, with the data set's test split and its true coats."""
     with guessed.open(newline="") as file:
         header, *rows = csv.reader(file)
     # Which name a coat gets makes no difference to the worst of the four groups.
@@ -108,7 +108,7 @@ def _with_true_test(guessed: Path, data: Path) -> Path:
     ]
     table = guessed.with_name("guessed-and-test.csv")
     with table.open("w", newline="") as file:
-        csv.writer(file).writerows([[*header, "split"], *([*row, "train"] for row in rows), *test])
+        csv.writer(file).writerows([header, *(row for row in rows if row[3] != "test"), *test])
     return table
 
 

@@ -131,7 +131,7 @@ class Examples:
         if self.given is None:
             return np.full(len(self), TRAIN)
         if TRAIN not in self.given:
-            raise UserError(f"No example's split in {self.path} is train or 0. Mark some for it.")
+            raise UserError(f"No split in {self.path} says train or 0. Mark the training rows.")
         return self.given
 
     def _units(self, train: np.ndarray) -> np.ndarray:

@@ -101,7 +101,7 @@ def _of_head(name: str, stored: Predictions, train_counts: np.ndarray) -> Recipe
         worst, gap = WORST_AND_GAP[kind]
         return {prefix + worst: head.worst_group, prefix + gap: head.largest_gap}
     if name in READ_THE_ATTRIBUTE:
-        known = train_counts.any(axis=0)
+        known = train_counts.sum(axis=0) > 0
         if name.endswith("balanced"):
             return {
                 f"stress.{name}_accuracy": lambda: head.weighted(

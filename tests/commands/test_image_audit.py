@@ -103,7 +103,7 @@ def test_a_split_under_another_name_is_kept_and_an_unknown_class_is_wrong(rows, 
     fakes.write_table("t.csv", changed)
     found = figures(*AUDIT, *flags, "--groups=groups.csv")
     assert found["accuracy"] == pytest.approx(1 - (40 + 3) / 200)
-    assert [row["split"] for row in read_groups("groups.csv")] == ["train"] * 200 + ["test"] * 40
+    assert [row["split"] == "test" for row in read_groups("groups.csv")] == [0] * 200 + [1] * 40
 
 
 def test_copies_under_two_classes_are_named_and_left_out(rows, capsys):

@@ -139,7 +139,7 @@ def _check_errors(outcomes: Outcomes) -> None:
 
 
 def _own_outcomes(labels: np.ndarray, predicted: np.ndarray, classes: int) -> Outcomes:
-    return Outcomes(labels, predicted, np.float32(predicted[:, None] == np.arange(classes)))
+    return Outcomes(labels, predicted, np.equal.outer(predicted, range(classes)).astype(np.float32))
 
 
 def _check_can_fit(labels: np.ndarray) -> None:
@@ -266,9 +266,9 @@ def audit_images(request: Request, outputs: tuple[Path, ...] = ()) -> Audit:
         The report, and the table of guessed groups if one is asked for and a word is significant.
     """
     _check_request(request)
-    folder = request.image_dir and str(request.image_dir.absolute())
-    columns = {"target": request.target, "split": request.split, "images": folder}
-    columns = {role: name for role, name in columns.items() if name is not None}
+    folder = request.image_dir and request.image_dir.absolute()
+    flags = {"target": request.target, "split": request.split, "images": folder}
+    columns = {role: str(name) for role, name in flags.items() if name is not None}
     with collect_notes() as notes, with_flags(_FLAGS):
         words = read_words(request.words)
         photographs = list_photographs(

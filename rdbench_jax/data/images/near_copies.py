@@ -16,7 +16,7 @@ from rdbench_jax.data.images.checks import file_digests, of_each_file
 
 _MOST_DIFFERENCE = 0.12  # root mean square, as a share of the picture's own contrast
 _MOST_IN_ONE_PLACE = 32  # levels of 255, so that a mark or another object makes another picture
-_MOST_IN_OUTLINE, _NEIGHBOURS = 10, 5  # Only the nearest few in 4 x 4 grey cells are compared.
+_MOST_IN_OUTLINE, _NEIGHBOURS = 10, 25  # Only the nearest in 4 x 4 grey cells are compared.
 # So many lookalikes are different pictures of one scene, as from a fixed camera.
 _COMMON_SHARE, _COMMON_PICTURES = 0.1, 20
 _PAIRS_AT_A_TIME = 10_000

@@ -54,18 +54,20 @@ def test_copies_stay_in_one_fold_and_are_listed_once(tmp_path):
 
 def test_copies_stay_on_one_side_of_a_seeded_split(tmp_path):
     data = read_features(repeated(tmp_path, FOUR_TIMES, attributes=S[FOUR_TIMES]))
-    train, test = audit._train_and_test_rows(data, data.attributes)
+    train, test, _ = audit._train_and_test_rows(data, data.attributes)
     assert not set(FOUR_TIMES[train]) & set(FOUR_TIMES[test])
     assert len(test) == pytest.approx(240, abs=8)
 
 
-def test_a_given_split_that_shares_rows_gets_a_note(tmp_path):
+def test_a_given_split_that_shares_rows_loses_them(tmp_path):
     rows = np.append(np.arange(200), np.arange(30))
     data = read_features(
         repeated(tmp_path, rows, attributes=S[rows], split=2 * (np.arange(230) >= 150))
     )
-    assert audit._count_shared_rows(data, *audit._train_and_test_rows(data, data.attributes)) == 30
-    assert "30 of the 80 scored rows are identical to a train row" in data.notes[-1]
+    train, test, shared = audit._train_and_test_rows(data, data.attributes)
+    assert shared == 30
+    assert not {*data.sources[train]} & {*data.sources[test]}
+    assert data.notes[-1].startswith("Left out 30 of")
 
 
 @pytest.mark.parametrize(
@@ -103,6 +105,6 @@ def test_a_probe_that_only_knows_the_class_finds_nothing():
     found = {
         "stress": dict.fromkeys(probes, 0.5),
         "intervals": {"stress": intervals},
-        "data": {"counts": {"test": [[0, 99, 99], [99, 0, 99]]}},
+        "data": {"counts": {"train": [[9, 1, 1], [1, 9, 1]], "test": [[0, 99, 99], [99, 0, 99]]}},
     }
     assert "find nothing beyond the class" in _probes(found)

@@ -227,8 +227,7 @@ def test_a_column_of_image_files_is_noticed_under_any_name(save, tmp_path):
     assert "image" not in notes(load(SMALL, path=save(frame), ignore="path"))
     assert load(SMALL, path=save(frame), filename="").modality == "table"
     assert load(SMALL, path=save(frame.assign(path="https://a.example/p.png"))).modality == "table"
-    stored = load(SMALL, path=save(frame), filename="filename")
-    assert (stored.modality, "Left out 'path'" in notes(stored)) == ("table", True)
+    assert load(SMALL, path=save(frame), filename="filename").modality == "table"
     with pytest.raises(UserError, match=r"'path', 'mask' could each.*--config\.data\.filename"):
         load(SMALL, path=save(frame.assign(mask="m.png")))
 

@@ -141,7 +141,7 @@ def weights_digest(weights: str) -> str:
 def _each_tensor(weights: str, read: Callable[[Any, str], Any]) -> dict[str, Any]:
     from safetensors import SafetensorError, safe_open
 
-    found = {}
+    found: dict[str, Any] = {}
     for path in tensor_files(weights):
         try:
             with safe_open(path, "numpy") as file:

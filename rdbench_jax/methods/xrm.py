@@ -158,7 +158,7 @@ _SETTINGS = {
         search=search.Around(5),
     ),
     "rate_factors": Field(
-        (0.1, 1.0, 10.0),
+        (0.01, 0.1, 1.0),
         "A pair of such twins trains at each of these multiples of that rate.",
         ranges.Range(
             "1 to 8 numbers above 0",

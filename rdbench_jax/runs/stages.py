@@ -113,8 +113,8 @@ def train(trainers: Sequence[Trainer], runs: Sequence[Run], later_steps: int = 0
         previous, states = [each.selected.variables for each in done], [each.state for each in done]
         del done
     if lacks_guides:
-        each = zip(runs, guides, previous, states, strict=True)
-        guides = [guide or _new_guide(run, stage, *before) for run, guide, *before in each]
+        each = zip(runs, guides, zip(previous, states, strict=True), strict=True)
+        guides = [guide or _new_guide(run, stage, *before) for run, guide, before in each]
     # The networks that no new one starts from are freed.
     previous = [{name: before[name] for name in stage.starts_from.values()} for before in previous]
     return _train_stage(trainer, runs, guides, previous, later_steps)

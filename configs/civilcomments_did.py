@@ -47,4 +47,5 @@ def get_config(options: str = "") -> ConfigDict:
             config.jtt.update(epochs=2, upweight=6)
         elif base == "xrm":
             config.optimizer.weight_decay = 1e-3
+    config.train.compare_with_erm = config.scale != "full"
     return config

@@ -2,8 +2,8 @@
 
     python -m rdbench_jax.main --config=configs/multinli_did.py:scale=small
 
-The small recipe tunes MiniLM on a sample. There `lff+did` ends far below `erm`, near the
-majority-class guess; docs/results.md has the figures. The full recipe has never been run.
+The small recipe tunes MiniLM on a sample. A shuffle of words leaves much of the class, so `poe+did`
+falls back on ERM there; docs/results.md has the figures. The full recipe has never been run.
 """
 
 from ml_collections import ConfigDict

@@ -74,7 +74,7 @@ def check_labels(config: ConfigDict, last: Stage, dataset: Dataset) -> None:
             how = f" with the {sampler} sampler" * (sampler in SAMPLERS_THAT_READ_GROUPS)
             raise UserError(
                 f"{config.method}{how} needs attribute labels, "
-                f"and this {config.data.name} data has none. Use a method such as erm or lff+did."
+                f"and this {config.data.name} data has none. Use a method such as erm or poe+did."
             )
         for field, name in (("train.selection", rule), ("sweep.rule", config.sweep.rule)):
             if name in RULES and RULES[name].reads_groups:

@@ -76,7 +76,8 @@ def make_results(
     figures = {name: section.figures for name, section in scores.items()}
     notes = caveats.before_training(config, last, dataset)
     notes += [guide.warning] if guide and guide.warning else []
-    notes += caveats.auxiliary_follows_class(assessment.auxiliary)
+    if not last.chooses_on_validation:  # A choice falls back on ERM by itself.
+        notes += caveats.auxiliary_follows_class(assessment.auxiliary)
     probabilities, by_group = score_probabilities(assessment.test_logits, dataset)
     groups = {name: section.groups for name, section in scores.items()}
     groups["test"] = [group | more for group, more in zip(groups["test"], by_group, strict=True)]

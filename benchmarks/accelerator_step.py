@@ -7,10 +7,10 @@ from unittest import mock
 
 import jax
 import numpy as np
+from rdbench_jax.training.trainer import Lesson, Trainer
 
 from rdbench_jax.data.dataset import Dataset
 from rdbench_jax.methods.stage import Guide
-from rdbench_jax.training.trainer import Lesson, Trainer
 
 
 @contextlib.contextmanager

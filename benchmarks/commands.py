@@ -1,12 +1,10 @@
 """Whole commands, as a user waits for them, and what their time goes on."""
 
-import io
 import json
 import os
 import statistics
 import subprocess
 import sys
-import tarfile
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,11 +14,10 @@ from typing import NamedTuple
 from tabulate import tabulate
 
 from benchmarks import phases
-from benchmarks.timing import Unavailable, spread
+from benchmarks.timing import Unavailable
 from rdbench_jax.configuration import load_config
 
 _CHECKOUT = Path(__file__).parents[1]
-_RELEASE = "821784f"  # version 0.1.0
 
 
 class _Timing(NamedTuple):
@@ -29,7 +26,7 @@ class _Timing(NamedTuple):
     peak_bytes: int
 
 
-def _time(checkout: Path, arguments: Sequence[str], cache: str | None = None) -> _Timing:
+def _time(arguments: Sequence[str], cache: str | None = None) -> _Timing:
     """Without a `cache`, every cache is cold."""
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "phases.json")
@@ -39,7 +36,9 @@ def _time(checkout: Path, arguments: Sequence[str], cache: str | None = None) ->
         if data := environment.get("RDBENCH_DATA_DIR"):
             environment["RDBENCH_DATA_DIR"] = os.path.abspath(data)
         start = perf_counter()
-        run = subprocess.run(command, cwd=checkout, env=environment, capture_output=True, text=True)
+        run = subprocess.run(
+            command, cwd=_CHECKOUT, env=environment, capture_output=True, text=True
+        )
         if run.returncode:
             sys.exit(f"{' '.join(arguments)} failed:\n{run.stderr[-2000:]}")
         return _Timing(perf_counter() - start, **json.loads(out.read_text()))
@@ -59,24 +58,9 @@ def _show(title: str, timings: Mapping[str, Sequence[_Timing]]) -> None:
     print(tabulate(rows, ["Seconds", "total", *phases.PHASES, "GB"], "github", floatfmt=".1f"))
 
 
-def _beside_the_release(config: str, rounds: int) -> None:
-    with tempfile.TemporaryDirectory() as release:
-        checkouts, rounds = {"now": _CHECKOUT}, max(2, rounds // 2)
-        archive = subprocess.run(["git", "archive", _RELEASE], cwd=_CHECKOUT, capture_output=True)
-        if archive.returncode:
-            print(f"This checkout lacks the commit {_RELEASE}, so the release isn't timed.")
-        else:
-            with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-                files.extractall(release, filter="data")
-            checkouts["0.1.0"] = Path(release)
-        timings: dict[str, list[_Timing]] = {name: [] for name in checkouts}
-        for index in range(rounds):
-            for name in list(checkouts)[:: -1 if index % 2 else 1]:
-                timings[name].append(_time(checkouts[name], [f"--config={config}"]))
-    _show(f"{config}, with cold caches: medians of {rounds} rounds", timings)
-    if "0.1.0" in timings:
-        ratios = [now.total / then.total for now, then in zip(*timings.values(), strict=True)]
-        print(f"It takes {spread(ratios)} times as long as version 0.1.0.")
+def _cold(config: str, rounds: int) -> None:
+    timings = [_time([f"--config={config}"]) for _ in range(max(2, rounds // 2))]
+    _show(f"With cold caches: medians of {len(timings)} rounds", {config: timings})
 
 
 def _require_data(name: str) -> None:
@@ -88,11 +72,11 @@ def _require_data(name: str) -> None:
 
 def cmnist(rounds: int) -> None:
     _require_data("mnist")
-    _beside_the_release("cmnist_did:scale=small", rounds)
+    _cold("cmnist_did:scale=small", rounds)
 
 
 def quickstart(rounds: int) -> None:
-    _beside_the_release("quickstart", rounds)
+    _cold("quickstart", rounds)
 
 
 def methods(rounds: int) -> None:
@@ -100,11 +84,11 @@ def methods(rounds: int) -> None:
     _require_data("dogs_and_cats")
     names, config = load_config("leaderboard").sweep.method, "--config=dogs_cats_bfr:scale=frozen"
     with tempfile.TemporaryDirectory() as cache:
-        filling = _time(_CHECKOUT, [f"{config},method=lff+did"], cache)
+        filling = _time([f"{config},method=lff+did"], cache)
         # Only the photographs and their features stay cached.
         Path(cache, "programs").rename(Path(cache, "unused"))
         sweep = [config, f"--config.sweep.method={','.join(names)}", "--config.sweep.seed=0,1,2"]
-        timing = _time(_CHECKOUT, sweep, cache)
+        timing = _time(sweep, cache)
     _show(
         "Dogs & Cats on a frozen ResNet-18, stress tests included",
         {"lff+did, with cold caches": [filling], f"then {len(names)} methods x 3 seeds": [timing]},

@@ -13,9 +13,9 @@ import numpy as np
 import scipy.fft
 from PIL import Image
 
-from rdbench_jax._platform.pixels import thumbnail
 from rdbench_jax.data.images.class_folders import images_under
 from rdbench_jax.data.images.near_copies import lookalikes
+from rdbench_jax.data.images.pixels import thumbnail
 
 _ALTERED, _HASH_DISTANCE = 200, 4
 # How each copy is made, and its JPEG quality.

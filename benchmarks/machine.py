@@ -15,7 +15,7 @@ import jax
 from benchmarks import suite
 from rdbench_jax import __version__
 from rdbench_jax._platform import devices
-from rdbench_jax._platform.workers import usable_cores
+from rdbench_jax._platform.prefetch import usable_cores
 
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "torch")
 _SETTINGS = ("JAX_", "XLA_", "CUDA_VISIBLE_DEVICES")

@@ -14,6 +14,7 @@ import numpy as np
 from jax.experimental import topologies
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from ml_collections import ConfigDict
+from rdbench_jax.training.trainer import Trainer, make_trainers
 
 from benchmarks.accelerator_step import step_arguments, without_cpu_forms
 from benchmarks.our_loop import photographs, texts
@@ -21,7 +22,6 @@ from rdbench_jax._platform.devices import AXIS
 from rdbench_jax.configuration import load_config
 from rdbench_jax.errors import UserError
 from rdbench_jax.methods.networks import Networks
-from rdbench_jax.training.trainer import Trainer, make_trainers
 
 _A100 = """
 platform_name: "CUDA"

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 from PIL import Image
+from rdbench_jax.training.trainer import Lesson, make_trainers
 
 from benchmarks.timing import Contender
 from rdbench_jax._platform import devices
@@ -18,7 +19,6 @@ from rdbench_jax.data.images.coloring import GreyDigits, color_digits
 from rdbench_jax.data.images.decoding import normalize_photos
 from rdbench_jax.methods.networks import Networks
 from rdbench_jax.training import loop
-from rdbench_jax.training.trainer import Lesson, make_trainers
 
 
 def colored_digits() -> Dataset:

@@ -19,8 +19,8 @@ from pathlib import Path
 PHASES = {
     "import": r"importlib\._bootstrap",
     "compilation": r"jax/_src/(compiler|interpreters/mlir|interpreters/partial_eval)\.py",
-    "assessment": r"rdbench_jax/(evaluation/|diagnostics/|training/(evaluation|scores))",
-    "training": r"rdbench_jax/training/(loop|trainer|step)\.py",
+    "assessment": r"rdbench_jax/(evaluation/|diagnostics/)",
+    "training": r"rdbench_jax/training/(batches|step)\.py",
     "data": r"rdbench_jax/(data/|runs/frozen_data)",
     "other": "",
 }

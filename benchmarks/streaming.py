@@ -15,10 +15,9 @@ from PIL import Image
 
 from benchmarks.our_loop import write_jpegs
 from benchmarks.timing import compare, stopwatch
-from rdbench_jax._platform.pixels import Framing, decode_files
-from rdbench_jax._platform.prefetch import prefetch
-from rdbench_jax._platform.workers import usable_cores
+from rdbench_jax._platform.prefetch import prefetch, usable_cores
 from rdbench_jax.data.images.decoding import ImageFiles
+from rdbench_jax.data.images.pixels import Framing, decode_files
 
 _BATCH = 128
 

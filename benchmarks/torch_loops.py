@@ -12,9 +12,9 @@ from torch.utils.data import DataLoader
 
 from benchmarks import torch_models
 from benchmarks.timing import Contender, stopwatch
-from rdbench_jax._platform.pixels import Framing, decode_files
-from rdbench_jax._platform.workers import usable_cores
+from rdbench_jax._platform.prefetch import usable_cores
 from rdbench_jax.data.dataset import Dataset
+from rdbench_jax.data.images.pixels import Framing, decode_files
 from rdbench_jax.models.classifier import Backbone
 
 torch.set_flush_denormal(True)  # as XLA does

@@ -19,7 +19,6 @@ from rdbench_jax.data.examples import find_layout
 from rdbench_jax.data.features.stream import is_features_file
 from rdbench_jax.data.sets import custom
 from rdbench_jax.errors import MissingData, UserError
-from rdbench_jax.methods import is_built_in
 from rdbench_jax.recipes import (
     frozen_recipe,
     photo_model,
@@ -99,8 +98,7 @@ def _features(options: str) -> ConfigDict:
     decay = 0.1 if config.train.sampler == "group_balanced" else 0.003
     config.optimizer.update(name="adam", learning_rate=3e-3, weight_decay=decay, schedule="cosine")
     config.bfr.update(weight=1000.0, normalize=True, corrected=True)
-    if is_built_in("coral"):
-        config.coral.weight = 30.0  # as at scale=frozen
+    config.coral.weight = 30.0  # as at scale=frozen
     config.stress.inverse_l2 = 0.01
     return config
 

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 
 from rdbench_jax._platform import command
-from rdbench_jax._platform.outputs import check_ending, check_outputs, write_outputs
+from rdbench_jax._platform.outputs import check_outputs, write_outputs
 from rdbench_jax.report import page
 
 __all__ = ["main"]
@@ -28,7 +28,7 @@ _FLAGS = {
     "features": ("attribute",),
     "paper": ("data_dir", "threshold", "plot"),
 }
-_FORMS = {"json": "json", "html": "html", "groups": "csv"}  # of each output flag's file
+_OUTPUTS = ("json", "html", "groups", "plot")
 
 
 def _names(text: str) -> list[str]:
@@ -132,11 +132,8 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def _check_outputs(arguments: argparse.Namespace, inputs: Iterable[Path]) -> tuple[Path, ...]:
-    outputs = tuple(path for flag in (*_FORMS, "plot") if (path := getattr(arguments, flag)))
+    outputs = tuple(path for flag in _OUTPUTS if (path := getattr(arguments, flag)))
     check_outputs(outputs, list(filter(Path.is_file, inputs)))
-    for flag, form in _FORMS.items():
-        if path := getattr(arguments, flag):
-            check_ending(path, form)
     return outputs
 
 

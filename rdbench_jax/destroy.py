@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from rdbench_jax._core.arrays import AxisName, example_keys
+from rdbench_jax._core.arrays import AxisName, example_keys, materialize
 from rdbench_jax._core.checks import (
     as_array,
     as_mask,
@@ -20,7 +20,6 @@ from rdbench_jax._core.checks import (
     require,
     without_masked,
 )
-from rdbench_jax._core.fusion import materialize
 
 __all__ = [
     "center_occlusion",

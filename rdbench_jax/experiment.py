@@ -1,25 +1,23 @@
 """One run from Python: a config goes in, and results come out."""
 
-import contextlib
 import copy
 import logging
 import os
 
 from ml_collections import ConfigDict
 
-from rdbench_jax._core import escape
 from rdbench_jax.configuration.schema import check_config, override
 from rdbench_jax.configuration.values import flatten
 from rdbench_jax.data import DatasetCache
-from rdbench_jax.errors import MissingData, UserError
-from rdbench_jax.report.notebook import RunResults
-from rdbench_jax.report.start import announce, describe_start
+from rdbench_jax.errors import UserError
+from rdbench_jax.evaluation.summary import ScoredResults as RunResults
 from rdbench_jax.runs.folder import Folder
-from rdbench_jax.runs.lengthening import check_lengthening, is_longer, lengthen
 from rdbench_jax.runs.results import Results
 from rdbench_jax.runs.run import Run, finished_results
-from rdbench_jax.runs.stages import complete
-from rdbench_jax.training.trainer import make_trainers
+from rdbench_jax.training.lengthening import check_lengthening, is_longer, lengthen
+from rdbench_jax.training.progress import announce
+from rdbench_jax.training.step import build_steps
+from rdbench_jax.training.train import train
 
 __all__ = ["Results", "RunResults", "run_experiment"]
 
@@ -45,16 +43,12 @@ def run_experiment(config: ConfigDict, workdir: str | os.PathLike[str]) -> RunRe
     goes_on = is_longer(config, folder)
     if not goes_on and (results := finished_results(config, folder, datasets)):
         _log.info(f"{workdir} holds this run, finished.")
-        if "versions" not in results:  # They lack what is now known of the data.
-            with contextlib.suppress(MissingData):
-                for note in datasets.load(config).notes:
-                    _log.warning(f"Note: {escape.terminal(note)}")
         return RunResults(results)
     announce(config, folder.path)
     run = Run(config, datasets.load(config), folder)
-    trainers = make_trainers(config, run.networks)
+    steps = build_steps(config, run.networks)
     if goes_on:
         check_lengthening(run)
         lengthen(run)
-    _log.info(describe_start(run))
-    return RunResults(complete(trainers, [run])[0])
+    _log.info(run.describe())
+    return RunResults(train([run], steps)[0])

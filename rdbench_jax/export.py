@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from rdbench_jax._core import escape
 from rdbench_jax._platform import command
 from rdbench_jax.runs.exports import FORMS, export
-from rdbench_jax.runs.model_flags import add_model_flags, model_from_flags
+from rdbench_jax.runs.opening import add_model_flags, model_from_flags
 
 __all__ = ["main"]
 

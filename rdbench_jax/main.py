@@ -23,6 +23,8 @@ from rdbench_jax.errors import UserError
 from rdbench_jax.evaluation.selection import BY_INFERRED_GROUPS
 from rdbench_jax.experiment import run_experiment
 from rdbench_jax.report.against_erm import BELOW_ERM, against_erm
+from rdbench_jax.report.comparison import Comparison
+from rdbench_jax.report.tuning import format_choices
 from rdbench_jax.runs.folder import ERM, RESULTS, Folder, Stored
 from rdbench_jax.runs.growth import check_growth
 from rdbench_jax.runs.identity import default_folder, identity
@@ -92,18 +94,18 @@ def _compare_with_erm(request: ConfigRequest, folder: Folder) -> str:
     notes += [shortfall] if shortfall else []
     if notes != run.results["notes"]:
         folder.write(RESULTS, {**run.results, "notes": notes})
-    return f"\n{table}" + f"\n\nNote: {shortfall}" * bool(shortfall)
+    return f"\n{table}\n\nNote: {shortfall}" if shortfall else f"\n{table}"
 
 
 def _show(text: str) -> None:
-    if text and hosts.is_primary():
+    if hosts.is_primary():
         command.show(text)
 
 
 def _run_alone(request: ConfigRequest, config: ConfigDict, workdir: str) -> None:
     results = run_experiment(config, workdir)
     _show(results.summary())
-    if config.method == "erm" or "versions" not in results:  # Version 0.1.0 kept no predictions.
+    if config.method == "erm":
         return
     if not config.train.compare_with_erm:
         _log.info(
@@ -133,14 +135,17 @@ def _run(argv: list[str]) -> None:
     overrides, strays = parse_overrides(field_flags, request.fields())
     if strays:
         parser.error(f"unrecognized arguments: {' '.join(strays)}")
-    config = request.with_fields(overrides).build()
+    request = request.with_fields(overrides)
+    config = request.build()
     if arguments.help:
         command.show(f"{parser.format_help()}\n{describe_fields(config)}")
         return
 
     workdir = arguments.workdir or default_folder(request.path.stem, config)
-    request = request.with_fields(Folder(workdir).inherited(config) | overrides)
-    config, cells = request.build(), plan_cells(request)
+    if inherited := Folder(workdir).inherited(config):
+        request = request.with_fields(inherited | overrides)
+        config = request.build()
+    cells = plan_cells(request)
     shard = Shard.parse(arguments.shard or "0/1")
     if arguments.shard and not cells:
         raise UserError("--shard splits a sweep, and this config is a single run. Leave it out.")
@@ -153,8 +158,11 @@ def _run(argv: list[str]) -> None:
     if not cells:
         _run_alone(request, config, workdir)
         return
-    text, failed = run_sweep(request, cells, workdir, shard)
-    _show(text)
+    failed, findings, choices = run_sweep(request, cells, workdir, shard)
+    if choices:
+        _show(f"{format_choices(choices)}\n")
+    if findings:
+        _show(Comparison.of(findings).terminal())
     if failed:
         raise UserError(
             f"These runs in {workdir} failed: {', '.join(failed)}. Each has the cause in its "

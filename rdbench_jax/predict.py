@@ -14,14 +14,14 @@ import scipy.special
 from rdbench_jax._core import escape
 from rdbench_jax._core.notes import collect_notes
 from rdbench_jax._platform import command
-from rdbench_jax._platform.outputs import check_ending, check_outputs, write_outputs
-from rdbench_jax._platform.progress_bar import progress_bar
+from rdbench_jax._platform.hosts import progress_bar
+from rdbench_jax._platform.outputs import check_outputs, write_outputs
 from rdbench_jax.data.images.decoding import UnreadableImage, is_image_name, unusable
 from rdbench_jax.data.images.encoder import PhotoEncoder
 from rdbench_jax.data.images.store import are_usable
 from rdbench_jax.data.new_inputs import Piece, Reading, read_inputs
 from rdbench_jax.errors import UserError
-from rdbench_jax.runs.model_flags import add_model_flags, model_from_flags
+from rdbench_jax.runs.opening import add_model_flags, model_from_flags
 from rdbench_jax.runs.portable import Portable
 
 __all__ = ["main"]
@@ -127,9 +127,8 @@ def _table(model: Portable, pieces: Iterable[Piece], total: int, skip: bool) -> 
 def _run(argv: list[str]) -> None:
     arguments = _parser().parse_args(argv)
     inputs, out = Path(arguments.inputs).expanduser(), Path(arguments.out).expanduser()
-    check_ending(out, "csv")
     if is_image_name(out.name):
-        raise UserError(f"{out} would hold csv, whatever its name says. End it in .csv.")
+        raise UserError(f"{out} is named like an image, but would hold a table. End it in .csv.")
     # A folder of images holds no table, so the output may lie there.
     check_outputs([out], [inputs] if inputs.is_file() else [])
     model, files, _ = model_from_flags(arguments)

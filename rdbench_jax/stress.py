@@ -20,10 +20,10 @@ from rdbench_jax.diagnostics.linear import SIZE_LIMITS, fits_the_solver
 from rdbench_jax.errors import UserError
 from rdbench_jax.evaluation.scores import score
 from rdbench_jax.evaluation.stress_scores import FIELDS, score_sections
+from rdbench_jax.evaluation.summary import ScoredResults as StressResults
+from rdbench_jax.evaluation.summary import summarize_results
 from rdbench_jax.metrics.accuracy import hits_of
-from rdbench_jax.report.finding import find_runs
-from rdbench_jax.report.notebook import StressResults
-from rdbench_jax.report.run import format_run
+from rdbench_jax.runs.finding import find_runs
 from rdbench_jax.runs.folder import STRESS
 from rdbench_jax.runs.predictions import PREDICTIONS, STRESS_PREDICTIONS
 from rdbench_jax.runs.run import open_run
@@ -115,18 +115,18 @@ def stress_test(
 
 
 def _test_run(workdir: str, overrides: Mapping[str, Any]) -> None:
-    run, trained = open_run(workdir, overrides)
+    run, selected = open_run(workdir, overrides)
     if not run.inspector.can_stress_test:
         raise UserError(
             f"This run cannot be stress-tested. That needs attribute labels, and {SIZE_LIMITS}."
         )
     with run.folder.locked():
-        results, predictions = run.assess(trained, with_stress_test=True)
+        results, predictions = run.assess(selected, run.folder.guide(), with_stress_test=True)
         # An interruption mustn't leave one test's figures beside another's predictions.
         run.folder.remove(STRESS_PREDICTIONS)
         run.folder.write(STRESS, results)
         run.folder.write_bytes(STRESS_PREDICTIONS, predictions)
-    command.show(format_run(results))
+    command.show(summarize_results(results))
 
 
 def _add_predictions(workdir: str, overrides: Mapping[str, Any]) -> None:
@@ -136,9 +136,11 @@ def _add_predictions(workdir: str, overrides: Mapping[str, Any]) -> None:
     lacking = [stored for stored in findings.runs if not (stored.path / PREDICTIONS).exists()]
     for number, stored in enumerate(lacking, 1):
         _log.info(escape.terminal(f"[{number}/{len(lacking)}] {stored.path}"))
-        run, trained = open_run(stored.path, overrides)
+        run, selected = open_run(stored.path, overrides)
         with run.folder.locked():
-            _, predictions = run.assess(trained, bool(stored.results.get("stress")))
+            _, predictions = run.assess(
+                selected, run.folder.guide(), bool(stored.results.get("stress"))
+            )
             run.folder.write_bytes(PREDICTIONS, predictions)
     others = len(findings.runs) - len(lacking)
     command.show(f"Wrote {PREDICTIONS} for {len(lacking)} run(s); {others} had it already.")

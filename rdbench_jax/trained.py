@@ -93,8 +93,8 @@ class TrainedModel:
         if isinstance(inputs, str) and inputs in SPLIT_NAMES:
             return self._on_split(inputs)
         if model.encode is None and open_run:  # A user's own data set has the code for it.
-            run, trained = open_run()
-            model = run.portable(trained.selected.variables)
+            run, selected = open_run()
+            model = run.portable(selected.variables)
         if isinstance(inputs, str | os.PathLike):
             if not os.path.exists(os.path.expanduser(inputs)):
                 raise UserError(
@@ -127,8 +127,8 @@ class TrainedModel:
                 f"An export has no splits. Load the run's folder, or write ./{name} for a folder "
                 "of that name."
             )
-        run, trained = self._opened.run()
-        predictor = run.networks.predictor(trained.selected.variables)
+        run, selected = self._opened.run()
+        predictor = run.networks.predictor(selected.variables)
         return run.outputs(predictor, run.dataset.prepare, run.dataset.splits()[name])
 
 

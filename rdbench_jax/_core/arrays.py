@@ -108,3 +108,16 @@ def safe_sqrt(value: jax.Array) -> jax.Array:
 
 def safe_norm(vectors: jax.Array) -> jax.Array:
     return safe_sqrt(jnp.sum(vectors**2, axis=-1))
+
+
+def materialize(array: jax.Array) -> jax.Array:
+    """The identity, with its result written to memory. Not for arrays that need a gradient.
+
+    Fused into a reshape or a gather, cheap arithmetic is redone element by element, without
+    vector instructions. `optimization_barrier` is dropped before fusion, but a loop isn't, so the
+    array passes through one that never runs.
+    """
+    if jax.default_backend() != "cpu":
+        return array
+    never = jax.lax.optimization_barrier(jnp.zeros((), jnp.int32))
+    return jax.lax.fori_loop(0, never, lambda _, value: value + value, array)

@@ -59,3 +59,8 @@ def spreadsheet(text: str) -> str:
     """
     text = terminal(text)
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+
+
+def terminal_lines(text: str) -> str:
+    """`terminal` of each line."""
+    return "\n".join(map(terminal, text.split("\n")))

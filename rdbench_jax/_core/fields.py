@@ -63,10 +63,7 @@ class Field:
 Fields = dict[str, Field]
 
 
-def as_field(setting: Any, allowed: Range | None = None) -> Field:
-    return setting if isinstance(setting, Field) else Field(setting, "", allowed)
-
-
-def section(name: str, settings: Mapping[str, Any], ranges: Mapping[str, Range] = {}) -> Fields:
-    """`settings` by dotted name. A bare default, with its range in `ranges`, is a field too."""
-    return {f"{name}.{key}": as_field(value, ranges.get(key)) for key, value in settings.items()}
+def section(name: str, settings: Mapping[str, Any]) -> Fields:
+    """`settings` by dotted name. A bare default is a field too."""
+    fields = (each if isinstance(each, Field) else Field(each, "") for each in settings.values())
+    return {f"{name}.{key}": field for key, field in zip(settings, fields, strict=True)}

@@ -13,7 +13,7 @@ from absl.flags import argparse_flags
 
 from rdbench_jax._core import escape
 from rdbench_jax._platform import caches, hosts
-from rdbench_jax._platform.exhaustion import explain_exhaustion
+from rdbench_jax._platform.devices import explain_exhaustion
 from rdbench_jax.errors import Preempted, UserError
 
 Command = Callable[[list[str]], None]

@@ -3,8 +3,10 @@
 import contextlib
 import functools
 import gc
+import math
 import os
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -14,7 +16,7 @@ from ml_collections import ConfigDict
 
 from rdbench_jax._platform import hosts
 from rdbench_jax._platform.compilation import for_shared_cores
-from rdbench_jax._platform.workers import usable_cores
+from rdbench_jax._platform.prefetch import usable_cores
 from rdbench_jax.errors import UserError
 
 AXIS = "devices"
@@ -109,3 +111,44 @@ def scatter(tree: Any) -> Any:
 def describe() -> str:
     count = jax.device_count()
     return f"{count} {jax.default_backend().upper()} device{'s' * (count > 1)}"
+
+
+_IN_A_RUN = (
+    "In training, --config.train.rematerialize or more devices save memory and keep the results. "
+    "--config.train.dtype=bfloat16 or a lower train.batch_size save memory too, but change them. "
+    "In evaluation, lower train.eval_batch_size."
+)
+_ELSEWHERE = "Free it of other programs, or set JAX_PLATFORMS=cpu to use the machine's own memory."
+
+
+def explain_exhaustion(error: BaseException, trains: bool) -> str:
+    """The cause and the remedies, or nothing if `error` is about something else."""
+    cause = str(error).partition("\n")[0]
+    # A program that has run before reports it as a ValueError.
+    is_from_xla = isinstance(error, jax.errors.JaxRuntimeError | ValueError)
+    if not (is_from_xla and cause.startswith("RESOURCE_EXHAUSTED")):
+        return ""
+    return f"A device ran out of memory ({cause[:100]}). {_IN_A_RUN if trains else _ELSEWHERE}"
+
+
+# Of a piece's inputs on a CPU: four photographs of 224 px. With more, activations leave the cache.
+_MOST_VALUES = 640_000
+
+
+def in_pieces(function: Callable[[Any], jax.Array], batch: Any, most: int) -> np.ndarray:
+    """`function` of a tree of arrays [N, ...]. It gets one shape, of at most `most` rows a device.
+
+    On a CPU each core takes pieces of its own, which is faster than sharing every operation.
+    """
+    leaves, threads = jax.tree.leaves(batch), 1
+    if jax.default_backend() == "cpu":
+        fitting = max(1, _MOST_VALUES // sum(leaf[0].size for leaf in leaves))
+        most, threads = min(most, 2 ** int(math.log2(fitting))), usable_cores()
+    count, size = len(leaves[0]), most * jax.local_device_count()
+
+    def run(start: int) -> np.ndarray:
+        rows = np.arange(start, start + size) % count
+        return np.asarray(function(scatter(jax.tree.map(lambda leaf: leaf[rows], batch))))
+
+    with ThreadPoolExecutor(threads) as pool:
+        return np.concatenate(list(pool.map(run, range(0, count, size))))[:count]

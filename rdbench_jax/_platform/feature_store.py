@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from rdbench_jax._platform.caches import cache_folder, mark_used, trim
-from rdbench_jax._platform.progress_bar import progress_bar
+from rdbench_jax._platform.hosts import progress_bar
 
 KEY = np.dtype("S16")
 

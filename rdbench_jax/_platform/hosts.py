@@ -13,6 +13,7 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
+from tqdm import tqdm
 
 from rdbench_jax.errors import InUse, UserError
 
@@ -132,3 +133,16 @@ def require_same(what: str, value: object) -> None:
                 f"The hosts differ in {what}. Give them the same command, the same data, and a "
                 "--workdir that they all share."
             )
+
+
+def progress_bar(title: str, start: int, total: int, unit: str) -> tqdm:
+    return tqdm(
+        desc=title,
+        initial=start,
+        total=total,
+        unit=unit,
+        # A log file gets a line now and then, not ten a second.
+        mininterval=0.2 if sys.stderr.isatty() else 30,
+        miniters=1,
+        disable=not is_primary(),
+    )

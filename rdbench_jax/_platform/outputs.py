@@ -17,27 +17,6 @@ _FILES_OF_A_RUN = (
     "failure.json",
     "selected.safetensors",
 )
-# The endings that promise a format. Any other ending promises nothing, and is accepted.
-_ENDINGS = {
-    "csv": ".csv",
-    "html": ".html .htm",
-    "json": ".json",
-    "latex": ".tex",
-    "markdown": ".md",
-    "safetensors": ".safetensors",
-    "others": ".ckpt .docx .gguf .gz .h5 .jpg .jsonl .keras .msgpack .npy .npz .onnx .parquet .pb "
-    ".pdf .pickle .pkl .png .pt .pth .py .svg .tflite .tsv .xls .xlsx .zip",
-}
-
-
-def check_ending(path: Path, form: str) -> None:
-    """Refuses a name that promises another format than `form`."""
-    own, ending = _ENDINGS[form].split(), path.suffix.lower()
-    if ending not in own and ending in " ".join(_ENDINGS.values()).split():
-        raise UserError(
-            f"{path} would hold {form}, whatever its name says. Name it "
-            f"{path.with_suffix(own[0]).name}."
-        )
 
 
 def _is_stream(path: Path) -> bool:

@@ -1,16 +1,20 @@
 """Reads batches ahead of their use, in order."""
 
 import contextlib
+import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from rdbench_jax._platform.workers import usable_cores
-
 Item = TypeVar("Item")
 
 _MOST_THREADS = 32
+
+
+def usable_cores() -> int:
+    """Under Slurm or in a container, these are fewer than the machine's."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _through_grain(read: Callable[[int], Item], count: int) -> Generator[Item, None, None]:

@@ -10,15 +10,13 @@ import numpy as np
 
 from rdbench_jax import metrics, tables
 from rdbench_jax._core.notes import collect_notes
-from rdbench_jax.auditing.report import Report
+from rdbench_jax._core.table import Table
+from rdbench_jax.auditing.report import Report, as_text, percent
 from rdbench_jax.auditing.table import measures
 from rdbench_jax.auditing.table.audit import FORMAT_VERSION
 from rdbench_jax.auditing.table.measures import Figures
-from rdbench_jax.auditing.text import as_text
-from rdbench_jax.auditing.wording import percent
 from rdbench_jax.errors import UserError
 from rdbench_jax.report.page import COLORS, Block, Note, Section, plot
-from rdbench_jax.report.table import Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

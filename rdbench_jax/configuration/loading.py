@@ -1,11 +1,13 @@
 """Turns `--config` and the fields that were given into a config, or into a sweep's recipes."""
 
+import contextlib
+import copy
 import dataclasses
 import inspect
 import itertools
 import runpy
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -38,35 +40,57 @@ def _locate(name: str) -> Path:
     return path
 
 
-def _run_file(path: Path, structure: Mapping[str, str], offered: Mapping[str, Any]) -> ConfigDict:
-    """`get_config` gets those of the `offered` keywords that it has parameters for."""
-    options = ",".join(f"{key}={value}" for key, value in structure.items())
+@contextlib.contextmanager
+def _as_user_errors(path: Path) -> Iterator[None]:
     try:
-        get_config = runpy.run_path(str(path)).get("get_config")
-        if get_config is None:
-            raise UserError(f"{path} defines no get_config(options). See docs/configs.md.")
-        parameters = inspect.signature(get_config).parameters
-        keywords = {name: value for name, value in offered.items() if name in parameters}
-        config = get_config(options, **keywords) if parameters else get_config()
+        yield
     except UserError:
         raise
     except Exception as error:  # The user's own code can raise anything.
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
         raise UserError(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {error}") from error
-    if not isinstance(config, ConfigDict) or "sweep" not in config:
-        raise UserError(f"get_config in {path} must return a config that starts from base_config.")
-    for key, value in structure.items():
-        if set(config[key].split("+")) != {part.strip() for part in value.lower().split("+")}:
-            raise UserError(f"{path} ignores {key}={value}. Pass its options to base_config.")
-    return config.lock()
+
+
+class _ConfigFile:
+    """Runs a config's file once, and its `get_config` once for each recipe."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._recipes = path, dict[str, ConfigDict]()
+        with _as_user_errors(path):
+            found = runpy.run_path(str(path)).get("get_config")
+        if found is None:
+            raise UserError(f"{path} defines no get_config(options). See docs/configs.md.")
+        self._get_config: Callable[..., ConfigDict] = found
+
+    def recipe(self, structure: Mapping[str, str], offered: Mapping[str, Any]) -> ConfigDict:
+        """`get_config` gets those of the `offered` keywords that it has parameters for."""
+        options = ",".join(f"{key}={value}" for key, value in structure.items())
+        parameters = inspect.signature(self._get_config).parameters
+        keywords = {name: value for name, value in offered.items() if name in parameters}
+        if (request := repr((options, keywords))) not in self._recipes:
+            with _as_user_errors(self.path):
+                config = self._get_config(options, **keywords) if parameters else self._get_config()
+            self._check(config, structure)
+            self._recipes[request] = config.lock()
+        return copy.deepcopy(self._recipes[request])
+
+    def _check(self, config: object, structure: Mapping[str, str]) -> None:
+        path = self.path
+        if not isinstance(config, ConfigDict) or "sweep" not in config:
+            raise UserError(
+                f"get_config in {path} must return a config that starts from base_config."
+            )
+        for key, value in structure.items():
+            if set(config[key].split("+")) != {part.strip() for part in value.lower().split("+")}:
+                raise UserError(f"{path} ignores {key}={value}. Pass its options to base_config.")
 
 
 @dataclasses.dataclass(frozen=True)
 class ConfigRequest:
     """What the user asked for. A sweep builds it again for each bias, model and method."""
 
-    path: Path
+    file: _ConfigFile
     structure: Mapping[str, str]
     leaves: Mapping[str, Any]
     stored: ConfigDict | None = None  # that of the run in --workdir
@@ -77,7 +101,11 @@ class ConfigRequest:
         # --config.method must rebuild the recipe, or ERM would keep GroupDRO's sampler.
         flagged = [f"{key}={overrides[key]}" for key in STRUCTURE if key in overrides]
         leaves = {key: value for key, value in overrides.items() if key not in STRUCTURE}
-        return cls(_locate(name), parse_options(",".join([options, *flagged])), leaves)
+        return cls(_ConfigFile(_locate(name)), parse_options(",".join([options, *flagged])), leaves)
+
+    @property
+    def path(self) -> Path:
+        return self.file.path
 
     @property
     def _offered(self) -> dict[str, Any]:
@@ -88,11 +116,11 @@ class ConfigRequest:
 
     def fields(self) -> dict[str, Any]:
         """Those that flags can set, with the recipe's values."""
-        return flatten(_run_file(self.path, self.structure, self._offered))
+        return flatten(self.file.recipe(self.structure, self._offered))
 
     def build(self) -> ConfigDict:
         """The config. A value that the user gave narrows the sweep's axis to it."""
-        config = _run_file(self.path, self.structure, self._offered)
+        config = self.file.recipe(self.structure, self._offered)
         if config.sweep.benchmark:
             self._for_every_benchmark()  # to refuse what would reach no run
         override(config, self.leaves)
@@ -117,7 +145,7 @@ class ConfigRequest:
             axes = {key: sweep[key] for key in _RECIPE_AXES if sweep[key] and key not in pinned}
             for values in itertools.product(*axes.values()):
                 structure = {**self.structure, **dict(zip(axes, values, strict=True)), **pinned}
-                config = _run_file(source.path, structure, self._offered)
+                config = source.file.recipe(structure, self._offered)
                 # A flag for one data set's field doesn't concern the other benchmarks.
                 fields = flatten(config)
                 override(config, {k: v for k, v in leaves.items() if k in fields} | _NO_SWEEP)
@@ -126,12 +154,12 @@ class ConfigRequest:
 
     def _for_every_benchmark(self) -> dict[str, Any]:
         """The file's own changes to the stress test. It may change nothing else in a recipe."""
-        config = _run_file(self.path, self.structure, self._offered)
+        config = self.file.recipe(self.structure, self._offered)
         if not config.sweep.benchmark:
             return {}
         first = self.parse(config.sweep.benchmark[0], {})
         structure = {key: config[key] for key in STRUCTURE}
-        theirs = flatten(_run_file(first.path, structure, self._offered))
+        theirs = flatten(first.file.recipe(structure, self._offered))
         own = {k: v for k, v in flatten(config).items() if k not in _NO_SWEEP}
         changes = {name: value for name, value in own.items() if value != theirs.get(name)}
         if strays := [name for name in changes if not name.startswith("stress.")]:

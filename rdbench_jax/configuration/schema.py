@@ -9,11 +9,10 @@ from ml_collections import ConfigDict
 from rdbench_jax import data, methods, models
 from rdbench_jax._core.fields import Field, Fields, section
 from rdbench_jax._core.ranges import between
-from rdbench_jax.configuration import sweeps, values
+from rdbench_jax.configuration import sweeps, training, values
 from rdbench_jax.errors import UserError, unknown
 from rdbench_jax.evaluation import inspector, selection, stress_scores
 from rdbench_jax.methods import frozen
-from rdbench_jax.training import loop, optimizers, step
 
 # A recipe depends on these, so they are settled before it is built.
 STRUCTURE = ("method", "bias", "model", "scale")
@@ -34,7 +33,7 @@ _GENERAL = {
         between(0, 2**31 - 1),
     ),
 }
-_OWNERS = (loop, step, optimizers, selection, inspector, stress_scores, sweeps)
+_OWNERS = (training, selection, inspector, stress_scores, sweeps)
 
 
 def declared(config: ConfigDict | Mapping[str, Any]) -> Fields:
@@ -46,7 +45,7 @@ def declared(config: ConfigDict | Mapping[str, Any]) -> Fields:
     for owner in _OWNERS:
         fields |= owner.FIELDS
     for name, entry in (methods.METHODS | methods.MODIFIERS).items():
-        fields |= section(name, entry.settings, entry.ranges)
+        fields |= section(name, entry.settings)
     return fields
 
 
@@ -65,7 +64,11 @@ def override(config: ConfigDict, given: Mapping[str, Any]) -> None:
 
 def unused_fields(config: ConfigDict) -> set[str]:
     """The fields that this run never reads, given its method and its other settings."""
-    idle, fields = methods.idle_sections(config.method), declared(config)
+    try:
+        idle = methods.idle_sections(config.method)
+    except UserError:  # A stored run's method may be a user's own, whose module isn't loaded.
+        idle = methods.MODIFIERS.keys() - config.method.split("+")
+    fields = declared(config)
     conditions = {name: field.read_if for name, field in fields.items() if field.read_if}
     return {
         name

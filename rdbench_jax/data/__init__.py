@@ -20,13 +20,7 @@ DATASETS: dict[str, Source] = {
     module.name: importlib.import_module(f"{sets.__name__}.{module.name}").SOURCE
     for module in pkgutil.iter_modules(sets.__path__)
 }
-_BUILT_IN = dict(DATASETS)
-# Version 0.1.0 left these names to its users, so a data set of theirs takes the place of ours.
-_YIELDING = ("dogs_and_cats",)
-
-
-def is_built_in(name: str) -> bool:
-    return name in _BUILT_IN and (name not in _YIELDING or DATASETS[name] is _BUILT_IN[name])
+BUILT_IN = frozenset(DATASETS)
 
 
 def register_dataset(name: str, source: Source) -> None:
@@ -36,7 +30,7 @@ def register_dataset(name: str, source: Source) -> None:
         name: any that isn't built in.
         source: how to load it.
     """
-    if name in _BUILT_IN and name not in _YIELDING:
+    if name in BUILT_IN:
         raise UserError(f"The data set {name!r} is built in. Give yours another name.")
     DATASETS[name] = source
 
@@ -61,7 +55,7 @@ def fields(name: str, bias: str) -> Fields:
     own = source.settings(bias) | ({} if source.generates_bias else subsampling.settings(bias))
     for key in own.keys() & common.keys():  # A data set may only give these another default.
         own[key] = common[key].at(own[key])
-    return section("data", common | own, source.ranges)
+    return section("data", common | own)
 
 
 def _load_key(config: ConfigDict) -> tuple[Any, ...]:

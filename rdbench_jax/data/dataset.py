@@ -15,7 +15,6 @@ from ml_collections import ConfigDict
 
 from rdbench_jax import metrics
 from rdbench_jax._core.notes import note
-from rdbench_jax._core.ranges import Range
 from rdbench_jax._platform.compilation import quick_jit
 from rdbench_jax.errors import MissingData, UserError
 
@@ -203,7 +202,6 @@ class Source(NamedTuple):
     settings: Callable[[str], dict[str, Any]] = lambda bias: {}
     depends_on_seed: bool = False
     generates_bias: bool = False  # if not, `bias=` is reached by subsampling what `load` gives
-    ranges: Mapping[str, Range] = {}  # of the bare defaults
 
 
 def note_single_value(dataset: Dataset) -> None:
@@ -264,3 +262,14 @@ def missing_data(cause: str, layout: str, folders: Iterable[Path] = ()) -> UserE
     """`MissingData`, unless one of the set's `folders` exists: then it is only incomplete."""
     error = incomplete_data(cause, layout)
     return error if any(folder.exists() for folder in folders) else MissingData(*error.args)
+
+
+def numbered_lines(path: Path) -> list[tuple[int, str]]:
+    """Each line with its number, from 1."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UserError(
+            f"{path} is not UTF-8 text. Save it as UTF-8, or download it again."
+        ) from error
+    return list(enumerate(text.splitlines(), start=1))

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rdbench_jax.data.features.examples import FeatureEncoder
-from rdbench_jax.data.features.standardization import Standardization
+from rdbench_jax.data.features.examples import FeatureEncoder, Standardization
 from rdbench_jax.data.images.decoding import Normalization
 from rdbench_jax.data.images.encoder import PhotoEncoder
 from rdbench_jax.data.tabular.rows import TableEncoder

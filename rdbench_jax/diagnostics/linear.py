@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from rdbench_jax._platform.workers import usable_cores
+from rdbench_jax._platform.prefetch import usable_cores
 from rdbench_jax.diagnostics import few_classes, many_classes
 from rdbench_jax.diagnostics.quasi_newton import minimize
 from rdbench_jax.errors import NotConverged

@@ -14,8 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 
-from rdbench_jax._core.arrays import EXACT
-from rdbench_jax._core.fusion import materialize
+from rdbench_jax._core.arrays import EXACT, materialize
 from rdbench_jax._platform import devices
 from rdbench_jax.diagnostics.quasi_newton import Preconditioner
 

@@ -34,7 +34,7 @@ def _small_validation_group(dataset: Dataset) -> list[str]:
 def before_training(config: ConfigDict, last: Stage, dataset: Dataset) -> list[str]:
     notes, reads_groups = (
         list(dataset.notes),
-        bool(last.head_fit and last.head_fit.reads_attributes),
+        bool(last.refit and last.refit.reads_attributes),
     )
     if last.fits_on_validation:
         labels = ", with its group labels" * reads_groups

@@ -98,7 +98,7 @@ def refit_head(
     guide: Guide | None,
 ) -> Variables:
     """`variables`, after the last stage's erasure, if it has one, and with its new head."""
-    last, refit = networks.last, networks.last.head_fit
+    last, refit = networks.last, networks.last.refit
     assert refit is not None
     head = networks.predictor(variables).variables["params"]["head"]
     old = Head(*(np.array(head[name]) for name in Head._fields))

@@ -23,7 +23,7 @@ _BEYOND_CHANCE = 1e-4
 
 def _trains_on_groups(config: ConfigDict, stage: Stage) -> bool:
     samples_groups = stage.train_settings(config).sampler in SAMPLERS_THAT_READ_GROUPS
-    refit = stage.head_fit
+    refit = stage.refit
     refits_on_them = refit is not None and refit.reads_attributes and refit.split == "train"
     reads_them = stage.reads_attributes or refits_on_them or stage.erasure is not None
     return reads_them or (samples_groups and not stage.infers_groups)
@@ -54,14 +54,14 @@ def group_label_uses(config: ConfigDict, last: Stage, dataset: Dataset) -> list[
     used = (
         any(stage.knows_attributes or _trains_on_groups(config, stage) for stage in last.stages()),
         selects_by_groups(config, last) or selects_on_debiased_data(config, last, dataset),
-        last.head_fit and last.head_fit.reads_attributes and last.head_fit.split != "train",
+        last.refit and last.refit.reads_attributes and last.refit.split != "train",
     )
     return [use for use, is_used in zip(USES, used, strict=True) if is_used]
 
 
 def check_labels(config: ConfigDict, last: Stage, dataset: Dataset) -> None:
     """Refuses a method, sampler or rule that needs labels which the data lacks."""
-    rule, refit = checkpoint_rule(config, last), last.head_fit
+    rule, refit = checkpoint_rule(config, last), last.refit
     if rule == BY_INFERRED_GROUPS and not last.infers_groups:
         raise UserError(
             f"train.selection={rule} needs a method that infers groups, as xrm does and "

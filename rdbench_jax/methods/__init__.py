@@ -1,15 +1,13 @@
 """Debiasing methods and the modifiers that compose with them. Each file declares its own."""
 
-import inspect
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from ml_collections import ConfigDict
 
 from rdbench_jax._core.registry import check_new_name, discover
 from rdbench_jax.data.sampling import SAMPLERS
 from rdbench_jax.errors import UserError, unknown
-from rdbench_jax.methods.stage import MAIN, Method, Modifier, Stage, Task
+from rdbench_jax.methods.stage import MAIN, Method, Modifier, Refit, Stage, Task
 
 METHODS: dict[str, Method] = discover(__name__, "METHODS")
 MODIFIERS: dict[str, Modifier] = discover(__name__, "MODIFIERS")
@@ -24,11 +22,6 @@ _TAKEN = frozenset(
         *("augment", "optimizer", "monitor", "stress", "sweep"),
     ]
 )
-# Version 0.1.0 left these names to its users, so a part of theirs takes the place of ours.
-_YIELDING = frozenset(
-    ["afr", "cnc", "coral", "cvar_dro", "erase", "irm", "lisa", "logit_adjust", "mixup", "self"]
-)
-_BUILT_IN = {**METHODS, **MODIFIERS}
 
 
 def register_method(name: str, method: Method) -> None:
@@ -38,10 +31,9 @@ def register_method(name: str, method: Method) -> None:
         name: a lower-case word, which also names the method's config section.
         method: how to build it.
     """
-    check_new_name("method", name, {*_TAKEN, *MODIFIERS} - _YIELDING)
+    check_new_name("method", name, {*_TAKEN, *MODIFIERS})
     if not isinstance(method, Method):
         raise UserError(f"register_method takes a Method: pass Method(build) for {name}.")
-    MODIFIERS.pop(name, None)
     METHODS[name] = method
 
 
@@ -52,24 +44,10 @@ def register_modifier(name: str, modifier: Modifier) -> None:
         name: a lower-case word, which also names the modifier's config section.
         modifier: what it does to a method's last stage.
     """
-    check_new_name("modifier", name, {*_TAKEN, *METHODS} - _YIELDING)
+    check_new_name("modifier", name, {*_TAKEN, *METHODS})
     if not isinstance(modifier, Modifier):
         raise UserError(f"register_modifier takes a Modifier: pass Modifier(modify) for {name}.")
-    METHODS.pop(name, None)
     MODIFIERS[name] = modifier
-
-
-def is_built_in(name: str) -> bool:
-    """Whether the method or modifier of this name is ours, and not a user's in its place."""
-    return name in _BUILT_IN and METHODS.get(name, MODIFIERS.get(name)) is _BUILT_IN[name]
-
-
-def is_registered(name: str, stored: Mapping[str, Any]) -> bool:
-    """Whether a stored config's method is here, and not just a built-in one of the same name."""
-    if not (name in _YIELDING and is_built_in(name)):
-        return name in METHODS
-    predates_ours = not any(other in stored for other in _YIELDING - {name, "erase"})
-    return not predates_ours and name in stored and {*stored[name]} <= {*METHODS[name].settings}
 
 
 def parse_method(name: str) -> tuple[str, list[str]]:
@@ -107,7 +85,9 @@ def idle_sections(name: str) -> set[str]:
 
 
 def _faults(last: Stage) -> Iterator[str]:
-    earlier, refit = last.earlier(), last.head_fit
+    earlier, refit = last.earlier(), last.refit
+    if refit and not isinstance(refit, Refit):
+        yield "Its refit must be a Refit: write refit=Refit(fit), where fit takes (data, rng)."
     if last.steps or last.sampler:
         yield "Its last stage follows train.steps and train.sampler. Unset its own."
     if len({s.name for s in earlier if s.name.isidentifier() and s.steps > 0}) < len(earlier):
@@ -118,8 +98,6 @@ def _faults(last: Stage) -> Iterator[str]:
         yield "Only the last stage can refit the head, or erase."
     if last.erasure and not refit:
         yield "An erasure needs a refit, since the old head read what was erased."
-    if callable(last.refit) and len(inspect.signature(last.refit).parameters) == 2:
-        yield "Its refit takes (data, rng), so wrap it: refit=Refit(fit)."
     heir = last
     while refit and refit.split == "held_out" and heir.starts_from and heir.previous:
         if (heir := heir.previous).held_out < last.held_out:

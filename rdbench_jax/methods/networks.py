@@ -11,13 +11,12 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax import methods
-from rdbench_jax._core.fusion import materialize
+from rdbench_jax._core.arrays import materialize
 from rdbench_jax._platform.compilation import quick_jit
 from rdbench_jax._platform.devices import AXIS
 from rdbench_jax.data.dataset import Dataset
 from rdbench_jax.errors import UserError
 from rdbench_jax.methods import frozen
-from rdbench_jax.methods.length import in_steps
 from rdbench_jax.methods.predictor import Erased, Predictor, TwoEncoders
 from rdbench_jax.methods.stage import (
     AUXILIARY,
@@ -28,12 +27,13 @@ from rdbench_jax.methods.stage import (
     Stage,
     Task,
     as_is,
+    in_steps,
 )
 from rdbench_jax.models import BACKBONES, FEATURE_LAYER, build_model, load_backbone, trainable
 from rdbench_jax.models.adapter import PENALTIES
 from rdbench_jax.models.checkpoint import weights_digest
 from rdbench_jax.models.classifier import Backbone, Classifier, Outputs
-from rdbench_jax.models.dropout import DROPOUT_STREAM
+from rdbench_jax.models.layers import DROPOUT_STREAM
 
 Variables = dict[str, dict[str, Any]]  # network -> Flax collection -> tree
 

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -12,7 +13,6 @@ import optax
 from ml_collections import ConfigDict
 
 from rdbench_jax._core.arrays import AxisName, total
-from rdbench_jax._core.ranges import Range
 from rdbench_jax.data.dataset import Dataset, Split
 from rdbench_jax.data.splitting import random_share
 from rdbench_jax.errors import UserError
@@ -136,8 +136,6 @@ class Erasure(NamedTuple):
 
 
 View = Callable[[jax.Array, jax.Array], jax.Array]
-# A short form of `Refit`, which reads the validation split's features, labels and attributes.
-PlainRefit = Callable[[np.ndarray, np.ndarray, Any, np.random.Generator], Head]
 
 
 def as_is(key: jax.Array, inputs: jax.Array) -> jax.Array:
@@ -194,7 +192,7 @@ class Stage:
     guide: Callable[[Evidence, Evidence, np.random.Generator], Guide] | None = None
     infers_groups: bool = False
     linked: bool = False
-    refit: Refit | PlainRefit | None = None
+    refit: Refit | None = None
     name: str = ""
     steps: int = 0
     sampler: str = ""
@@ -220,16 +218,9 @@ class Stage:
         return [*self.earlier(), self]
 
     @property
-    def head_fit(self) -> Refit | None:
-        """`refit`, in its full form."""
-        if (plain := self.refit) is None or isinstance(plain, Refit):
-            return plain
-        return Refit(lambda data, rng: plain(*data[:3], rng), reads_attributes=True)
-
-    @property
     def fits_on_validation(self) -> bool:
         """Whether the validation figures are no longer held out."""
-        return self.head_fit is not None and self.head_fit.split == "validation"
+        return self.refit is not None and self.refit.split == "validation"
 
     @property
     def batches_per_step(self) -> int:
@@ -266,7 +257,6 @@ class Method(NamedTuple):
         sampler: the default of `train.sampler`.
         has_auxiliary: it has a network that is meant to learn the bias, as `+did` needs.
         settings: the config section of the method's name. Each is a `Field`, or a bare default.
-        ranges: those of the bare defaults.
         selection: the default of `train.selection`.
         builds_on: other methods whose config sections it reads.
         needs_did: it makes no sense on whole inputs.
@@ -277,7 +267,6 @@ class Method(NamedTuple):
     sampler: str = "uniform"
     has_auxiliary: bool = False
     settings: Mapping[str, Any] = {}
-    ranges: Mapping[str, Range] = {}
     selection: str = "last"
     builds_on: tuple[str, ...] = ()
     needs_did: bool = False
@@ -289,14 +278,13 @@ class Modifier(NamedTuple):
 
     Attributes:
         modify: (the method's last stage, the config, the task) -> the new last stage.
-        settings, ranges, needs_attributes: as in `Method`.
+        settings, needs_attributes: as in `Method`.
         needs_auxiliary: it changes what an auxiliary network sees, so the method must have one.
         order: modifiers apply from the lowest up, and then by name. `+did` has 0 and `+bfr` 1.
     """
 
     modify: Callable[[Stage, ConfigDict, Task], Stage]
     settings: Mapping[str, Any] = {}
-    ranges: Mapping[str, Range] = {}
     needs_auxiliary: bool = False
     order: int = 2
     needs_attributes: bool = False
@@ -319,3 +307,15 @@ def global_mean(values: jax.Array, task: Task) -> jax.Array:
 def global_batch(tree: Any, task: Task) -> Any:
     """Joins all devices' rows, in the order that one device would have them."""
     return tree if task.axis_name is None else jax.lax.all_gather(tree, task.axis_name, tiled=True)
+
+
+def in_steps(config: ConfigDict, train_size: int) -> ConfigDict:
+    """The same run, with its length and the time between its validations given in steps."""
+    if config.train.eval_every and not config.train.epochs:
+        return config
+    config, epoch = copy.deepcopy(config), math.ceil(train_size / config.train.batch_size)
+    train = config.train
+    train.update(
+        steps=train.steps or train.epochs * epoch, epochs=0, eval_every=train.eval_every or epoch
+    )
+    return config

@@ -33,8 +33,8 @@ from rdbench_jax._core.names import (
     check_spelling,
 )
 from rdbench_jax.metrics import plots
-from rdbench_jax.metrics.display import Rows, Tabular, rows_by_group
-from rdbench_jax.metrics.group_tables import in_order_of, names_of, register_table, with_names
+from rdbench_jax.metrics.display import Rows, rows_by_group
+from rdbench_jax.metrics.group_tables import GroupTable, in_order_of, names_of, with_names
 from rdbench_jax.metrics.intervals import (
     Estimate,
     pooled_estimate,
@@ -53,7 +53,7 @@ class _Tallies(NamedTuple):
     counts: jax.Array
 
 
-class GroupAccuracy(Tabular, _Tallies):
+class GroupAccuracy(GroupTable, _Tallies):
     """The numbers of examples and of correct predictions in each group.
 
     Its methods give accuracies, each as an `Estimate` with a 95% interval. They leave out empty
@@ -159,9 +159,6 @@ class GroupAccuracy(Tabular, _Tallies):
         array = jnp.asarray(unwrappable(as_array(in_order_of(self, name, value))))
         check_shape(name, array, np.shape(self.counts))
         return array
-
-
-register_table(GroupAccuracy)
 
 
 @jax.jit

@@ -14,7 +14,6 @@ from rdbench_jax._core.checks import (
     group_examples,
     require,
 )
-from rdbench_jax.metrics.group_tables import remember_words
 
 ALIGNED, CONFLICTING, NEUTRAL = 0, 1, 2
 
@@ -43,10 +42,8 @@ def group_counts(
         [[1, 1], [0, 1]]
     """
     sizes = (num_classes, num_attributes)
-    grouping, names = group_examples(labels, attributes, *sizes, where, axis_name)
-    counts = jnp.where(grouping.valid, grouping.counts(), -1)
-    remember_words(counts, names)
-    return counts
+    grouping, _ = group_examples(labels, attributes, *sizes, where, axis_name)
+    return jnp.where(grouping.valid, grouping.counts(), -1)
 
 
 def as_counts(counts: ArrayLike, name: str = "counts", shape: Shape = ("K", "A")) -> jax.Array:

@@ -7,11 +7,11 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from rdbench_jax._core.arrays import AxisName
-from rdbench_jax._core.checks import check_shape
+from rdbench_jax._core.checks import check_shape, number_groups
 from rdbench_jax.metrics import plots
 from rdbench_jax.metrics.bias import bias_magnitude, bias_prevalence, bias_targets, group_counts
-from rdbench_jax.metrics.display import Rows, Tabular, rows_by_group
-from rdbench_jax.metrics.group_tables import names_of, register_table, with_names, words_of_counts
+from rdbench_jax.metrics.display import Rows, rows_by_group
+from rdbench_jax.metrics.group_tables import GroupTable, names_of, with_names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,7 +24,7 @@ class _Figures(NamedTuple):
     prevalence: jax.Array
 
 
-class DataBias(Tabular, _Figures):
+class DataBias(GroupTable, _Figures):
     """How biased some examples are. It prints as a table with a row for each attribute value.
 
     Attributes:
@@ -33,8 +33,6 @@ class DataBias(Tabular, _Figures):
         targets: [A], as from `bias_targets`.
         prevalence: a scalar, as from `bias_prevalence`.
     """
-
-    __slots__ = ()
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draws each value's magnitude, on `ax` or else in a new figure."""
@@ -53,9 +51,6 @@ class DataBias(Tabular, _Figures):
         }
         rows = rows_by_group(columns, (values,), columns["examples"], axes=["attribute"])
         return rows._replace(footer=f"Prevalence: {float(self.prevalence):.1%}")
-
-
-register_table(DataBias)
 
 
 def data_bias(
@@ -90,6 +85,9 @@ def data_bias(
         1                 4          1          3      0.144        dog
         Prevalence: 100.0%
     """
+    labels, attributes, names = number_groups(
+        labels, attributes, num_classes, num_attributes, where
+    )
     counts = group_counts(
         labels,
         attributes,
@@ -104,4 +102,4 @@ def data_bias(
         bias_targets(counts, threshold, smoothing),
         bias_prevalence(counts, threshold, smoothing),
     )
-    return with_names(figures, words_of_counts(counts))
+    return with_names(figures, names)

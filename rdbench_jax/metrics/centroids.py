@@ -12,8 +12,8 @@ from rdbench_jax._core.checks import check_shape, group_examples, is_concrete, u
 from rdbench_jax._core.names import Names, check_alike, check_same_order
 from rdbench_jax._core.precision import ULPS, as_features
 from rdbench_jax.metrics import plots
-from rdbench_jax.metrics.display import Rows, Tabular, rows_by_group
-from rdbench_jax.metrics.group_tables import names_of, register_table, with_names
+from rdbench_jax.metrics.display import Rows, rows_by_group
+from rdbench_jax.metrics.group_tables import GroupTable, names_of, with_names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,7 +27,7 @@ class _Moments(NamedTuple):
     variances: jax.Array
 
 
-class GroupCentroids(Tabular, _Moments):
+class GroupCentroids(GroupTable, _Moments):
     """The centroid (mean features), size and variance of each group.
 
     Centroids of words remember them, so that `merge_centroids` can match groups by name.
@@ -37,8 +37,6 @@ class GroupCentroids(Tabular, _Moments):
         counts: [K, A].
         variances: [K, A], the mean squared distance of a group's features from its centroid.
     """
-
-    __slots__ = ()
 
     def overall_mean(self) -> jax.Array:
         """The mean of all features: [D]."""
@@ -69,9 +67,6 @@ class GroupCentroids(Tabular, _Moments):
     def _shares(self) -> jax.Array:
         counts = float_counts(self)
         return divide_or_zero(counts, counts.sum())
-
-
-register_table(GroupCentroids)
 
 
 def float_counts(centroids: GroupCentroids) -> jax.Array:

@@ -1,24 +1,20 @@
 """Keeps tables by group from being combined when their rows or columns mean different things.
 
-A table made from words belongs to a subclass that holds those words. As part of its type they
-survive `jit`, `_replace`, `jax.tree.map` and a checkpoint, and its fields stay arrays.
+A table that was made from words keeps them in its attribute `names`, beside its arrays. To JAX they
+are static, so they survive `jit` and `jax.tree.map`, which refuses two tables of different words.
 """
 
 import dataclasses
-import functools
-import weakref
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
 
-from rdbench_jax._core.checks import is_concrete, is_frame, unwrappable
+from rdbench_jax._core.checks import is_frame, unwrappable
 from rdbench_jax._core.names import Combination, Names
+from rdbench_jax.metrics.display import Tabular
 
 NO_NAMES: Names = ((), ())
-
-# `group_counts` returns a bare array, which has no room for its words. By the array's id.
-_WORDS_OF_COUNTS: dict[int, Names] = {}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -43,35 +39,32 @@ class _Shape:
         return f"<groups {self.sizes}; give every batch the same num_classes and num_attributes>"
 
 
-def register_table(kind: Any) -> None:
-    """Makes a NamedTuple with `counts` a pytree that `jax.tree.map` won't broadcast or wrap."""
-    keys = [jax.tree_util.GetAttrKey(field) for field in kind._fields]
+class GroupTable(Tabular):
+    """The first base of a named tuple of arrays by group, one of which is `counts`."""
 
-    def flatten(table: Any) -> tuple[list[tuple[Any, Any]], _Shape]:
-        is_array = isinstance(table.counts, np.ndarray | jax.Array)
-        shape = _Shape(table.counts.shape if is_array else ())
-        return list(zip(keys, map(unwrappable, table), strict=True)), shape
+    names: Names = NO_NAMES
 
-    jax.tree_util.register_pytree_with_keys(kind, flatten, lambda _, fields: kind(*fields))
+    def __init_subclass__(cls) -> None:
+        """Makes it a pytree that `jax.tree.map` won't broadcast, wrap around or mix up."""
+        keys = [jax.tree_util.GetAttrKey(field) for field in cls._fields]  # type: ignore[attr-defined]
 
+        def flatten(table: Any) -> tuple[list[tuple[Any, Any]], tuple[_Shape, Names]]:
+            is_array = isinstance(table.counts, np.ndarray | jax.Array)
+            shape = _Shape(table.counts.shape if is_array else ())
+            return list(zip(keys, map(unwrappable, table), strict=True)), (shape, table.names)
 
-@functools.cache
-def _named_type(kind: type, names: Names) -> type:
-    def reduce(table: Any) -> tuple[Any, ...]:
-        return with_names, (kind(*table), names)
+        jax.tree_util.register_pytree_with_keys(
+            cls, flatten, lambda static, fields: with_names(cls(*fields), static[1])
+        )
 
-    # JAX prints the qualified name when it refuses to combine two types.
-    title = f"{kind.__name__} of the words {names[0]} x {names[1]}"
-    members = {"__slots__": (), "__module__": kind.__module__, "__qualname__": title}
-    named = type(kind.__name__, (kind,), {**members, "__reduce__": reduce, "names": names})
-    register_table(named)
-    return named
+    def _replace(self, **fields: Any) -> Self:
+        return with_names(super()._replace(**fields), self.names)  # type: ignore[misc]
 
 
 def with_names(table: Any, names: Names) -> Any:
-    """A table without words, as one that remembers these."""
-    kind: type = type(table)
-    return _named_type(kind, names)(*table) if any(names) else table
+    """Gives a new table its words."""
+    table.names = names
+    return table
 
 
 def names_of(table: Any) -> Names:
@@ -80,17 +73,6 @@ def names_of(table: Any) -> Names:
     if len(shape) < 2:
         return NO_NAMES
     return tuple(words if len(words) == n else () for words, n in zip(names, shape, strict=True))
-
-
-def remember_words(counts: jax.Array, names: Names) -> None:
-    """Lets `in_order_of` refuse these counts for a table of other words."""
-    if any(names) and is_concrete(counts):
-        _WORDS_OF_COUNTS[id(counts)] = names
-        weakref.finalize(counts, _WORDS_OF_COUNTS.pop, id(counts))
-
-
-def words_of_counts(counts: Any) -> Names:
-    return _WORDS_OF_COUNTS.get(id(counts), NO_NAMES)
 
 
 def _as_in_pandas(name: Any) -> Any:
@@ -118,22 +100,19 @@ def _refuse_transposed(name: str, names: Names, given: Any) -> None:
 
 
 def in_order_of(table: Any, name: str, value: Any) -> Any:
-    """An argument [K, A] that goes with `table`, matched by words where both have them."""
-    has_labels = is_frame(value)
-    given = (value.index, value.columns) if has_labels else words_of_counts(value)
-    names = names_of(table)
-    if has_labels:
-        names = _as_labels_of(value, names)
-        _refuse_transposed(name, names, given)
+    """An argument [K, A] that goes with `table`, whose labels are matched if it is a data frame."""
+    if not is_frame(value):
+        return value
+    given, names = (value.index, value.columns), _as_labels_of(value, names_of(table))
+    _refuse_transposed(name, names, given)
     for axis, (ours, theirs) in enumerate(zip(names, map(list, given), strict=True)):
         # A frame's labels may be mere captions, so they count only if they share a word.
-        if not ours or not theirs or (has_labels and set(ours).isdisjoint(theirs)):
+        if set(ours).isdisjoint(theirs):
             continue
         if len(ours) != len(theirs) or set(ours) != set(theirs):
             raise ValueError(
                 f"{name} is for the words {theirs}, but the examples have {list(ours)}. Number "
                 "the words yourself, in the same way for both."
             )
-        if has_labels:
-            value = value.take([theirs.index(word) for word in ours], axis=axis)
+        value = value.take([theirs.index(word) for word in ours], axis=axis)
     return value

@@ -19,9 +19,7 @@ from rdbench_jax.models.pretrained import pretrained_variables
 __all__ = ["Classifier", "Outputs", "build_model", "load_backbone", "trainable"]
 
 BACKBONES: dict[str, type[Backbone]] = discover(__name__, "BACKBONES")
-_BUILT_IN = dict(BACKBONES)
-# Version 0.1.0 left these names to its users, so a backbone of theirs takes the place of ours.
-_YIELDING = ("linear", "vit")
+BUILT_IN = frozenset(BACKBONES)
 
 FEATURE_LAYER = "backbone"
 
@@ -53,7 +51,7 @@ def register_backbone(name: str, backbone: type[Backbone]) -> None:
         name: a lower-case word.
         backbone: a subclass of `Backbone`.
     """
-    check_new_name("backbone", name, _BUILT_IN.keys() - _YIELDING)
+    check_new_name("backbone", name, BUILT_IN)
     if not (isinstance(backbone, type) and issubclass(backbone, Backbone)):
         raise UserError(
             f"register_backbone takes a subclass of Backbone for {name}: the class itself."
@@ -61,10 +59,6 @@ def register_backbone(name: str, backbone: type[Backbone]) -> None:
     if taken := backbone.FIELDS.keys() & inspect.signature(build_model).parameters.keys():
         raise UserError(f"A backbone can't have a field named {min(taken)!r}. Choose another name.")
     BACKBONES[name] = backbone
-
-
-def is_built_in(name: str) -> bool:
-    return name in _BUILT_IN and (name not in _YIELDING or BACKBONES[name] is _BUILT_IN[name])
 
 
 def fields(name: str) -> Fields:

@@ -13,7 +13,7 @@ from rdbench_jax._core.fields import Field
 from rdbench_jax.errors import UserError, unknown
 from rdbench_jax.models.bert_sizes import POOLINGS, Sizes, read_pooling, read_sizes
 from rdbench_jax.models.classifier import Backbone
-from rdbench_jax.models.dropout import dropout
+from rdbench_jax.models.layers import dropout
 from rdbench_jax.models.tokenizer import PADDING
 
 # These models are always loaded. One that wasn't must not pass for a pretrained one.

@@ -3,20 +3,20 @@
 import argparse
 import logging
 import os
+import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from rdbench_jax._core import escape
 from rdbench_jax._platform import command
-from rdbench_jax._platform.outputs import check_ending, check_outputs, write_outputs
+from rdbench_jax._platform.outputs import check_outputs, write_outputs
 from rdbench_jax.errors import UserError
 from rdbench_jax.report.comparison import Comparison
 from rdbench_jax.report.document import sections
-from rdbench_jax.report.finding import find_runs
 from rdbench_jax.report.latex import latex
 from rdbench_jax.report.names import without_folders
-from rdbench_jax.report.next_step import Request, Step, next_step
-from rdbench_jax.report.page import render_page
+from rdbench_jax.report.page import Verdict, render_page
+from rdbench_jax.runs.finding import find_runs
 from rdbench_jax.runs.provenance import files_read
 
 __all__ = ["main"]
@@ -60,15 +60,39 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _next_step(comparison: Comparison, arguments: argparse.Namespace) -> Verdict:
+    """It fills the first gap in the evidence: predictions, a rival, a test, and then the table."""
+    against, methods = comparison.against, [row.config.method for row in comparison.rows]
+    if against and against.remedy:
+        return Verdict("Next, write the predictions that some runs lack:", against.remedy)
+    if len(set(methods)) == 1:
+        return Verdict("Next, train other methods on this data, with --config.sweep.method.")
+    if against:
+        purpose, flags = (
+            "write the table for a paper",
+            [f"--baseline={against.method}", "--latex=table.tex"],
+        )
+    else:
+        purpose = "test whether the differences are beyond chance"
+        flags = [
+            f"--baseline={'erm' if 'erm' in methods else methods[0]}",
+            f"--html={arguments.html}",
+        ]
+    if arguments.figures:
+        flags.append(f"--figures={arguments.figures}")
+    flags += [f"--{flag}" for flag in ("pivot", "examples") if getattr(arguments, flag)]
+    folders = map(os.path.expanduser, arguments.folders)
+    return Verdict(
+        f"Next, {purpose}:", shlex.join(["python", "-m", "rdbench_jax.report", *folders, *flags])
+    )
+
+
 def _page(comparison: Comparison, arguments: argparse.Namespace) -> str:
-    flags = [f"--figures={arguments.figures}"] * bool(arguments.figures)
-    flags += ["--pivot"] * arguments.pivot + ["--examples"] * bool(arguments.examples)
-    folders = list(map(os.path.expanduser, arguments.folders))
-    step = next_step(comparison, Request(folders, flags, arguments.html))
+    step = _next_step(comparison, arguments)
     if without_folders(step.command) != step.command:  # The page may be passed on.
-        _log.info(f"{escape.terminal(step.purpose)}\n  {escape.terminal(step.command)}")
-        step = Step(
-            "The command to run next has local paths, so it was printed in the terminal.", ""
+        _log.info(f"{escape.terminal(step.text)}\n  {escape.terminal(step.command)}")
+        step = Verdict(
+            "The command to run next has local paths, so it was printed in the terminal."
         )
     parts = sections(comparison, step, arguments.data_dir, bool(arguments.examples))
     return render_page(without_folders(f"Report on {', '.join(arguments.folders[:3])}"), parts)
@@ -77,8 +101,6 @@ def _page(comparison: Comparison, arguments: argparse.Namespace) -> str:
 def _run(argv: Sequence[str]) -> None:
     arguments = _parser().parse_intermixed_args(argv)
     paths = {form: Path(name).expanduser() for form in _FORMS if (name := getattr(arguments, form))}
-    for form, path in paths.items():
-        check_ending(path, form)
     findings = find_runs(arguments.folders, with_erm=arguments.baseline == "erm")
     inputs = [
         file for config in findings.configs for file in files_read(config, arguments.data_dir)

@@ -5,13 +5,13 @@ import textwrap
 from typing import NamedTuple
 
 from rdbench_jax._core import escape
+from rdbench_jax._core.table import Table
+from rdbench_jax.evaluation.figures import UNDEFINED
 from rdbench_jax.metrics import Difference
-from rdbench_jax.report.cells import UNDEFINED
 from rdbench_jax.report.differences import paired_differences
 from rdbench_jax.report.figures import BY_CLASS, BY_GROUP
-from rdbench_jax.report.pooling import stored_figures
-from rdbench_jax.report.table import Table
 from rdbench_jax.runs.folder import Stored
+from rdbench_jax.runs.pooling import stored_figures
 
 BELOW_ERM = "ends below ERM"
 

@@ -13,8 +13,8 @@ from rdbench_jax.errors import UserError, unknown
 from rdbench_jax.report import names
 from rdbench_jax.report.differences import Scored, lacks_predictions, pair, predictions_command
 from rdbench_jax.report.figures import title
-from rdbench_jax.report.pooling import Row, describe_row
 from rdbench_jax.runs.folder import Stored
+from rdbench_jax.runs.pooling import Row, describe_row
 
 LEVEL = 0.05
 

@@ -9,19 +9,25 @@ from typing import NamedTuple
 
 from rdbench_jax import metrics
 from rdbench_jax._core import escape
+from rdbench_jax._core.table import Table
 from rdbench_jax.errors import UserError, unknown
+from rdbench_jax.evaluation.figures import UNDEFINED
 from rdbench_jax.evaluation.scores import SUMMARIES
 from rdbench_jax.evaluation.stress_scores import show_c
+from rdbench_jax.evaluation.summary import (
+    ABOUT_THE_GAP,
+    CROSS_TARGET,
+    describe_group_labels,
+    describe_model,
+    note_empty_groups,
+)
 from rdbench_jax.report import names
 from rdbench_jax.report.baseline import Against, against
-from rdbench_jax.report.budget import describe_budget, is_unequal
-from rdbench_jax.report.cells import ABOUT_THE_GAP, CROSS_TARGET, UNDEFINED
 from rdbench_jax.report.figures import BY_CLASS, BY_GROUP, depends_on_c, number, title
-from rdbench_jax.report.finding import Findings
-from rdbench_jax.report.later_stress import StressedLater
-from rdbench_jax.report.pooling import UNLESS_SHOWN, Row, describe_settings, pool
-from rdbench_jax.report.run import describe_group_labels, describe_model, note_empty_groups
-from rdbench_jax.report.table import Table
+from rdbench_jax.report.tuning import describe_budget, is_unequal
+from rdbench_jax.runs.finding import Findings
+from rdbench_jax.runs.later_stress import StressedLater
+from rdbench_jax.runs.pooling import UNLESS_SHOWN, Row, describe_settings, pool
 
 _KEYS = ("data", "scale", "bias", "model", "method")
 _DIFFERENCE_PARTS = ("difference", "difference_low", "difference_high", "p")
@@ -85,8 +91,6 @@ def _selection(row: Row) -> str:
 
 def _run_notes(row: Row) -> list[str]:
     notes = [note for run in row.runs for note in run.results.get("notes") or ()]
-    if any("versions" not in run.results for run in row.runs):
-        notes.append("Written by version 0.1.0, which didn't look for copies across the splits.")
     if any(isinstance(run, StressedLater) for run in row.runs):
         notes.append("Its fresh heads' figures come from a later stress test, in stress.json.")
     return notes

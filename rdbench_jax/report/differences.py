@@ -13,15 +13,15 @@ from rdbench_jax.errors import UserError
 from rdbench_jax.metrics import Difference
 from rdbench_jax.metrics.paired import Figure, compare
 from rdbench_jax.report.figures import depends_on_c
-from rdbench_jax.report.later_stress import (
+from rdbench_jax.report.rescoring import Recipes, rescore
+from rdbench_jax.runs.folder import Stored
+from rdbench_jax.runs.later_stress import (
     SAME_MODEL,
     StressedLater,
     inverse_l2,
     with_later_stress_tests,
 )
-from rdbench_jax.report.pooling import stored_figures
-from rdbench_jax.report.rescoring import Recipes, rescore
-from rdbench_jax.runs.folder import Stored
+from rdbench_jax.runs.pooling import stored_figures
 from rdbench_jax.runs.predictions import (
     PREDICTIONS,
     STRESS_PREDICTIONS,

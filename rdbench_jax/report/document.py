@@ -3,17 +3,15 @@
 import collections
 from collections.abc import Callable, Sequence
 
+from rdbench_jax._core.table import Table
+from rdbench_jax.evaluation.summary import ABOUT_THE_GAP, describe_model
 from rdbench_jax.report import names, plots, verdict
-from rdbench_jax.report.cells import ABOUT_THE_GAP
 from rdbench_jax.report.comparison import Comparison, Line
 from rdbench_jax.report.examples import show_examples
-from rdbench_jax.report.next_step import Step
+from rdbench_jax.report.glossary import glossary
 from rdbench_jax.report.page import Block, Note, Section, Verdict
-from rdbench_jax.report.pooling import Row
-from rdbench_jax.report.run import describe_model
-from rdbench_jax.report.table import Table
-from rdbench_jax.report.terms import with_terms
 from rdbench_jax.report.wording import Wording
+from rdbench_jax.runs.pooling import Row
 
 _MOST_ROWS_PLOTTED = 24
 
@@ -101,14 +99,14 @@ def _details(comparison: Comparison, wording: Wording) -> list[Section]:
 
 
 def sections(
-    comparison: Comparison, step: Step, data_dir: str | None, with_examples: bool
+    comparison: Comparison, step: Verdict, data_dir: str | None, with_examples: bool
 ) -> list[Section]:
     """`data_dir` says where the data sets are now, if not where the runs read them."""
     wording = Wording(comparison, in_words=True)
-    opening = [*map(Verdict, verdict.overall(comparison)), Verdict(*step)]
+    opening = [*map(Verdict, verdict.overall(comparison)), step]
     found = [Section("Verdict", opening), *_results(comparison, wording)]
     found += _details(comparison, wording)
     with_did = [row for row in comparison.rows if row.reads("did.transform")]
     if with_examples and with_did:
         found.append(Section("What DiD destroys", show_examples(with_did, data_dir)))
-    return list(with_terms(found))
+    return [*found, glossary(row.config.method for row in comparison.rows)]

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from rdbench_jax._core.table import Table
 from rdbench_jax.data import DATASETS, DatasetCache
 from rdbench_jax.data.dataset import Dataset
 from rdbench_jax.errors import UserError
@@ -15,8 +16,7 @@ from rdbench_jax.methods import did
 from rdbench_jax.methods.stage import Task
 from rdbench_jax.report.names import data as data_name
 from rdbench_jax.report.page import Block, Note, plot
-from rdbench_jax.report.pooling import Row
-from rdbench_jax.report.table import Table
+from rdbench_jax.runs.pooling import Row
 from rdbench_jax.runs.provenance import find_data
 
 if TYPE_CHECKING:

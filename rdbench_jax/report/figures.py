@@ -3,7 +3,7 @@
 import re
 
 from rdbench_jax.evaluation.probability_scores import PROBABILITY_FIGURES
-from rdbench_jax.report.cells import CROSS_TARGET
+from rdbench_jax.evaluation.summary import CROSS_TARGET
 
 _SECTIONS = {
     "test": "Own head",

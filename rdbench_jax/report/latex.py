@@ -1,24 +1,22 @@
 """A comparison as tables for a paper."""
 
 import itertools
-import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+import textwrap
+from collections.abc import Callable, Sequence
 
 from rdbench_jax._core import escape
+from rdbench_jax.evaluation.figures import UNDEFINED
 from rdbench_jax.report import names
 from rdbench_jax.report.baseline import LEVEL
-from rdbench_jax.report.cells import UNDEFINED
 from rdbench_jax.report.comparison import Cell, Comparison, Line
 from rdbench_jax.report.figures import direction, number
-from rdbench_jax.report.table import stack
 from rdbench_jax.report.wording import Wording
 
 _MARKS = {LEVEL / 5: "**", LEVEL: "*"}
 _GUESSED = " This table has groups that a model guessed, and the true worst group may do worse."
-_WIDEST_LABEL = 22
-_LINES_ON_A_PAGE = 36  # of the class `article`, below a long caption
+_HEADER_WIDTH, _LABEL_WIDTH = 11, 30
+_ROWS_ON_A_PAGE = 33  # of the class `article`, below a long caption
 
 
 def _math(text: str) -> str:
@@ -58,68 +56,32 @@ def _difference(comparison: Comparison, cell: Cell) -> list[str]:
     return list(map(_math, comparison.difference_parts(cell)))
 
 
-def _wrapped(name: str, num_rows: int) -> tuple[str, int]:
-    """A long name on several lines, and the height of its rows with it.
-
-    The lines run on beside the later rows if they fit there.
-    """
-    if len(name) <= _WIDEST_LABEL:
-        return escape.latex(name), num_rows
-    box = rf"\parbox[t]{{11em}}{{\raggedright\hangindent=1em {escape.latex(name)}\strut}}"
-    if (lines := math.ceil(len(name) / _WIDEST_LABEL)) < num_rows:
-        return rf"\smash{{{box}}}", num_rows
-    return box, lines + num_rows - 1
+def _stacked(header: str) -> str:
+    """A long header on several lines, so that the table fits a page."""
+    lines = textwrap.wrap(header, _HEADER_WIDTH, break_long_words=False, break_on_hyphens=False)
+    text = r"\\".join(map(escape.latex, lines))
+    return rf"\shortstack[r]{{{text}}}" if len(lines) > 1 else text
 
 
-class _Entry(NamedTuple):
-    """One line of the comparison, which may take several of the page."""
-
-    place: str
-    heading: str
-    rows: list[str]
-    height: int
-
-
-def _entries(
-    wording: Wording, lines: Sequence[Line], show: Callable[[Cell], list[str]]
-) -> Iterator[_Entry]:
+def _pages(
+    wording: Wording, lines: Sequence[Line], show: Callable[[Cell], list[str]], width: int
+) -> list[list[str]]:
+    """The rows of each page's table, since LaTeX cuts off a table that is longer than a page."""
+    pages: list[list[str]] = [[]]
     for place, group, section in wording.sections(lines):
         reads = "No group labels" if group == names.LABEL_GROUPS[0] else f"Group labels {group}"
+        title = escape.latex(f"{place}. {reads}" if place else reads)
         for line in section:
             name, *others = wording.label(line)
-            cells = list(zip(*map(show, line.cells), strict=True))
-            wrapped, height = _wrapped(name, len(cells))
-            label, rows = [wrapped, *map(escape.latex, others)], []
-            for row in cells:
-                rows.append(" & ".join([*label, *row]) + r" \\")
-                label = [""] * len(label)
-            rows += [r"\addlinespace[2pt]"] * (len(cells) > 1)
-            yield _Entry(place, f"{place}. {reads}" if place else reads, rows, height)
-
-
-def _height(entries: Sequence[_Entry]) -> int:
-    return sum(entry.height for entry in entries) + len({entry.heading for entry in entries})
-
-
-def _pages(entries: Iterable[_Entry]) -> list[list[_Entry]]:
-    """LaTeX cuts off a table that is longer than a page. A data set is split only if it must be."""
-    pages: list[list[_Entry]] = [[]]
-    for _, alike in itertools.groupby(entries, lambda entry: entry.place):
-        together = list(alike)
-        if pages[-1] and _height(pages[-1] + together) > _LINES_ON_A_PAGE:
-            pages.append([])
-        for entry in together:
-            if pages[-1] and _height([*pages[-1], entry]) > _LINES_ON_A_PAGE:
+            columns = [textwrap.wrap(name, _LABEL_WIDTH), *([other] for other in others)]
+            columns = [[*map(escape.latex, column)] for column in columns]
+            rows = [*itertools.zip_longest(*columns, *map(show, line.cells), fillvalue="")]
+            if len(pages[-1]) + len(rows) >= _ROWS_ON_A_PAGE:
                 pages.append([])
-            pages[-1].append(entry)
+            if line is section[0] or not pages[-1]:
+                pages[-1].append(rf"\midrule\multicolumn{{{width}}}{{l}}{{\emph{{{title}}}}} \\")
+            pages[-1] += (" & ".join(row) + r" \\" for row in rows)
     return pages
-
-
-def _body(entries: Sequence[_Entry], width: int) -> Iterator[str]:
-    for heading, section in itertools.groupby(entries, lambda entry: entry.heading):
-        yield r"\midrule"
-        yield rf"\multicolumn{{{width}}}{{l}}{{\emph{{{escape.latex(heading)}}}}} \\"
-        yield from (row for entry in section for row in entry.rows)
 
 
 def _table(
@@ -130,11 +92,11 @@ def _table(
     label: str,
 ) -> list[str]:
     left, titles = wording.label_headers(), wording.titles()
-    headers = [*map(escape.latex, left), *(stack(title, "r") for title in titles)]
+    headers = [*map(escape.latex, left), *map(_stacked, titles)]
     # Every table says so, since any of them may be read alone.
     guessed = _GUESSED if any(row.has_guessed_groups for line in lines for row in line.rows) else ""
     text, top = [], [rf"\caption{{{caption}{guessed}}}", rf"\label{{{label}}}"]
-    for page in _pages(_entries(wording, lines, show)):
+    for page in _pages(wording, lines, show, len(headers)):
         text += [
             r"\begin{table}",
             r"\centering\small\setlength{\tabcolsep}{7.5pt}",
@@ -145,7 +107,7 @@ def _table(
             rf"\begin{{tabular}}{{l{'r' * (len(headers) - 1)}@{{\hspace{{1em}}}}}}",
             r"\toprule",
             " & ".join(headers) + r" \\",
-            *_body(page, len(headers)),
+            *page,
             r"\bottomrule",
             r"\end{tabular}}",
             r"\end{table}",

@@ -16,7 +16,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rdbench_jax._core import escape
-from rdbench_jax.report.table import Table
+from rdbench_jax._core.table import Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -78,7 +78,6 @@ dl { color: #444; font-size: .85rem; columns: 24rem; column-gap: 2rem; margin: .
 dl div { break-inside: avoid; padding-bottom: .3rem; }
 dt, dd { display: inline; margin: 0; }
 dt { font-weight: 600; }
-figure:has(+ dl) { margin-bottom: .8rem; }
 tbody tr:hover { background: #f3f7fa; }
 </style>
 </head>
@@ -153,7 +152,7 @@ class Note(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """Small print that explains the terms of the block above it."""
+    """A glossary, in small print."""
 
     meanings: Sequence[tuple[str, str]]  # each term, and what it means
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from rdbench_jax.evaluation.figures import HEADS
 from rdbench_jax.evaluation.stress_scores import show_c
-from rdbench_jax.report.cells import HEADS
+from rdbench_jax.evaluation.summary import describe_prevalence
 from rdbench_jax.report.page import COLORS, Plot, plot
-from rdbench_jax.report.pooling import Row
-from rdbench_jax.report.run import describe_prevalence
+from rdbench_jax.runs.pooling import Row
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

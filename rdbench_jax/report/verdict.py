@@ -8,8 +8,8 @@ from rdbench_jax.report import names
 from rdbench_jax.report.baseline import LEVEL
 from rdbench_jax.report.comparison import Comparison
 from rdbench_jax.report.figures import BY_CLASS, BY_GROUP
-from rdbench_jax.report.pooling import Row
 from rdbench_jax.report.wording import Wording
+from rdbench_jax.runs.pooling import Row
 
 _MEASURES = {
     "test.worst_group_accuracy": "accuracy on the worst group, the kind of example that a model "

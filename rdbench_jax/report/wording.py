@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from rdbench_jax.evaluation.stress_scores import show_c
 from rdbench_jax.report import names
-from rdbench_jax.report.budget import describe_budget
 from rdbench_jax.report.comparison import Comparison, Line
 from rdbench_jax.report.figures import title
-from rdbench_jax.report.pooling import DATA_DIGESTS, Row
+from rdbench_jax.report.tuning import describe_budget
+from rdbench_jax.runs.pooling import DATA_DIGESTS, Row
 
 _TASK = ("data.target", "data.attribute")
 

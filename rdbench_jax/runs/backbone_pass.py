@@ -12,8 +12,8 @@ import numpy as np
 
 from rdbench_jax import __version__
 from rdbench_jax._platform import devices
+from rdbench_jax._platform.devices import in_pieces
 from rdbench_jax._platform.feature_store import KEY, FeatureStore, content_keys
-from rdbench_jax._platform.pieces import in_pieces
 from rdbench_jax._platform.prefetch import prefetch
 from rdbench_jax.data.dataset import Prepare, Split
 from rdbench_jax.errors import UserError

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from rdbench_jax._platform.outputs import check_ending, check_outputs, write_outputs
+from rdbench_jax._platform.outputs import check_outputs, write_outputs
 from rdbench_jax.data.features.examples import FeatureEncoder
 from rdbench_jax.errors import UserError, unknown
 from rdbench_jax.methods.predictor import Erased, Joins
@@ -139,6 +139,7 @@ def export(opened: Opened, path: str | os.PathLike[str], form: str) -> None:
     if form not in FORMS:
         raise unknown("form", form, FORMS)
     file = Path(path).expanduser()
-    check_ending(file, "safetensors")
+    if file.suffix.lower() in (".onnx", ".pt", ".pth", ".h5", ".keras", ".tflite"):
+        raise UserError(f"{file} would hold safetensors, whatever its name says. Rename it.")
     check_outputs([file], opened.files)
     write_outputs({file: FORMS[form](opened.model)})

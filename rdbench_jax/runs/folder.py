@@ -27,10 +27,11 @@ from rdbench_jax.errors import UserError
 from rdbench_jax.methods import idle_sections
 from rdbench_jax.methods.stage import Guide
 from rdbench_jax.models.checkpoint import local_digest
-from rdbench_jax.runs.identity import completed, identity
+from rdbench_jax.runs.identity import identity
 from rdbench_jax.runs.logs import LOG, read_log
+from rdbench_jax.runs.migrations import FIRST_RELEASE, completed, upgraded_results
 from rdbench_jax.runs.predictions import PREDICTIONS
-from rdbench_jax.runs.provenance import FIRST_RELEASE, Digests, versions
+from rdbench_jax.runs.provenance import Digests, versions
 from rdbench_jax.runs.results import Results
 from rdbench_jax.runs.resuming import advice, whole_command
 
@@ -144,7 +145,8 @@ class Folder:
         results = self.read(RESULTS)
         if results and not results.keys() >= _IN_ALL_RESULTS:
             raise UserError(f"{self.path / RESULTS} lacks a run's results.")
-        return cast(Results | None, results)
+        config = self.config() if results else None
+        return cast(Results, upgraded_results(results, config)) if results and config else None
 
     def stored(self) -> Stored | None:
         """None unless it holds a single run that has finished."""

@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 
 from rdbench_jax.data import dataset_key
 from rdbench_jax.data.dataset import Dataset, Split, digest
-from rdbench_jax.data.features.standardization import Standardization
+from rdbench_jax.data.features.examples import Standardization
 from rdbench_jax.data.images.cache import cached
 from rdbench_jax.data.images.store import decoded_version
 from rdbench_jax.methods.frozen import FEATURES, Frozen, stored_features

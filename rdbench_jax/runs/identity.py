@@ -1,20 +1,13 @@
 """Which fields make a run what it is, and the name of its folder if none is given."""
 
 import zlib
-from collections.abc import Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration.schema import declared
 from rdbench_jax.configuration.sweeps import BUDGET_FIELDS, is_sweep
-from rdbench_jax.configuration.values import flatten, unflatten
-
-
-def completed(stored: Mapping[str, Any]) -> ConfigDict:
-    """A stored config, with the fields that have been added since it was written."""
-    absent = {name: field.when_absent for name, field in declared(stored).items()}
-    return unflatten(absent | flatten(stored)).lock()
+from rdbench_jax.configuration.values import flatten
 
 
 def identity(config: ConfigDict) -> dict[str, Any]:

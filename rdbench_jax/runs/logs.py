@@ -4,6 +4,7 @@ tensorboardX's own writer works in a thread. One failed write ends that thread, 
 blocks for good on its full queue, so only its message types are used.
 """
 
+import contextlib
 import json
 import logging
 import math
@@ -14,6 +15,7 @@ from typing import Any
 
 from etils import epath
 
+from rdbench_jax._platform import hosts
 from rdbench_jax._platform.files import is_remote, write_atomically
 from rdbench_jax.errors import UserError
 
@@ -75,10 +77,16 @@ class _GrowingFile:
         self._written = len(self.content)
 
 
-class Log:
-    """Opening it drops what was logged after `step`, because training will log that again."""
+class Log(contextlib.AbstractContextManager["Log"]):
+    """Opening it drops what was logged after `step`, because training will log that again.
+
+    Only host 0 keeps one; on the others it does nothing.
+    """
 
     def __init__(self, folder: epath.Path, step: int) -> None:
+        self._is_kept = hosts.is_primary()
+        if not self._is_kept:
+            return
         path, board = folder / LOG, folder / "tensorboard"
         self._lines = _GrowingFile(path)
         self._events = _GrowingFile(
@@ -94,17 +102,24 @@ class Log:
 
     def write(self, step: int, figures: Mapping[str, float | None]) -> None:
         """A write that fails is made up for by the next."""
+        if not (figures and self._is_kept):
+            return
         self._add({"step": step, **figures})
         if time.monotonic() - self._flushed_at >= self._pause:
-            self.try_to_flush()
+            self._try_to_flush()
+
+    def __exit__(self, *error: object) -> None:
+        self._try_to_flush()
 
     def flush(self) -> None:
+        if not self._is_kept:
+            return
         self._flushed_at = time.monotonic()
         self._lines.flush()
         self._events.flush()
         self._is_behind = False
 
-    def try_to_flush(self) -> None:
+    def _try_to_flush(self) -> None:
         try:
             self.flush()
         except OSError as error:

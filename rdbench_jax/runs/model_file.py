@@ -15,9 +15,7 @@ from ml_collections import ConfigDict
 from rdbench_jax import data, models
 from rdbench_jax._platform.devices import AXIS
 from rdbench_jax.data.encoders import Encoder, describe_encoder, read_encoder
-from rdbench_jax.data.images.encoder import PhotoEncoder
 from rdbench_jax.errors import UserError
-from rdbench_jax.methods.did import TRANSFORMS
 from rdbench_jax.methods.frozen import adapter_model
 from rdbench_jax.methods.predictor import Joins, Predictor
 from rdbench_jax.models import BACKBONES, FEATURE_LAYER
@@ -27,8 +25,8 @@ from rdbench_jax.models.classifier import Classifier
 from rdbench_jax.models.origin import Origin
 from rdbench_jax.models.pretrained import pretrained_variables
 from rdbench_jax.runs.folder import CONFIG, WEIGHTS_PLACE, Folder
-from rdbench_jax.runs.identity import completed
 from rdbench_jax.runs.local_paths import LOCAL_WEIGHTS, public_config, public_origin
+from rdbench_jax.runs.migrations import completed, describe_old_export
 from rdbench_jax.runs.portable import Portable
 
 _FORMAT_VERSION = 1
@@ -49,7 +47,7 @@ def _checksum(tensors: Tensors, metadata: Mapping[str, str]) -> str:
 def describe_inputs(model: Portable) -> dict[str, Any] | None:
     """None for a user's own data set, whose code may prepare its inputs in any way."""
     encode = model.encode
-    is_known = isinstance(encode, Encoder) and data.is_built_in(model.config.data.name)
+    is_known = isinstance(encode, Encoder) and model.config.data.name in data.BUILT_IN
     return describe_encoder(encode) if is_known else None  # type: ignore[arg-type]
 
 
@@ -111,27 +109,6 @@ def _read(path: epath.Path) -> tuple[Tensors, dict[str, str]]:
     )
 
 
-def _describe_old_export(path: epath.Path, config: ConfigDict, tensors: Tensors) -> dict[str, Any]:
-    """Earlier exports hold only a config, which says enough about most photographs."""
-    is_photos = TRANSFORMS[config.did.transform] == "image" and "image_size" in config.data
-    # Waterbirds' crop is in no config, and a ViT's sizes are in none.
-    knows_crop = data.is_built_in(config.data.name) and config.data.name != "waterbirds"
-    if not (is_photos and knows_crop) or config.model == "vit":
-        raise UserError(
-            f"{path} was exported by an earlier version, which left out how inputs are prepared. "
-            f"Export its run again, with the data at hand: {_HOW_TO_EXPORT}"
-        )
-    size = config.data.image_size
-    bases = [len(tensor) for name, tensor in tensors.items() if name.endswith("/basis")]
-    return {
-        "format_version": 0,
-        "inputs": describe_encoder(PhotoEncoder.of(config, size, config.data.get("crop", 1.0))),
-        "example": {"shape": (1, size, size, 3), "dtype": "float32"},
-        "joins": Joins(any("/auxiliary/" in name for name in tensors), sum(bases))._asdict(),
-        "origin": {},
-    }
-
-
 def _find_backbone(
     path: epath.Path, config: ConfigDict, named: Mapping[str, str], given: str
 ) -> tuple[str, Origin]:
@@ -159,7 +136,7 @@ def _build(config: ConfigDict, num_classes: int, origin: Origin, joins: Joins) -
     settings, is_frozen = dict(config.backbone), config.scale == "frozen"
     with origin.unpacked() as folder:
         # A backbone of the user's own may take its sizes from anything at its weights.
-        if settings["weights"] and (origin.files or models.is_built_in(config.model)):
+        if settings["weights"] and (origin.files or config.model in models.BUILT_IN):
             settings["weights"] = folder
         settings["bottleneck"] *= not is_frozen  # It follows the adapter.
         plain = models.build_model(config.model, num_classes, AXIS, config.train.dtype, **settings)
@@ -196,7 +173,7 @@ def _assemble(
     if "model" in metadata:
         description = json.loads(metadata["model"])
     else:
-        description = _describe_old_export(path, config, tensors)
+        description = describe_old_export(path, config, tensors)
     if (version := description["format_version"]) > _FORMAT_VERSION:
         raise UserError(f"{path} has the newer format {version}. Upgrade rdbench_jax to read it.")
     if version and metadata["checksum"] != _checksum(tensors, metadata):

@@ -1,5 +1,6 @@
 """Opens a finished model: a run's folder, with or without its data, or an export."""
 
+import argparse
 import functools
 import os
 from collections.abc import Callable
@@ -7,18 +8,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rdbench_jax._platform.files import is_remote
+from rdbench_jax.configuration import load_config
 from rdbench_jax.errors import UserError
+from rdbench_jax.evaluation.selection import Selected
 from rdbench_jax.runs.folder import Folder
 from rdbench_jax.runs.model_file import read_model
 from rdbench_jax.runs.portable import Portable
 from rdbench_jax.runs.provenance import files_read
-from rdbench_jax.runs.run import MODEL, Run, Trained, open_run, single_finished_run
+from rdbench_jax.runs.run import MODEL, Run, open_run, single_finished_run
 
 
 class Opened(NamedTuple):
     model: Portable
     files: list[Path]  # what it was made from, which no output may replace
-    run: Callable[[], tuple[Run, Trained]] | None  # reads the data; an export has none
+    run: Callable[[], tuple[Run, Selected]] | None  # reads the data; an export has none
 
 
 def open_model(
@@ -40,6 +43,20 @@ def open_model(
     run = functools.cache(functools.partial(open_run, whole_path, overrides))
     model = read_model(path / MODEL, weights or "", folder) if (path / MODEL).exists() else None
     if model is None or data_dir:  # An older run has no such file.
-        with_data, trained = run()
-        model = model or with_data.portable(trained.selected.variables)
+        with_data, selected = run()
+        model = model or with_data.portable(selected.variables)
     return Opened(model, [Path(path / MODEL), *files_read(model.config, data_dir)], run)
+
+
+def add_model_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--model", required=True, help="a finished run's folder, or an exported .safetensors file")
+    add("--weights", help="where the backbone of a run with scale=frozen has moved to")
+    add("--data-dir", help="where the data of a run by an earlier version has moved to")
+    add("--config", help="a config file that registers your own parts; its fields are not used")
+
+
+def model_from_flags(arguments: argparse.Namespace) -> Opened:
+    if arguments.config:
+        load_config(arguments.config)
+    return open_model(arguments.model, arguments.data_dir, arguments.weights)

@@ -16,9 +16,6 @@ from rdbench_jax.models.checkpoint import TENSORS, local_digest
 
 Versions = Mapping[str, str | None]
 
-# What a folder that records no versions was written by.
-FIRST_RELEASE: Versions = {"rdbench_jax": "0.1.0", "jax": None}
-
 
 def versions() -> Versions:
     return {"rdbench_jax": __version__, "jax": jax.__version__}

@@ -2,15 +2,13 @@
 
 from typing import Any, NotRequired, TypedDict
 
-import numpy as np
 from ml_collections import ConfigDict
 
-from rdbench_jax.data import DATASETS
 from rdbench_jax.data.dataset import KINDS, Dataset
 from rdbench_jax.evaluation import caveats
 from rdbench_jax.evaluation.description import DataDescription, describe_data
 from rdbench_jax.evaluation.inspector import Assessment
-from rdbench_jax.evaluation.label_use import USES, group_label_uses, is_less_biased
+from rdbench_jax.evaluation.label_use import group_label_uses
 from rdbench_jax.evaluation.probability_scores import score_probabilities
 from rdbench_jax.evaluation.scores import Figures, Group, Intervals, gaps
 from rdbench_jax.evaluation.selection import checkpoint_rule
@@ -50,7 +48,7 @@ class Results(TypedDict):
     intervals: dict[str, Intervals]
     groups: dict[str, list[Group]]
     data: DataDescription
-    versions: NotRequired[Versions]  # Version 0.1.0 wrote none.
+    versions: NotRequired[Versions]
 
 
 def _mean_marks(guide: Guide, dataset: Dataset) -> Figures:
@@ -110,19 +108,3 @@ def make_results(
         results["validation_stress_by_c"] = figures["validation_stress_by_c"]
         results["inverse_l2"] = config.stress.inverse_l2
     return results
-
-
-def scored_sections(results: Results) -> dict[str, Figures]:
-    """The figures of each head on each split, by the section's name."""
-    plain: dict[str, Any] = dict(results)
-    return {name: plain[name] for name in results["intervals"]}
-
-
-def group_labels_used(results: Results) -> list[str]:
-    """Version 0.1.0 didn't count choosing on a debiased validation split."""
-    source, uses = DATASETS.get(results["run"]["data"]), results["group_labels_used"]
-    if "versions" in results or results["selection"]["rule"] == "last":
-        return uses
-    counts = (np.array(results["data"]["counts"][name]) for name in ("validation", "train"))
-    is_debiased = (source and source.generates_bias) or is_less_biased(*counts)
-    return sorted({*uses, "selection"}, key=USES.index) if is_debiased else uses

@@ -12,7 +12,8 @@ from rdbench_jax.configuration.loading import ConfigRequest, shipped_configs
 from rdbench_jax.configuration.schema import STRUCTURE, declared
 from rdbench_jax.configuration.values import flatten, show
 from rdbench_jax.errors import UserError
-from rdbench_jax.runs.identity import completed, identity
+from rdbench_jax.runs.identity import identity
+from rdbench_jax.runs.migrations import completed
 
 # The entries of these lists hold commas themselves.
 _SEPARATORS = {"sweep.settings": "; ", "sweep.candidates": "; ", "sweep.benchmark": ","}

@@ -3,34 +3,37 @@
 import functools
 import os
 from collections.abc import Mapping
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from rdbench_jax._core import escape
 from rdbench_jax._platform import hosts
 from rdbench_jax._platform.files import write_atomically
 from rdbench_jax.configuration.schema import check_config, override
 from rdbench_jax.configuration.sweeps import is_sweep, is_trial
-from rdbench_jax.data import DATASETS, DatasetCache, is_built_in
+from rdbench_jax.data import BUILT_IN, DATASETS, DatasetCache
 from rdbench_jax.data.dataset import Dataset, Prepare, Split
 from rdbench_jax.data.encoders import Encoder
 from rdbench_jax.errors import MissingData, NotConverged, UserError
+from rdbench_jax.evaluation import caveats
+from rdbench_jax.evaluation.description import describe_data
 from rdbench_jax.evaluation.inspector import Inspector
 from rdbench_jax.evaluation.label_use import check_labels
 from rdbench_jax.evaluation.selection import Selected, needs_stress_test
-from rdbench_jax.methods import MODIFIERS, is_registered
-from rdbench_jax.methods.length import in_steps
+from rdbench_jax.evaluation.summary import format_bias
+from rdbench_jax.methods import METHODS, MODIFIERS
 from rdbench_jax.methods.networks import Networks, Variables
 from rdbench_jax.methods.predictor import Predictor
-from rdbench_jax.methods.stage import Guide
+from rdbench_jax.methods.stage import Guide, Stage, in_steps
 from rdbench_jax.models import BACKBONES
 from rdbench_jax.models.classifier import Outputs
 from rdbench_jax.models.origin import Origin
-from rdbench_jax.runs.folder import CONFIG, MEMBERS, RESULTS, Folder, Stored
+from rdbench_jax.runs.checkpoints import read_selected
+from rdbench_jax.runs.folder import MEMBERS, RESULTS, Folder, Stored
 from rdbench_jax.runs.frozen_data import Freezer, FrozenData
-from rdbench_jax.runs.journal import read_selected
 from rdbench_jax.runs.model_file import model_bytes
 from rdbench_jax.runs.portable import Portable, finite_outputs
 from rdbench_jax.runs.predictions import PREDICTIONS, encode_predictions
@@ -38,14 +41,6 @@ from rdbench_jax.runs.provenance import Digests, find_data
 from rdbench_jax.runs.results import Results, make_results
 
 MODEL = "selected.safetensors"
-
-
-class Trained(NamedTuple):
-    """What training leaves: the chosen weights, and the last stage's guide and state."""
-
-    selected: Selected
-    guide: Guide | None
-    state: Any = None
 
 
 class Run:
@@ -90,6 +85,15 @@ class Run:
     def digests(self) -> Digests:
         return Digests.of(self.config, self.raw_dataset)
 
+    def describe(self) -> str:
+        """The data's counts and bias, and the caveats that are known before training."""
+        notes = caveats.before_training(self.config, self.networks.last, self.raw_dataset)
+        lines = (f"Note: {escape.terminal(note)}" for note in notes)
+        return "\n".join(["", format_bias(describe_data(self.raw_dataset)), *lines, ""])
+
+    def folder_of(self, stage: Stage) -> Folder:
+        return self.folder if stage is self.networks.last else self.folder.stage(stage.name)
+
     def raw_predictor(self, variables: Variables, with_backbone: bool = True) -> Predictor:
         """The whole model, with any frozen backbone."""
         predictor, frozen = self.networks.predictor(variables), self._frozen_data
@@ -97,7 +101,7 @@ class Run:
 
     def portable(self, variables: Variables, with_backbone: bool = True) -> Portable:
         config, dataset = self.config, self.raw_dataset
-        encode, is_ours = dataset.encode, is_built_in(config.data.name)
+        encode, is_ours = dataset.encode, config.data.name in BUILT_IN
         example = jax.eval_shape(dataset.prepare, dataset.train.read(np.zeros(1, int)))
         return Portable(
             config,
@@ -114,30 +118,32 @@ class Run:
     def outputs(self, predictor: Predictor, prepare: Prepare, split: Split) -> Outputs:
         return finite_outputs(self.config, predictor, prepare, split)
 
-    def assess(self, trained: Trained, with_stress_test: bool) -> tuple[Results, bytes]:
+    def assess(
+        self, selected: Selected, guide: Guide | None, with_stress_test: bool
+    ) -> tuple[Results, bytes]:
         """The results, and what `predictions.npz` holds."""
-        (step, _, variables), guide, _ = trained
+        step, _, variables = selected
         assessment = self.inspector.assess(variables, with_stress_test)
         config, dataset = self.config, self.dataset
         results = make_results(config, dataset, self.networks.last, step, guide, assessment)
         return results, encode_predictions(config, dataset, assessment)
 
-    def finish(self, trained: Trained) -> Results:
+    def finish(self, selected: Selected, guide: Guide | None) -> Results:
         """Writes the results last, which marks the run as finished."""
         config, is_reported = self.config, not is_trial(self.config)
         with_stress_test = config.stress.enabled and (is_reported or needs_stress_test(config))
         try:
-            results, predictions = self.assess(trained, with_stress_test)
+            results, predictions = self.assess(selected, guide, with_stress_test)
         except NotConverged as error:
             if not is_reported:
                 raise
-            results, predictions = self.assess(trained, with_stress_test=False)
+            results, predictions = self.assess(selected, guide, with_stress_test=False)
             results["notes"].append(
                 f"The stress test is left out. {error} The command rdbench_jax.stress repeats it."
             )
         if is_reported:
             self.folder.write_bytes(PREDICTIONS, predictions)
-            self._write_model(trained.selected.variables)
+            self._write_model(selected.variables)
         return cast(Results, self.folder.write(RESULTS, results))
 
     @hosts.on_primary
@@ -177,10 +183,10 @@ def single_finished_run(folder: Folder) -> Stored:
     return stored
 
 
-def _check_registered(stored: Stored, record: Mapping[str, Any]) -> None:
+def _check_registered(stored: Stored) -> None:
     base, *modifiers = stored.config.method.split("+")
     for kind, name, is_known in (
-        ("method", base, is_registered(base, record)),
+        ("method", base, base in METHODS),
         *(("modifier", modifier, modifier in MODIFIERS) for modifier in modifiers),
         ("data set", stored.config.data.name, stored.config.data.name in DATASETS),
         ("backbone", stored.config.model, stored.config.model in BACKBONES),
@@ -194,14 +200,14 @@ def _check_registered(stored: Stored, record: Mapping[str, Any]) -> None:
 
 def open_run(
     path: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None
-) -> tuple[Run, Trained]:
-    """The finished run in a folder, and what its training left.
+) -> tuple[Run, Selected]:
+    """The finished run in a folder, and its selected weights.
 
     `overrides` set fields by dotted name. They are for those that training didn't depend on, such
     as `data.dir` and the stress test's.
     """
     folder, overrides, datasets = Folder(path), overrides or {}, DatasetCache()
-    _check_registered(stored := single_finished_run(folder), folder.read(CONFIG) or {})
+    _check_registered(stored := single_finished_run(folder))
     places = [stored.config.data.dir, os.environ.get("RDBENCH_DATA_DIR", "")]
     places = [overrides["data.dir"]] if overrides.get("data.dir") else places
     config = find_data(stored.config, stored.digests, places, datasets)
@@ -218,6 +224,6 @@ def open_run(
     last, step = run.networks.last, stored.results["selection"]["step"]
     # A new head is only in the last checkpoint.
     selected = read_selected(
-        folder, run.networks.shapes(last), run.steps, None if last.refit else step
+        folder.path, run.networks.shapes(last), run.steps, None if last.refit else step
     )
-    return run, Trained(selected, folder.guide() if last.guide else None)
+    return run, selected

@@ -12,19 +12,18 @@ from typing import NamedTuple
 from rdbench_jax._platform import hosts
 from rdbench_jax.configuration.loading import ConfigRequest
 from rdbench_jax.errors import InUse, UserError
-from rdbench_jax.report.comparison import Comparison
-from rdbench_jax.report.finding import read_runs
-from rdbench_jax.report.pooling import summarize
-from rdbench_jax.report.start import announce
+from rdbench_jax.runs.finding import Findings, read_runs
 from rdbench_jax.runs.folder import MEMBERS, RESULTS, Folder
 from rdbench_jax.runs.growth import check_growth
-from rdbench_jax.runs.lengthening import is_longer
+from rdbench_jax.runs.pooling import pool, summarize
 from rdbench_jax.runs.provenance import Digests
 from rdbench_jax.runs.resuming import differences
-from rdbench_jax.sweep.choice import Choice, choose, format_choices, score
+from rdbench_jax.sweep.choice import Choice, choose, score
 from rdbench_jax.sweep.places import Place, check_same_draws
 from rdbench_jax.sweep.plan import Cell, Member, Variant
 from rdbench_jax.sweep.runner import Runner, Team, data_key, form_teams
+from rdbench_jax.training.lengthening import is_longer
+from rdbench_jax.training.progress import announce
 
 _ATTEMPTS, _PAUSE_SECONDS = 100, 0.3
 
@@ -46,8 +45,9 @@ class Shard(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    text: str  # the tables; empty while other shards have runs left
     failed: Sequence[str]  # folders
+    findings: Findings | None = None  # None while other shards have runs left, or if all failed
+    choices: Sequence[Choice] = ()
 
 
 class _Search(NamedTuple):
@@ -219,14 +219,13 @@ class _Sweep(contextlib.ExitStack):
                 f"This shard is done. {len(findings.unfinished)} of {len(self._folders)} runs are "
                 "left to the others, and the last of them prints the table."
             )
-            return Outcome("", [folder for folder in failed if folder in own])
+            return Outcome([folder for folder in failed if folder in own])
         if not findings.runs:
-            return Outcome("", failed)
+            return Outcome(failed)
 
-        comparison = Comparison.of(findings)
         choices = list(filter(None, by_cell.values()))
         summary = {
-            "rows": [row.to_json() for row in comparison.rows],
+            "rows": [row.to_json() for row in pool(findings.runs)[0]],
             "choices": [choice.to_json() for choice in choices],
             "failed": failed,
         }
@@ -240,8 +239,7 @@ class _Sweep(contextlib.ExitStack):
             self._patiently(write)
         else:
             _log.info(f"{root} holds this sweep, finished.")
-        tables = [format_choices(choices)] if choices else []
-        return Outcome("\n\n".join([*tables, comparison.terminal()]), failed)
+        return Outcome(failed, findings, choices)
 
 
 def run_sweep(

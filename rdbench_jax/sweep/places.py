@@ -19,7 +19,7 @@ def _is_another_choice(stored: ConfigDict, config: ConfigDict) -> bool:
 
 
 def _budget(config: ConfigDict) -> dict[str, object]:
-    # A grid's entries say it all, and version 0.1.0 didn't count them.
+    # A grid's entries say it all.
     counted = {"trials"} if config.sweep.candidates else set()
     return {name: config.sweep[name] for name in BUDGET_FIELDS if name not in counted}
 

@@ -15,7 +15,6 @@ from rdbench_jax.configuration import sweeps
 from rdbench_jax.configuration.loading import ConfigRequest
 from rdbench_jax.configuration.schema import (
     check_config,
-    declared,
     describe_condition,
     override,
     unused_fields,
@@ -23,7 +22,6 @@ from rdbench_jax.configuration.schema import (
 from rdbench_jax.configuration.values import check_name, flatten, show
 from rdbench_jax.errors import UserError
 from rdbench_jax.evaluation.selection import needs_stress_test, rule_for_settings
-from rdbench_jax.methods import is_built_in, parse_method
 from rdbench_jax.sweep.draws import draw_trials
 
 _LONGEST_NAME = 100
@@ -133,19 +131,6 @@ def _cell(
     return Cell(name, candidates, seeds)
 
 
-def _note_missing_ranges(configs: Sequence[ConfigDict]) -> None:
-    """A built-in method without a range has no setting that is worth searching."""
-    for name, config in {config.method: config for config in configs}.items():
-        base, modifiers = parse_method(name)
-        for part in (part for part in (base, *modifiers) if not is_built_in(part)):
-            own = [field for key, field in declared(config).items() if key.startswith(f"{part}.")]
-            if own and not any(field.search for field in own):
-                _log.warning(
-                    f"Note: no setting of {part} declares a range, so the search of {name} leaves "
-                    "them at their defaults. Declare one with Field(..., search=...)."
-                )
-
-
 def plan_cells(request: ConfigRequest) -> list[Cell]:
     """The rows of the sweep's table; none if the config declares no sweep."""
     if not sweeps.is_sweep(config := request.build()):
@@ -169,8 +154,6 @@ def plan_cells(request: ConfigRequest) -> list[Cell]:
             sweeps.check_size(runs)
     if not cells:
         raise UserError("The options after the colon rule out every entry of sweep.benchmark.")
-    if sweep.trials:
-        _note_missing_ranges([cell.candidates[0].config for cell in cells.values()])
     if strange := sorted(swept - known):
         check_name(strange[0], known)
     for name in sorted(swept - read):

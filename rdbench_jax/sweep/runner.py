@@ -9,24 +9,23 @@ from ml_collections import ConfigDict
 
 from rdbench_jax._core import escape
 from rdbench_jax._platform import devices, hosts
-from rdbench_jax._platform.exhaustion import explain_exhaustion
+from rdbench_jax._platform.devices import explain_exhaustion
 from rdbench_jax.data import DatasetCache
 from rdbench_jax.errors import Diverged, InUse, UserError
-from rdbench_jax.report.start import describe_start
 from rdbench_jax.runs.folder import FAILURE, Folder
 from rdbench_jax.runs.frozen_data import Freezer
 from rdbench_jax.runs.identity import identity
-from rdbench_jax.runs.lengthening import check_lengthening, is_longer, lengthen
 from rdbench_jax.runs.run import Run, finished_results
-from rdbench_jax.runs.stages import complete
 from rdbench_jax.sweep.plan import Member
-from rdbench_jax.training.trainer import Trainer, make_trainers
+from rdbench_jax.training.lengthening import check_lengthening, is_longer, lengthen
+from rdbench_jax.training.step import Step, build_steps
+from rdbench_jax.training.train import train
 
 # Members that differ only in their seed, and train side by side.
 Team = Sequence[Member]
 
 _LONGEST_MESSAGE = 500
-_MOST_RELEASED = 32  # trainers. Freeing their programs costs a few seconds, so it is done in bulk.
+_MOST_RELEASED = 32  # steps. Freeing their programs costs a few seconds, so it is done in bulk.
 
 _log = logging.getLogger(__name__)
 
@@ -57,7 +56,7 @@ def _by_data(teams: Iterable[Team]) -> list[Team]:
 class Runner:
     def __init__(self, root: epath.Path) -> None:
         self._root, self.datasets, self._freezer = root, DatasetCache(), Freezer()
-        self._trainers: dict[str, list[Trainer]] = {}
+        self._compiled: dict[str, list[Step]] = {}
         self._checked: dict[str, int] = {}  # each setting with its number of steps
         self._may_go_on: set[str] = set()
         self._described = ""
@@ -97,7 +96,7 @@ class Runner:
                 self.release(config)
 
     def release(self, config: ConfigDict) -> None:
-        self._released += len(self._trainers.pop(_setting(config), ()))
+        self._released += len(self._compiled.pop(_setting(config), ()))
         if self._released >= _MOST_RELEASED:
             devices.forget_programs()
             self._released = 0
@@ -124,33 +123,33 @@ class Runner:
     def _check(self, member: Member) -> None:
         """One trial stands for all of a random search, whose draws are within their ranges."""
         if (setting := _setting(member.config, member.config.sweep.searched)) not in self._checked:
-            self._checked[setting] = self._trainers_of(member)[-1].settings.steps
+            self._checked[setting] = self._compiled_for(member)[-1].settings.steps
 
     def _steps(self, config: ConfigDict) -> int:
         return self._checked.get(_setting(config, config.sweep.searched), config.train.steps)
 
-    def _trainers_of(self, member: Member) -> list[Trainer]:
-        if (setting := _setting(member.config)) not in self._trainers:
+    def _compiled_for(self, member: Member) -> list[Step]:
+        if (setting := _setting(member.config)) not in self._compiled:
             run = Run(member.config, self.datasets.load(member.config), self._folder(member))
-            self._trainers[setting] = make_trainers(member.config, run.networks)
-        return self._trainers[setting]
+            self._compiled[setting] = build_steps(member.config, run.networks)
+        return self._compiled[setting]
 
     def _attempt(self, team: Team, later_steps: int) -> None:
         for member in team:
             self._folder(member).remove(FAILURE)
         try:
-            trainers = self._trainers_of(team[0])
-            shared = trainers[0].networks, self._freezer
+            steps = self._compiled_for(team[0])
+            shared = steps[0].networks, self._freezer
             runs = [
                 Run(m.config, self.datasets.load(m.config), self._folder(m), *shared) for m in team
             ]
             for run in runs:
                 if is_longer(run.config, run.folder):
                     lengthen(run)
-            if (description := describe_start(runs[0])) != self._described:
+            if (description := runs[0].describe()) != self._described:
                 _log.info(description)
             self._described = description
-            complete(trainers, runs, later_steps)
+            train(runs, steps, later_steps)
             return
         except Exception as error:  # A run can fail in any way, and the others needn't wait.
             final = isinstance(error, Diverged)

@@ -33,15 +33,6 @@ from rdbench_jax.tables.source import (
 
 _LOGGER = logging.getLogger(__name__)
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
-_UNREAD_FORMATS = {
-    rb"\xd0\xcf\x11\xe0": "an old or encrypted Excel file. Save it as .xlsx or CSV",
-    rb"\x1f\x8b": "compressed with gzip. Unpack it first",
-    rb"(?is)(\xef\xbb\xbf)?\s*(<!--.*?-->\s*)?<(!doctype html|html|head|body|\?xml)[\s>]": (
-        "a web page or XML, not a table. A download may have failed: download it again, or save "
-        "the table as CSV"
-    ),
-    rb"version https://git-lfs": "a Git LFS pointer, not the table. Fetch it with git lfs pull",
-}
 
 
 class Table(NamedTuple):
@@ -145,9 +136,6 @@ def _open_source(
         raise UserError(f"{path} {problem}. Give the path of a table.")
     with path.open("rb") as file:
         start = file.read(16_384)
-    for signature, description in _UNREAD_FORMATS.items():
-        if re.match(signature, start):
-            raise UserError(f"{path} is {description}.")
     is_parquet = start.startswith(b"PAR1\x15") or path.suffix.lower() == ".parquet"
     is_json = re.match(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*["}]', start)
     if not start:
@@ -206,7 +194,7 @@ def open_table(
             yield Table(columns.names, _checked(path, source.batches, columns))
     except UnicodeDecodeError as error:
         raise UserError(
-            f'{path} is not UTF-8 text. Save it as UTF-8 (in Excel, as "CSV UTF-8").'
+            f'{path} is not UTF-8 text. Unpack it, or save it as UTF-8 (in Excel, as "CSV UTF-8").'
         ) from error
 
 

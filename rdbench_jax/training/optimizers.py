@@ -1,4 +1,4 @@
-"""The optax optimiser that a config asks for."""
+"""The optax optimiser that a config and a stage ask for."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -6,36 +6,18 @@ from typing import Any
 import optax
 from ml_collections import ConfigDict
 
-from rdbench_jax._core import ranges, search
-from rdbench_jax._core.fields import Field
+from rdbench_jax.configuration.training import FIELDS
 from rdbench_jax.errors import UserError, unknown
+from rdbench_jax.methods.stage import Stage
 
 SCHEDULES: dict[str, Callable[[float, int], optax.ScalarOrSchedule]] = {
     "constant": lambda rate, steps: rate,
     "cosine": optax.cosine_decay_schedule,
     "linear": lambda rate, steps: optax.linear_schedule(rate, 0, steps),
 }
-FIELDS = {
-    "optimizer.name": Field("adam", "The optimiser.", ranges.one_of("adam", "adamw", "sgd")),
-    "optimizer.learning_rate": Field(
-        1e-3, "The rate at the first step.", ranges.POSITIVE, search=search.Around(5)
-    ),
-    "optimizer.schedule": Field(
-        "constant", "Whether the rate stays, or how it falls to 0.", ranges.one_of(*SCHEDULES)
-    ),
-    "optimizer.weight_decay": Field(
-        0.0,
-        "On all parameters. adamw decouples it, and the others add it to the gradient.",
-        ranges.NOT_NEGATIVE,
-        search=search.Around(10),
-    ),
-    "optimizer.momentum": Field(
-        0.9, "That of sgd.", ranges.BELOW_ONE, read_if=lambda config: config.optimizer.name == "sgd"
-    ),
-}
 
 
-def changed_settings(settings: ConfigDict, changes: Mapping[str, Any]) -> ConfigDict:
+def _changed_settings(settings: ConfigDict, changes: Mapping[str, Any]) -> ConfigDict:
     """The `optimizer` section with a stage's own values."""
     for key, value in changes.items():
         if key not in settings:
@@ -45,10 +27,18 @@ def changed_settings(settings: ConfigDict, changes: Mapping[str, Any]) -> Config
     return ConfigDict({**settings.to_dict(), **changes})
 
 
-def build_optimizer(settings: ConfigDict, steps: int) -> optax.GradientTransformation:
+def build_optimizer(
+    settings: ConfigDict, stage: Stage, steps: int, frozen: Any
+) -> optax.GradientTransformation:
+    """`frozen` is None, or has a bool for each parameter that says whether it stays as it is."""
+    settings = _changed_settings(settings, stage.optimizer)
     rate = SCHEDULES[settings.schedule](settings.learning_rate, steps)
     if settings.name == "adamw":
-        return optax.adamw(rate, weight_decay=settings.weight_decay)
-    optimizer = optax.adam(rate) if settings.name == "adam" else optax.sgd(rate, settings.momentum)
-    # Decay joins the gradient, as in PyTorch, for which the published recipes were tuned.
-    return optax.chain(optax.add_decayed_weights(settings.weight_decay), optimizer)
+        optimizer = optax.adamw(rate, weight_decay=settings.weight_decay)
+    else:
+        plain = optax.adam(rate) if settings.name == "adam" else optax.sgd(rate, settings.momentum)
+        # Decay joins the gradient, as in PyTorch, for which the published recipes were tuned.
+        optimizer = optax.chain(optax.add_decayed_weights(settings.weight_decay), plain)
+    if stage.rate_factor:
+        optimizer = optax.chain(optimizer, optax.scale_by_schedule(stage.rate_factor))
+    return optimizer if frozen is None else optax.selective_transform(optimizer, freeze_mask=frozen)

@@ -1,13 +1,35 @@
-"""A run's progress bar, and the warning that it will take hours."""
+"""What a run notices while it trains: how far it is, how long it will take, and SIGTERM."""
 
+import contextlib
+import logging
+import signal
 import sys
+import threading
 import time
+from collections.abc import Iterator
+
+import jax
+from ml_collections import ConfigDict
 
 from rdbench_jax._platform import devices, hosts
-from rdbench_jax._platform.progress_bar import progress_bar
+from rdbench_jax._platform.hosts import progress_bar
+from rdbench_jax.models import BUILT_IN
 
 _LONG_SECONDS = 3600
 _SECONDS_TO_MEASURE = 3
+
+
+_log = logging.getLogger(__name__)
+
+
+def announce(config: ConfigDict, path: object) -> None:
+    _log.info(f"Training on {devices.describe()}; writing to {path}")
+    is_large = config.model in BUILT_IN and config.model not in ("linear", "mlp")
+    if is_large and config.scale == "full" and jax.default_backend() == "cpu":
+        _log.warning(
+            f"Note: the full recipe with model={config.model} takes hours or days on a CPU. "
+            "With scale=small (--config=NAME:scale=small) a run takes minutes."
+        )
 
 
 class Progress:
@@ -44,3 +66,17 @@ class Progress:
                 "minutes on a CPU.",
                 file=sys.stderr,
             )
+
+
+@contextlib.contextmanager
+def sigterm() -> Iterator[threading.Event]:
+    """A flag that is set by SIGTERM, with which schedulers warn of preemption."""
+    received = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield received  # Only the main thread may handle signals.
+        return
+    previous = signal.signal(signal.SIGTERM, lambda number, frame: received.set())
+    try:
+        yield received
+    finally:
+        signal.signal(signal.SIGTERM, previous)

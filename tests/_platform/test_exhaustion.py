@@ -1,9 +1,9 @@
 import jax.numpy as jnp
 import pytest
+from rdbench_jax.training.trainer import Trainer
 
 from rdbench_jax._platform import command
 from rdbench_jax.main import main
-from rdbench_jax.training.trainer import Trainer
 from tests.tiny_runs import read_results, tiny_flags
 
 

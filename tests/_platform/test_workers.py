@@ -5,13 +5,13 @@ import sys
 
 import pytest
 
-from rdbench_jax._platform.workers import in_worker
+from rdbench_jax._platform.prefetch import in_worker
 from tests.tiny_runs import ROOT
 
 # It has no guard for `__main__`, as many scripts don't.
 SCRIPT = """
 import os, signal
-from rdbench_jax._platform.workers import in_worker
+from rdbench_jax._platform.prefetch import in_worker
 print(in_worker(eval, "sorted({'jax', 'flax'} & set(__import__('sys').modules))"), flush=True)
 os.kill(os.getpid(), signal.SIGKILL)
 """

@@ -8,6 +8,7 @@ import types
 import jax
 import numpy as np
 import pytest
+from rdbench_jax.training.trainer import Trainer
 from sklearn.metrics import roc_auc_score
 
 import rdbench_jax
@@ -17,10 +18,9 @@ from rdbench_jax.experiment import run_experiment
 from rdbench_jax.main import main
 from rdbench_jax.report.against_erm import against_erm
 from rdbench_jax.report.differences import Scored
-from rdbench_jax.report.finding import find_runs
+from rdbench_jax.runs.finding import find_runs
 from rdbench_jax.runs.folder import Folder
 from rdbench_jax.trained import load_model
-from rdbench_jax.training.trainer import Trainer
 from tests.fake_data import edit, write_celeba
 from tests.full_disk import files_limited_to
 from tests.tiny_runs import contents, read_log, read_results, saved_steps, tiny_config, tiny_flags

@@ -4,8 +4,7 @@ import pytest
 
 from rdbench_jax.configuration import load_config
 from rdbench_jax.methods import build_method
-from rdbench_jax.methods.length import in_steps
-from rdbench_jax.methods.stage import Task
+from rdbench_jax.methods.stage import Task, in_steps
 
 
 @pytest.mark.parametrize(

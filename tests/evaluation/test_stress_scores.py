@@ -10,7 +10,7 @@ from rdbench_jax.data.dataset import Dataset, Split
 from rdbench_jax.diagnostics.fresh_heads import FreshHeads, standardizer, tempered_joint
 from rdbench_jax.diagnostics.linear import LinearSolver, Target, fit_linear_heads
 from rdbench_jax.evaluation.stress_scores import score_heads
-from rdbench_jax.report.cells import variant_rows
+from rdbench_jax.evaluation.summary import variant_rows
 
 
 @pytest.mark.parametrize("num_classes", [2, 5])

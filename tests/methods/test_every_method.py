@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 import pytest
+from rdbench_jax.training.trainer import Lesson, Trainer, make_trainers
 
 from rdbench_jax import destroy, extend, losses, methods, metrics
 from rdbench_jax.errors import Preempted, UserError
@@ -19,7 +20,6 @@ from rdbench_jax.methods import METHODS, MODIFIERS
 from rdbench_jax.methods.networks import Networks
 from rdbench_jax.runs import stages
 from rdbench_jax.runs.folder import Folder
-from rdbench_jax.training.trainer import Lesson, Trainer, make_trainers
 from tests.methods.toy import SCRAMBLED, TOY, UNLABELLED, toy_config, toy_run
 from tests.tiny_runs import read_log
 

@@ -11,6 +11,7 @@ from unittest import mock
 import jax
 import numpy as np
 import pytest
+from rdbench_jax.runs.journal import read_selected
 
 from rdbench_jax import extend, main, stress
 from rdbench_jax._platform import devices
@@ -25,7 +26,6 @@ from rdbench_jax.models import BACKBONES
 from rdbench_jax.models.mlp import MLP
 from rdbench_jax.runs.checkpoints import Checkpoints
 from rdbench_jax.runs.folder import Folder
-from rdbench_jax.runs.journal import read_selected
 from rdbench_jax.trained import load_model
 from tests.methods.toy import TOY, OneLayer, toy_config, toy_run, train_toy
 from tests.tiny_runs import ROOT, read_log, read_results

@@ -3,11 +3,11 @@
 import jax
 import numpy as np
 import optax
+from rdbench_jax.training.trainer import Lesson, make_trainers
 
 from rdbench_jax import destroy, losses
 from rdbench_jax.data.sampling import SAMPLERS
 from rdbench_jax.models import build_model
-from rdbench_jax.training.trainer import Lesson, make_trainers
 from tests.methods.toy import TOY, toy_config, train_toy
 
 

@@ -6,6 +6,8 @@ import shutil
 import jax
 import numpy as np
 import pytest
+from rdbench_jax.runs.stages import complete
+from rdbench_jax.training.trainer import make_trainers
 
 from rdbench_jax.data import DATASETS
 from rdbench_jax.data.dataset import Split
@@ -16,9 +18,7 @@ from rdbench_jax.experiment import run_experiment
 from rdbench_jax.methods.networks import Networks
 from rdbench_jax.models.tokenizer import encode
 from rdbench_jax.runs.run import open_run
-from rdbench_jax.runs.stages import complete
 from rdbench_jax.trained import load_model
-from rdbench_jax.training.trainer import make_trainers
 from tests.fake_models import write_tiny_bert
 from tests.methods.toy import TOY, UNLABELLED, toy_config, toy_run, with_splits
 from tests.tiny_runs import read_log, saved_steps

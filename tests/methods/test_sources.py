@@ -5,13 +5,13 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
+from rdbench_jax.training.loop import step_sampler
+from rdbench_jax.training.trainer import Lesson, Trainer
 
 from rdbench_jax.errors import UserError
 from rdbench_jax.methods import build_method
 from rdbench_jax.methods.networks import Networks
 from rdbench_jax.methods.stage import MAIN, Task
-from rdbench_jax.training.loop import step_sampler
-from rdbench_jax.training.trainer import Lesson, Trainer
 from tests.methods.toy import TOY, toy_config
 
 LESSON = Lesson(TOY, 0)

@@ -4,13 +4,13 @@ import dataclasses
 
 import flax.linen as nn
 import numpy as np
+from rdbench_jax.training.trainer import make_trainers
 
 from rdbench_jax.data.dataset import NO_ATTRIBUTES, Dataset, Split
 from rdbench_jax.models.classifier import Backbone
 from rdbench_jax.runs import stages
 from rdbench_jax.runs.folder import Folder
 from rdbench_jax.runs.run import Run
-from rdbench_jax.training.trainer import make_trainers
 from tests.tiny_runs import tiny_config
 
 SMALL_ENSEMBLES = {"bel__members": 2, "bel__votes": 2, "bed__members": 2, "bed__votes": 2}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rdbench_jax.models import build_model, load_backbone
-from rdbench_jax.models.dropout import DROPOUT_STREAM, dropout
+from rdbench_jax.models.layers import DROPOUT_STREAM, dropout
 from rdbench_jax.models.tokenizer import encode
 
 RNGS = {DROPOUT_STREAM: jax.random.key(0)}

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from rdbench_jax.models import build_model
-from rdbench_jax.models.dropout import DROPOUT_STREAM
+from rdbench_jax.models.layers import DROPOUT_STREAM
 from rdbench_jax.models.tokenizer import encode
 
 KEY = jax.random.key(0)

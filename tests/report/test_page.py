@@ -12,8 +12,8 @@ from xml.etree import ElementTree
 import pytest
 
 from rdbench_jax._core import escape
+from rdbench_jax._core.table import Table
 from rdbench_jax.report.page import Note, Section, Terms, Verdict, plot, render_page
-from rdbench_jax.report.table import Table
 
 HOSTILE = ["<script>alert(1)</script>", '"><img src=x>', r"$\frac{$ and $x^2$", "_a & b_", "猫"]
 

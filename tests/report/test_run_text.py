@@ -3,8 +3,8 @@
 from rdbench_jax.configuration import load_config
 from rdbench_jax.data import DatasetCache
 from rdbench_jax.evaluation.description import describe_data
+from rdbench_jax.evaluation.summary import format_bias
 from rdbench_jax.experiment import announce
-from rdbench_jax.report.run import format_bias
 from tests.tiny_runs import tiny_config
 
 

@@ -8,6 +8,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 import pytest
+from rdbench_jax.report.start import describe_start
 from safetensors.numpy import load_file, save_file
 
 from rdbench_jax._platform import feature_store
@@ -17,13 +18,12 @@ from rdbench_jax.configuration import load_config
 from rdbench_jax.configuration.loading import shipped_configs
 from rdbench_jax.data import DatasetCache
 from rdbench_jax.errors import UserError
+from rdbench_jax.evaluation.summary import format_run
 from rdbench_jax.experiment import run_experiment
 from rdbench_jax.methods import METHODS
 from rdbench_jax.models import BACKBONES
 from rdbench_jax.models.classifier import Backbone
 from rdbench_jax.recipes import frozen_recipe
-from rdbench_jax.report.run import format_run
-from rdbench_jax.report.start import describe_start
 from rdbench_jax.runs import backbone_pass, frozen_data
 from rdbench_jax.runs.folder import Folder
 from rdbench_jax.runs.run import Run

@@ -10,7 +10,7 @@ from rdbench_jax.data import DatasetCache
 from rdbench_jax.errors import UserError
 from rdbench_jax.experiment import run_experiment
 from rdbench_jax.main import main
-from rdbench_jax.report.finding import find_runs
+from rdbench_jax.runs.finding import find_runs
 from rdbench_jax.runs.folder import Folder
 from rdbench_jax.runs.provenance import Digests
 from rdbench_jax.runs.run import open_run

@@ -8,7 +8,7 @@ import pytest
 from rdbench_jax.configuration import load_config
 from rdbench_jax.errors import UserError
 from rdbench_jax.experiment import run_experiment
-from rdbench_jax.methods.length import in_steps
+from rdbench_jax.methods.stage import in_steps
 from rdbench_jax.runs.run import open_run
 from tests.tiny_runs import read_log, tiny_config
 

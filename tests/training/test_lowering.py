@@ -5,6 +5,7 @@ from pathlib import Path
 
 import jax
 import pytest
+from rdbench_jax.training.trainer import make_trainers
 
 from benchmarks.accelerator_step import step_arguments, without_cpu_forms
 from rdbench_jax._platform import devices
@@ -12,7 +13,6 @@ from rdbench_jax.configuration import load_config
 from rdbench_jax.configuration.sweeps import is_sweep
 from rdbench_jax.data import DatasetCache
 from rdbench_jax.methods.networks import Networks
-from rdbench_jax.training.trainer import make_trainers
 from tests.fake_models import write_tiny_bert
 from tests.tiny_runs import ROOT
 

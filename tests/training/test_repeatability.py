@@ -5,14 +5,14 @@ import signal
 import jax
 import numpy as np
 import pytest
+from rdbench_jax.runs.stages import train
+from rdbench_jax.training.trainer import Trainer, make_trainers
 
 from rdbench_jax.data import DatasetCache
 from rdbench_jax.errors import Preempted
 from rdbench_jax.methods.networks import Networks
 from rdbench_jax.runs.folder import Folder
 from rdbench_jax.runs.run import Run
-from rdbench_jax.runs.stages import train
-from rdbench_jax.training.trainer import Trainer, make_trainers
 from tests.tiny_runs import read_log, tiny_config
 
 pytestmark = [pytest.mark.device, pytest.mark.slow]

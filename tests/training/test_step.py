@@ -5,6 +5,7 @@ import math
 import jax
 import numpy as np
 import pytest
+from rdbench_jax.training.trainer import Lesson, make_trainers
 
 from rdbench_jax.data import DatasetCache
 from rdbench_jax.methods import METHODS
@@ -13,7 +14,6 @@ from rdbench_jax.methods.stage import Guide
 from rdbench_jax.models import BACKBONES
 from rdbench_jax.models.classifier import Backbone
 from rdbench_jax.models.layers import ConvNorm
-from rdbench_jax.training.trainer import Lesson, make_trainers
 from tests.methods.toy import SMALL_ENSEMBLES, OneLayer
 from tests.tiny_runs import tiny_config
 

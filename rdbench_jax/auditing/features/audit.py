@@ -20,9 +20,8 @@ from rdbench_jax.auditing.features.verdict import (
     stress_verdict,
     suspect_verdict,
 )
-from rdbench_jax.auditing.report import Report
+from rdbench_jax.auditing.report import Report, as_text
 from rdbench_jax.auditing.significance import LEVEL, clearest_gap, pooled_gap
-from rdbench_jax.auditing.text import as_text
 from rdbench_jax.data.copies import without_shared
 from rdbench_jax.data.dataset import Dataset, Split
 from rdbench_jax.data.features.file import UNNAMED, Column, FeatureFile, read_features, seeded_split

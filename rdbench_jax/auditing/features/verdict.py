@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rdbench_jax.auditing.commands import listed, training_command
+from rdbench_jax.auditing.report import listed, some, training_command
 from rdbench_jax.auditing.significance import LEVEL
-from rdbench_jax.auditing.wording import some
 from rdbench_jax.report.page import Verdict
 
 Audit = Mapping[str, Any]

@@ -34,8 +34,7 @@ from rdbench_jax.auditing.images.vocabulary import (
     embed_vocabulary,
     read_words,
 )
-from rdbench_jax.auditing.report import Report
-from rdbench_jax.auditing.wording import with_flags
+from rdbench_jax.auditing.report import Report, with_flags
 from rdbench_jax.data.examples import Examples
 from rdbench_jax.data.splitting import TEST, TRAIN, VALIDATION
 from rdbench_jax.data.tabular.labelling import NO_PREDICTION

@@ -10,9 +10,9 @@ import numpy as np
 
 from rdbench_jax import __version__
 from rdbench_jax._platform import devices
+from rdbench_jax._platform.devices import in_pieces
 from rdbench_jax._platform.feature_store import FeatureStore, content_keys
-from rdbench_jax._platform.pieces import in_pieces
-from rdbench_jax.auditing.wording import with_flags
+from rdbench_jax.auditing.report import with_flags
 from rdbench_jax.data.images.decoding import Normalization
 from rdbench_jax.errors import UserError
 from rdbench_jax.models import BACKBONES

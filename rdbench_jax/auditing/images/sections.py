@@ -3,12 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from rdbench_jax._core.table import Table
 from rdbench_jax.auditing.images.held_out import FOLDS
-from rdbench_jax.auditing.report import Report
+from rdbench_jax.auditing.report import Report, as_text
 from rdbench_jax.auditing.significance import LEVEL
-from rdbench_jax.auditing.text import as_text
 from rdbench_jax.report.page import Block, Note, Plot, Section, Verdict
-from rdbench_jax.report.table import Table
 
 Figures = Mapping[str, Any]
 # The pictures for a class and a word, under a caption.

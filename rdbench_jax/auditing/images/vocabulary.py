@@ -9,7 +9,7 @@ import numpy as np
 
 from rdbench_jax._core.notes import note
 from rdbench_jax.auditing.images.embeddings import embed_texts, unit_length
-from rdbench_jax.data.lines import numbered_lines
+from rdbench_jax.data.dataset import numbered_lines
 from rdbench_jax.errors import UserError
 from rdbench_jax.tables import category_key
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from rdbench_jax import tables
 from rdbench_jax._core.notes import collect_notes
-from rdbench_jax.auditing.commands import listed
+from rdbench_jax.auditing.report import listed, with_flags
 from rdbench_jax.auditing.table import measures, suspects
 from rdbench_jax.auditing.table.columns import (
     EMPTY,
@@ -25,11 +25,9 @@ from rdbench_jax.auditing.table.columns import (
 from rdbench_jax.auditing.table.failures import Coded, find_failures
 from rdbench_jax.auditing.table.measures import Figures
 from rdbench_jax.auditing.table.next_step import Request
-from rdbench_jax.auditing.table.result import TableReport
-from rdbench_jax.auditing.table.sections import table_report
+from rdbench_jax.auditing.table.sections import TableReport, table_report
 from rdbench_jax.auditing.table.texts import SAMPLED_CELLS, TextReader, Words, is_free_text
 from rdbench_jax.auditing.table.verdict import ABOUT_FREE_TEXT, FREE_TEXT, table_verdict
-from rdbench_jax.auditing.wording import with_flags
 from rdbench_jax.data.roles import column_for, model_outputs
 from rdbench_jax.data.splitting import part_named
 from rdbench_jax.data.tabular.labelling import NO_PREDICTION, find_column, predicted_classes

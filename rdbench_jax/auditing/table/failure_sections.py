@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from rdbench_jax._core.table import Table
+from rdbench_jax.auditing.report import percent, short, with_interval
 from rdbench_jax.auditing.table.failures import all_slices, failing_side
 from rdbench_jax.auditing.table.measures import Figures
 from rdbench_jax.auditing.table.slices import FEWEST_ROWS
-from rdbench_jax.auditing.wording import percent, short, with_interval
 from rdbench_jax.report.page import Block, Section
-from rdbench_jax.report.table import Table
 
 _MOST_BY_CHANCE = 3
 _ABOUT = {

@@ -13,7 +13,7 @@ import numpy as np
 from rdbench_jax.auditing.table import slices
 from rdbench_jax.auditing.table.measures import Figures
 from rdbench_jax.auditing.table.texts import Words
-from rdbench_jax.evaluation.binomial import exact_high, exact_low
+from rdbench_jax.evaluation.shortcut_gap import exact_high, exact_low
 
 FEWEST_ERRORS = 10
 

@@ -8,10 +8,9 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from rdbench_jax import tables
-from rdbench_jax.auditing.commands import command_line, listed, training_command
+from rdbench_jax.auditing.report import command_line, listed, short, training_command
 from rdbench_jax.auditing.table.measures import Figures
 from rdbench_jax.auditing.table.texts import is_free_text
-from rdbench_jax.auditing.wording import short
 from rdbench_jax.data.images.decoding import is_image_name
 from rdbench_jax.data.splitting import TRAIN, part_named
 from rdbench_jax.data.tabular.labelling import MOST_GROUPS, MOST_VALUES, find_column

@@ -6,7 +6,7 @@ Counts are [K, A], and every class and value has a row.
 import numpy as np
 from scipy import special
 
-from rdbench_jax.evaluation.binomial import exact_low
+from rdbench_jax.evaluation.shortcut_gap import exact_low
 
 _ALPHA = 0.05
 # Spread over the classes by their shares. Without them an empty cell would count for too much.

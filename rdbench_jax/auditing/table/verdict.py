@@ -1,12 +1,12 @@
 """What a table audit comes to, in plain words."""
 
+from rdbench_jax.auditing.report import percent, short, some
 from rdbench_jax.auditing.table import next_step
 from rdbench_jax.auditing.table.failure_sections import slice_name
 from rdbench_jax.auditing.table.failures import FEWEST_ERRORS, all_slices, failing_side
 from rdbench_jax.auditing.table.measures import Figures
 from rdbench_jax.auditing.table.next_step import Request
 from rdbench_jax.auditing.table.slices import FEWEST_ROWS
-from rdbench_jax.auditing.wording import percent, short, some
 from rdbench_jax.report.page import Verdict
 
 FREE_TEXT = "it is free text"

@@ -6,7 +6,6 @@ from rdbench_jax.configuration import use_pretrained
 from rdbench_jax.configuration.recipes.photos import VIT_SIZE
 from rdbench_jax.configuration.recipes.texts import use_minilm
 from rdbench_jax.errors import UserError
-from rdbench_jax.methods import is_built_in
 from rdbench_jax.models import BACKBONES
 
 
@@ -46,7 +45,6 @@ def frozen_recipe(config: ConfigDict, *, steps: int = 400, pairs: bool = False) 
     decay = 0.3 if config.train.sampler == "group_balanced" else 0.003
     config.optimizer.update(name="adam", learning_rate=3e-3, weight_decay=decay, schedule="cosine")
     config.bfr.update(weight=1000.0, normalize=True, corrected=True)
-    if is_built_in("coral"):
-        config.coral.weight = 30.0  # At 1 the adapter's own penalty leaves it no effect.
+    config.coral.weight = 30.0  # At 1 the adapter's own penalty leaves it no effect.
     config.poe.candidates = (0.0, 0.5, 1.0, 2.0, 3.0)  # Each costs little here.
     config.stress.inverse_l2 = 0.01

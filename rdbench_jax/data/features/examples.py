@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -10,12 +10,26 @@ from ml_collections import ConfigDict
 from rdbench_jax.data.copies import with_copies_marked
 from rdbench_jax.data.dataset import Dataset, Split, digest, fingerprint
 from rdbench_jax.data.features.file import FeatureFile
-from rdbench_jax.data.features.standardization import Standardization
 from rdbench_jax.data.features.stream import open_features
 from rdbench_jax.data.splitting import TRAIN, members
 from rdbench_jax.data.tabular.labelling import Labels, named_columns
 from rdbench_jax.data.tabular.rows import stored_rows
 from rdbench_jax.errors import UserError
+
+
+class Standardization(NamedTuple):
+    mean: np.ndarray  # [D]
+    scale: np.ndarray
+
+    @classmethod
+    def fit(cls, train: np.ndarray) -> "Standardization":
+        mean = train.mean(axis=0, dtype=np.float64).astype(np.float32)
+        spread = train.std(axis=0, dtype=np.float64).astype(np.float32)
+        # A unit that hardly ever fires in training would otherwise be blown up where it does.
+        return cls(mean, np.maximum(spread, 0.01 * np.median(spread)) + (spread == 0))
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        return (features - self.mean) / self.scale
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,8 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from rdbench_jax._core.arrays import AxisName, example_keys
-from rdbench_jax._core.fusion import materialize
+from rdbench_jax._core.arrays import AxisName, example_keys, materialize
 
 
 def augment(

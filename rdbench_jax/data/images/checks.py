@@ -11,11 +11,11 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax._core.notes import note
-from rdbench_jax._platform.pixels import level_range
 from rdbench_jax.data.copies import by_split
 from rdbench_jax.data.images.cache import cached
 from rdbench_jax.data.images.decoding import Encoded, is_turned, list_some, unusable
 from rdbench_jax.data.images.depth import find_white
+from rdbench_jax.data.images.pixels import level_range
 from rdbench_jax.data.images.store import are_usable, decoded_version, files_version, in_chunks
 from rdbench_jax.data.splitting import SPLIT_NAMES
 from rdbench_jax.data.tfds import Records

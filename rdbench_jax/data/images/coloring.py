@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from rdbench_jax._core.fusion import materialize
+from rdbench_jax._core.arrays import materialize
 from rdbench_jax.data.dataset import Dataset, Split, fingerprint
 from rdbench_jax.data.images.decoding import Normalization
 from rdbench_jax.data.images.encoder import PhotoEncoder

@@ -11,8 +11,7 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from rdbench_jax._platform import pixels
-from rdbench_jax._platform.workers import in_worker
+from rdbench_jax.data.images import pixels
 from rdbench_jax.errors import UserError
 from rdbench_jax.models import BACKBONES
 from rdbench_jax.models.classifier import Backbone, Colour
@@ -23,7 +22,6 @@ _SUFFIXES = (
     *(".tif", ".tiff", ".ppm", ".pgm"),
 )
 _MOST_LISTED = 50
-_FEWEST_FOR_A_WORKER = 16
 
 
 class UnreadableImage(UserError):
@@ -99,14 +97,7 @@ def is_turned(source: Encoded) -> bool:
 
 
 def decode_some(sources: Sequence[Encoded], framing: pixels.Framing) -> pixels.Decoded:
-    """Threads that call it at the same time get a core each."""
-    files = list(map(_file, sources))
-    if len(files) < _FEWEST_FOR_A_WORKER:
-        return pixels.decode_files(files, framing)
-    squares, refused = in_worker(pixels.decode_files, files, framing)
-    # A worker lacks any plug-in or setting that the user's program gave Pillow.
-    squares[refused], damaged = pixels.decode_files([files[row] for row in refused], framing)
-    return pixels.Decoded(squares, [refused[row] for row in damaged])
+    return pixels.decode_files(list(map(_file, sources)), framing)
 
 
 def _decode_or_refuse(sources: Sequence[Encoded], framing: pixels.Framing) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rdbench_jax._platform import pixels
+from rdbench_jax.data.images import pixels
 from rdbench_jax.errors import UserError
 
 _BITS = (8, 10, 12, 14, 16, 24, 31, 32)

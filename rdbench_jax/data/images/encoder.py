@@ -9,10 +9,10 @@ import numpy as np
 from ml_collections import ConfigDict
 from PIL import Image
 
-from rdbench_jax._platform.pixels import central_square, level_range
 from rdbench_jax.data.dataset import Rows
 from rdbench_jax.data.images.decoding import ImageFiles, Normalization
 from rdbench_jax.data.images.depth import find_white
+from rdbench_jax.data.images.pixels import central_square, level_range
 from rdbench_jax.errors import UserError
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from rdbench_jax._platform import pixels
 from rdbench_jax.data.copies import first_copies
+from rdbench_jax.data.images import pixels
 from rdbench_jax.data.images.checks import file_digests, of_each_file
 
 _MOST_DIFFERENCE = 0.12  # root mean square, as a share of the picture's own contrast

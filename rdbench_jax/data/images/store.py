@@ -13,11 +13,11 @@ import jax
 import numpy as np
 import PIL
 
-from rdbench_jax._platform.pixels import Framing
 from rdbench_jax._platform.prefetch import prefetch
 from rdbench_jax.data.dataset import Rows
 from rdbench_jax.data.images.cache import cached
 from rdbench_jax.data.images.decoding import Encoded, ImageFiles, decode_some, unusable
+from rdbench_jax.data.images.pixels import Framing
 from rdbench_jax.data.tfds import Records
 
 Result = TypeVar("Result")

@@ -12,9 +12,14 @@ from ml_collections import ConfigDict
 
 from rdbench_jax._core import ranges
 from rdbench_jax._core.fields import Field
-from rdbench_jax.data.dataset import Dataset, Source, incomplete_data, note_unofficial_counts
+from rdbench_jax.data.dataset import (
+    Dataset,
+    Source,
+    incomplete_data,
+    note_unofficial_counts,
+    numbered_lines,
+)
 from rdbench_jax.data.images.photos import Photos, locate, photo_dataset, photo_settings, photos_in
-from rdbench_jax.data.lines import numbered_lines
 from rdbench_jax.data.splitting import shuffled_ranks
 from rdbench_jax.errors import UserError
 

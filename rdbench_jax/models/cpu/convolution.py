@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from rdbench_jax._core.fusion import materialize
+from rdbench_jax._core.arrays import materialize
 from rdbench_jax.models.cpu.switch import cpu_forms_apply
 
 _NARROW = 16  # output channels, too few to fill the CPU kernel's vector registers

@@ -4,7 +4,7 @@ from typing import Any
 
 import jax
 
-from rdbench_jax._core.fusion import materialize
+from rdbench_jax._core.arrays import materialize
 from rdbench_jax.models.cpu.switch import cpu_forms_apply
 
 _WIDE = 1024  # inputs

@@ -1,26 +1,24 @@
 """Lets a run go on to more steps, where that gives what the longer run would from its start."""
 
-import copy
 import logging
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from etils import epath
-from ml_collections import ConfigDict, FieldReference
+from ml_collections import ConfigDict
 
-from rdbench_jax._platform import hosts
+from rdbench_jax._platform import devices, hosts
 from rdbench_jax._platform.files import copy_tree, write_atomically
 from rdbench_jax.errors import UserError
 from rdbench_jax.evaluation.selection import RULES, checkpoint_rule
-from rdbench_jax.methods.length import in_steps
 from rdbench_jax.methods.networks import Networks
+from rdbench_jax.methods.stage import in_steps
 from rdbench_jax.runs.folder import CONFIG, GUIDE, RESULTS, STRESS, Folder
 from rdbench_jax.runs.growth import at_stored_length, length_field
 from rdbench_jax.runs.logs import LOG, read_log, write_log
 from rdbench_jax.runs.predictions import PREDICTIONS
 from rdbench_jax.runs.run import MODEL, Run
-from rdbench_jax.training.trainer import Lesson, make_trainers
+from rdbench_jax.training.step import Step
 
 _FINAL = (RESULTS, STRESS, PREDICTIONS, MODEL)  # They describe the last step.
 
@@ -32,39 +30,30 @@ def is_longer(config: ConfigDict, folder: Folder) -> bool:
     return at_stored_length(config, folder.owner()) is not config
 
 
-def _method_reads_steps(run: Run) -> bool:
-    """Builds the method and traces its last stage, with a config that tells of each reading."""
-    readings: list[int] = []
-
-    class Watched(FieldReference):
-        def get(self) -> int:
-            readings.append(steps := super().get())
-            return steps
-
-    watched = copy.deepcopy(in_steps(run.config, run.networks.train_size))
-    watched.train.steps = Watched(run.steps)
-    readings.clear()
-    networks = Networks(watched, run.raw_dataset)
-    last, guide = networks.last, run.folder.guide()
-    if last.rate_factor:
-        last.rate_factor(jnp.zeros((), jnp.int32))
-    if not readings and (guide or not last.guide):  # Without its guide, the stage hasn't begun.
-        shapes = networks.shapes(last.previous) if last.previous else {}
-        previous = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes)
-        trainer = make_trainers(run.config, networks)[-1]
-        trainer.init(Lesson(run.dataset, run.config.seed, guide), previous)
-    return bool(readings)
+def _program(run: Run, config: ConfigDict) -> str:
+    """The text of the last stage's first step, at the length that `config` gives it."""
+    networks, guide = Networks(config, run.raw_dataset), run.folder.guide()
+    step = Step(config, networks, last := networks.last)
+    shapes = networks.shapes(last.previous) if last.previous else {}
+    previous = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes)
+    state = step.init(run.dataset, config.seed, guide, previous)
+    batch = step.read_batch(run.dataset, guide, np.zeros((1, 2), int))
+    update = jax.vmap(step.update, (None, 0), axis_name=devices.AXIS)
+    start = [np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(state.method)]
+    return f"{start} {jax.jit(update).lower(state, batch).as_text()}"
 
 
-def _obstacle(run: Run) -> str:
+def _obstacle(run: Run, shorter: ConfigDict) -> str:
+    """Why the two lengths train differently from their start, if they do."""
     config, last = run.config, run.networks.last
     if (schedule := last.optimizer.get("schedule", config.optimizer.schedule)) != "constant":
         return f"its learning rate falls over all of its steps (optimizer.schedule={schedule})"
-    if _method_reads_steps(run):
-        part = (
-            "the length of an earlier stage, or another setting" if last.previous else "a setting"
-        )
-        return f"in {config.method}, {part} follows train.steps"
+    before = Networks(shorter, run.raw_dataset).last
+    if [stage.steps for stage in last.earlier()] != [stage.steps for stage in before.earlier()]:
+        return f"in {config.method}, the length of an earlier stage follows train.steps"
+    has_begun = run.folder.guide() or not last.guide
+    if has_begun and _program(run, config) != _program(run, shorter):
+        return f"in {config.method}, a setting follows train.steps"
     return ""
 
 
@@ -72,7 +61,7 @@ def check_lengthening(run: Run) -> None:
     """Refuses unless the folder holds the beginning of `run`. It changes nothing."""
     shorter = at_stored_length(run.config, run.folder.config())
     run.folder.check(shorter, run.digests)
-    if obstacle := _obstacle(run):
+    if obstacle := _obstacle(run, shorter):
         unit = length_field(shorter)
         length = shorter.train[unit]
         raise UserError(

@@ -11,16 +11,14 @@ from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import sweeps
 from rdbench_jax.configuration.schema import STRUCTURE, unused_fields
-from rdbench_jax.configuration.values import flatten, show
-from rdbench_jax.errors import UserError
+from rdbench_jax.configuration.values import show
+from rdbench_jax.evaluation.figures import by_name
 from rdbench_jax.evaluation.selection import settings_chosen_with_groups
-from rdbench_jax.methods import MODIFIERS
-from rdbench_jax.models import FEATURE_LAYER
-from rdbench_jax.report.later_stress import inverse_l2, with_later_stress_tests
-from rdbench_jax.report.run import empty_groups
+from rdbench_jax.evaluation.summary import empty_groups
 from rdbench_jax.runs.folder import Stored
 from rdbench_jax.runs.identity import identity
-from rdbench_jax.runs.results import Results, group_labels_used, scored_sections
+from rdbench_jax.runs.later_stress import with_later_stress_tests
+from rdbench_jax.runs.migrations import count_trials, with_assumed_digests
 
 _FINGERPRINT, _CONTENTS, _WEIGHTS = "data.fingerprint", "data.contents", "backbone.contents"
 DATA_DIGESTS = (_FINGERPRINT, _CONTENTS)
@@ -40,32 +38,13 @@ def summarize(values: Sequence[float | None]) -> dict[str, Any]:
     }
 
 
-def _sections(results: Results) -> dict[str, Mapping[str, float | None]]:
-    test = dict(results["test"])
-    if test.get("worst_group_accuracy") is None:  # Each class is one group.
-        accuracies = [group["accuracy"] for group in results["groups"]["test"] if group["count"]]
-        test["mean_class_accuracy"] = statistics.fmean(accuracies)
-    return {
-        **scored_sections(results),
-        "test": test,
-        "probabilities": results.get("probabilities") or {},
-        "gaps": results.get("gaps") or {},
-        "geometry": (results.get("geometry") or {}).get(FEATURE_LAYER, {}),
-    }
-
-
 def stored_figures(run: Stored) -> dict[str, float | None]:
-    """By names such as `test.accuracy`."""
-    parts = _sections(run.results).items()
-    return {f"{section}.{name}": value for section, part in parts for name, value in part.items()}
-
-
-def _unused_fields(config: ConfigDict) -> set[str]:
-    try:
-        return unused_fields(config)
-    except UserError:  # The method is a user's own, and its module isn't loaded.
-        idle = MODIFIERS.keys() - config.method.split("+")
-        return {name for name in flatten(config) if name.split(".")[0] in idle}
+    """By names such as `test.accuracy`. Of the geometry, it has that of the backbone's output."""
+    return {
+        name: entry.value
+        for name, entry in by_name(run.results).items()
+        if "/" not in name.split(".")[0]
+    }
 
 
 def _fields(run: Stored) -> dict[str, str]:
@@ -75,21 +54,8 @@ def _fields(run: Stored) -> dict[str, str]:
     fields |= {
         name: digest for name, digest in ((_CONTENTS, contents), (_WEIGHTS, weights)) if digest
     }
-    ignored = {"seed", *_unused_fields(run.config)}
+    ignored = {"seed", *unused_fields(run.config)}
     return {name: show(value) for name, value in sorted(fields.items()) if name not in ignored}
-
-
-def _with_assumed_digests(runs: Sequence[Stored]) -> list[Stored]:
-    """Version 0.1.0 kept fewer digests. Its runs get those that the like runs all agree on."""
-    known = collections.defaultdict(set)
-    for run in runs:
-        if run.digests.data_contents or run.digests.weights_contents:
-            known[run.digests.data_fingerprint, run.config.backbone.weights].add(run.digests)
-    alike = (known[run.digests.data_fingerprint, run.config.backbone.weights] for run in runs)
-    return [
-        dataclasses.replace(run, digests=min(digests)) if len(digests) == 1 else run
-        for run, digests in zip(runs, alike, strict=True)
-    ]
 
 
 class Budget(NamedTuple):
@@ -105,12 +71,8 @@ def _budget(config: ConfigDict) -> Budget:
     sweep = config.sweep
     if not sweep.rule:
         return Budget()
-    trials = sweep.trials
-    if not trials:  # Version 0.1.0 kept only the grid of the whole sweep.
-        live = flatten(config).keys() - _unused_fields(config)
-        grid = sweeps.expand(sweep.candidates)
-        trials = len({frozenset(item for item in each.items() if item[0] in live) for each in grid})
-    return Budget(trials, tuple(sorted(sweep.tuning_seed)), sweep.rule, not sweep.candidates)
+    seeds = tuple(sorted(sweep.tuning_seed))
+    return Budget(count_trials(config), seeds, sweep.rule, not sweep.candidates)
 
 
 @dataclasses.dataclass(eq=False)
@@ -154,7 +116,7 @@ class Row:
         return {name: value for name, value in self.fields.items() if name in tuned}
 
     def reads(self, field: str) -> bool:
-        return field not in _unused_fields(self.config)
+        return field not in unused_fields(self.config)
 
     @property
     def seeds(self) -> list[int]:
@@ -175,11 +137,11 @@ class Row:
     @property
     def inverse_l2(self) -> float | None:
         """The fresh heads' C, if the runs had a stress test."""
-        return inverse_l2(self.runs[0])
+        return self.runs[0].results.get("inverse_l2")
 
     @property
     def group_labels_used(self) -> list[str]:
-        uses = [use for run in self.runs for use in group_labels_used(run.results)]
+        uses = [use for run in self.runs for use in run.results["group_labels_used"]]
         return list(dict.fromkeys(uses + ["selection"] * settings_chosen_with_groups(self.config)))
 
     @property
@@ -289,7 +251,7 @@ def pool(runs: Sequence[Stored]) -> tuple[list[Row], list[str]]:
     """The rows, in the order of their first runs, and notes on how they were formed."""
     pools: dict[tuple[Any, ...], dict[int, Stored]] = {}
     notes = []
-    for run in _with_assumed_digests(runs):
+    for run in with_assumed_digests(runs):
         by_seed = pools.setdefault(tuple(_fields(run).items()), {})
         first = by_seed.setdefault(run.config.seed, run)
         if first is not run:

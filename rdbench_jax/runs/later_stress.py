@@ -25,9 +25,7 @@ class StressedLater(Stored):
 
 def inverse_l2(run: Stored) -> float | None:
     """The fresh heads' C, if the run has had a stress test."""
-    if not run.results.get("stress"):
-        return None
-    return run.results.get("inverse_l2") or run.config.stress.inverse_l2
+    return run.results.get("inverse_l2")
 
 
 def _merged(run: Stored, later: Mapping[str, Any]) -> StressedLater:

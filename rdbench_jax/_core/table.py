@@ -1,10 +1,10 @@
 """A table of plain text, and its forms for the terminal, Markdown and CSV."""
 
 import csv
-import dataclasses
 import io
 import textwrap
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from tabulate import tabulate
 
@@ -17,22 +17,14 @@ def _break(text: str, width: int) -> list[str]:
     return textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
 
 
-def stack(header: str, side: str) -> str:
-    """A long header in LaTeX, on several lines, so that the table fits a page."""
-    lines = _break(header, _HEADER_WIDTH)
-    text = r"\\".join(map(escape.latex, lines))
-    return rf"\shortstack[{side}]{{{text}}}" if len(lines) > 1 else text
-
-
-@dataclasses.dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     """Cells are given unescaped; every form escapes them.
 
     Attributes:
         headers: the columns' titles.
         rows: the cells, with numbers already formatted.
         text_columns: how many of the first columns are aligned left. The others hold numbers.
-        caption: shown with the table on an HTML page.
+        caption: what a reader needs to know of it.
     """
 
     headers: Sequence[str]

@@ -1,4 +1,4 @@
-"""Turns image files into squares of pixels. Workers import it, so it must not import JAX."""
+"""Turns image files into squares of pixels."""
 
 import contextlib
 import io

@@ -9,33 +9,61 @@ The full recipe's settings are our choice. docs/results.md has the other recipes
 
 from ml_collections import ConfigDict
 
-from rdbench_jax.configuration import base_config
-from rdbench_jax.recipes import did_method, frozen_recipe, full_photo_recipe, small_photo_recipe
+from rdbench_jax.configuration import (
+    adapt_to_model,
+    base_config,
+    by_scale,
+    use_pretrained,
+)
+
+
+def full(options: str) -> ConfigDict:
+    """Tunes all of a pretrained ResNet-18."""
+    config = base_config(options, data="bar", method="lff+did", bias="natural", model="resnet18")
+    use_pretrained(config, torchvision=True)
+    config.data.image_size = 224
+    config.augment.update(flip=True, shift=16)
+    config.train.update(steps=0, epochs=90, batch_size=256, eval_batch_size=128, eval_every=0)
+    config.train.selection = "last"
+    config.optimizer.update(name="adam", learning_rate=1e-4, weight_decay=1e-5)
+    config.did.update(transform="patch_shuffle", patch_size=32)
+    return config
+
+
+def small(options: str) -> ConfigDict:
+    """Tunes the last stage of a pretrained ResNet-18."""
+    config = base_config(options, data="bar", method="poe+did", bias="natural", model="resnet18")
+    use_pretrained(config)
+    config.backbone.frozen = 4
+    config.data.image_size = 64
+    config.augment.flip = True
+    config.train.update(steps=60, batch_size=64, eval_batch_size=128, compare_with_erm=True)
+    config.train.update(log_every=10, eval_every=30, checkpoint_every=30)
+    config.optimizer.update(name="adam", learning_rate=1e-3, schedule="cosine")
+    config.did.update(transform="patch_shuffle", patch_size=8)
+    return adapt_to_model(config)
+
+
+def frozen(options: str) -> ConfigDict:
+    """Runs a pretrained ResNet-18 once, and trains an adapter on its features."""
+    config = base_config(options, data="bar", method="poe+did", bias="natural", model="resnet18")
+    use_pretrained(config)
+    config.data.image_size = 96
+    config.train.update(steps=400, batch_size=128, steps_per_dispatch=50, compare_with_erm=True)
+    config.train.update(log_every=50, eval_every=400, checkpoint_every=400)
+    # Balanced batches repeat the rare groups, which only strong decay keeps from being memorised.
+    decay = 0.3 if config.train.sampler == "group_balanced" else 0.03
+    config.optimizer.update(name="adam", learning_rate=3e-3, weight_decay=decay, schedule="cosine")
+    config.bfr.update(weight=1000.0, normalize=True, corrected=True)
+    config.did.update(transform="patch_shuffle", patch_size=4)
+    config.poe.candidates = (0.0, 0.5, 1.0, 2.0, 3.0)
+    config.coral.weight = 30.0
+    config.stress.inverse_l2 = 0.01
+    config.poe.choose_strength = False  # The shortcut pays on every validation example.
+    # On so few photographs, the auxiliary network would otherwise memorise its one draw.
+    config.adapter.draws = 4
+    return adapt_to_model(config)
 
 
 def get_config(options: str = "") -> ConfigDict:
-    config = base_config(
-        options, data="bar", method=did_method(options), bias="natural", model="resnet18"
-    )
-    if config.scale == "frozen":
-        frozen_recipe(config)
-        # On so few photographs, the auxiliary network would otherwise memorise its one draw.
-        config.adapter.draws = 4
-        config.optimizer.weight_decay = max(config.optimizer.weight_decay, 0.03)
-        config.poe.choose_strength = False  # The shortcut pays on every validation example.
-    elif config.scale == "small":
-        small_photo_recipe(config, steps=60)
-    else:
-        full_photo_recipe(
-            config,
-            epochs=90,
-            batch_size=256,
-            optimizer="adam",
-            learning_rate=1e-4,
-            weight_decay=1e-5,
-            selection="last",
-            torchvision=True,
-        )
-        config.augment.update(flip=True, shift=16)
-    config.train.compare_with_erm = config.scale != "full"
-    return config
+    return by_scale(options, full=full, small=small, frozen=frozen)

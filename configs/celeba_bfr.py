@@ -3,8 +3,8 @@
     python -m rdbench_jax.main --config=configs/celeba_bfr.py:scale=frozen
 
 BFR raises a fresh biased head's worst group and lowers the attribute probe; docs/results.md has
-the figures. The frozen recipe runs a pretrained ResNet-18 once, and the full one tunes all of it.
-The small one trains a small CNN from scratch or, with `model=resnet18`, tunes its last stage.
+the figures. The method is `methods/group_dro.py` with `methods/bfr.py`, and `training/train.py`
+trains it.
 """
 
 from collections.abc import Mapping
@@ -12,54 +12,96 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from rdbench_jax.configuration import base_config, parse_options, use_pretrained
-from rdbench_jax.recipes import frozen_recipe, full_photo_recipe, pretrained_bfr, small_photo_recipe
+from rdbench_jax.configuration import (
+    adapt_to_model,
+    base_config,
+    by_scale,
+    rule_for_checkpoints,
+    use_pretrained,
+)
+
+
+def full(options: str) -> ConfigDict:
+    """Tunes all of a pretrained ResNet-18."""
+    config = base_config(
+        options, data="celeba", method="group_dro+bfr", bias="natural", model="resnet18"
+    )
+    use_pretrained(config, torchvision=True)
+    config.data.image_size = 224
+    config.train.update(steps=0, epochs=50, batch_size=128, eval_batch_size=128, eval_every=0)
+    config.train.selection = rule_for_checkpoints(config.method)
+    config.train.checkpoint_every = 300
+    base = config.method.split("+")[0]
+    # Without strong decay, these methods' training losses go to zero in every group.
+    rate, decay = (1e-5, 0.1) if base in ("group_dro", "jtt", "cnc") else (1e-4, 1e-4)
+    config.optimizer.update(name="sgd", learning_rate=rate, weight_decay=decay)
+    config.did.update(transform="patch_shuffle", patch_size=32)
+    config.jtt.update(epochs=1, upweight=50)
+    config.xrm.steps = 10_000
+    config.cnc.temperature = 0.05
+    if config.backbone.weights:  # From scratch, BFR is the paper's plain term at weight 1.
+        config.bfr.update(weight=10.0, normalize=True, corrected=True, running_decay=0.9)
+    return config
+
+
+def small(options: str) -> ConfigDict:
+    """Trains a small CNN from scratch."""
+    config = base_config(
+        options, data="celeba", method="group_dro+bfr", bias="natural", model="cnn"
+    )
+    use_pretrained(config)
+    if config.backbone.weights:
+        return small_pretrained(config)
+    config.data.image_size = 64
+    # Without these the network memorises the few hundred blond men that it keeps being shown.
+    config.augment.update(flip=True, shift=1)
+    config.train.update(steps=800, batch_size=128)
+    config.train.update(log_every=50, eval_every=200, checkpoint_every=200)
+    config.optimizer.update(name="adamw", learning_rate=3e-3, weight_decay=1e-4, schedule="cosine")
+    config.bfr.update(weight=1.0, normalize=False, corrected=False)
+    config.did.update(transform="patch_shuffle", patch_size=8)
+    return config
+
+
+def small_pretrained(config: ConfigDict) -> ConfigDict:
+    """Tunes the last stage, as with `scale=small,model=resnet18`."""
+    config.backbone.frozen = 4
+    config.data.image_size = 64
+    config.augment.flip = True
+    config.train.update(steps=200, batch_size=64, eval_batch_size=128)
+    config.train.update(log_every=10, eval_every=200, checkpoint_every=100)
+    # A high rate, because these weights are large; see docs/models.md.
+    config.optimizer.update(name="adam", learning_rate=5e-3, schedule="cosine")
+    config.bfr.update(weight=10.0, normalize=True, corrected=True, running_decay=0.9)
+    config.did.update(transform="patch_shuffle", patch_size=8)
+    return adapt_to_model(config)
+
+
+def frozen(options: str) -> ConfigDict:
+    """Runs a pretrained ResNet-18 once, and trains an adapter on its features."""
+    config = base_config(
+        options, data="celeba", method="group_dro+bfr", bias="natural", model="resnet18"
+    )
+    use_pretrained(config)
+    config.data.image_size = 96
+    config.train.update(steps=400, batch_size=128, steps_per_dispatch=50, compare_with_erm=True)
+    config.train.update(log_every=50, eval_every=400, checkpoint_every=400)
+    # Balanced batches repeat the rare groups, which only strong decay keeps from being memorised.
+    decay = 0.3 if config.train.sampler == "group_balanced" else 0.003
+    config.optimizer.update(name="adam", learning_rate=3e-3, weight_decay=decay, schedule="cosine")
+    config.bfr.update(weight=1000.0, normalize=True, corrected=True)
+    config.did.update(transform="patch_shuffle", patch_size=4)
+    config.poe.candidates = (0.0, 0.5, 1.0, 2.0, 3.0)
+    config.coral.weight = 30.0
+    config.stress.inverse_l2 = 0.01
+    config.stress.cross_targets = ("Smiling",)  # a second task, which the features must still serve
+    return adapt_to_model(config)
 
 
 def get_config(options: str = "", flags: Mapping[str, Any] | None = None) -> ConfigDict:
-    small = parse_options(options).get("scale") == "small"
-    model = "cnn" if small else "resnet18"
-    config = base_config(
-        options, data="celeba", method="group_dro+bfr", bias="natural", model=model
-    )
-    config.train.batch_size = 128
-    config.did.transform = "patch_shuffle"
-    use_pretrained(config)
-    if config.scale == "frozen":
-        frozen_recipe(config)
-        studied = " ".join(str((flags or {}).get(f"data.{key}")) for key in ("target", "attribute"))
-        config.stress.cross_targets = ("Black_Hair" if "smiling" in studied.lower() else "Smiling",)
-    elif small and config.backbone.weights:
-        # A high rate, because these weights are large; see docs/models.md.
-        small_photo_recipe(config, steps=200, learning_rate=5e-3)
-        pretrained_bfr(config)
-        config.train.eval_every = 200
-    elif small:
-        config.data.image_size = 64
-        config.did.patch_size = 8
-        # Without these the network memorises the few hundred blond men that it keeps being shown.
-        config.augment.update(flip=True, shift=1)
-        config.train.update(steps=800, log_every=50, eval_every=200, checkpoint_every=200)
-        config.optimizer.update(
-            name="adamw", learning_rate=3e-3, weight_decay=1e-4, schedule="cosine"
-        )
-    else:
-        # Without strong decay, these methods' training losses go to zero in every group.
-        base = config.method.split("+")[0]
-        rate, decay = (1e-5, 0.1) if base in ("group_dro", "jtt", "cnc") else (1e-4, 1e-4)
-        full_photo_recipe(
-            config,
-            epochs=50,
-            learning_rate=rate,
-            weight_decay=decay,
-            torchvision=True,
-        )
-        pretrained_bfr(config)
-        config.train.checkpoint_every = 300
-        if base == "jtt":
-            config.jtt.update(epochs=1, upweight=50)
-        elif base == "xrm":
-            config.xrm.steps = 10_000
-        elif base == "cnc":
-            config.cnc.temperature = 0.05
+    """`flags` are the fields that the user gave."""
+    config = by_scale(options, full=full, small=small, frozen=frozen)
+    studied = f"{(flags or {}).get('data.target')} {(flags or {}).get('data.attribute')}"
+    if config.stress.cross_targets and "smiling" in studied.lower():
+        config.stress.cross_targets = ("Black_Hair",)
     return config

@@ -2,50 +2,69 @@
 
     python -m rdbench_jax.main --config=configs/civilcomments_did.py:scale=small
 
-The small recipe tunes MiniLM on a sample that is given a bias; docs/results.md has its figures.
-The full one keeps the data's own bias, and has not been run to its end.
+The full recipe keeps the data's own bias, and has not been run to its end. A small sample needn't
+have that bias, so the other two give it one; docs/results.md has their figures.
 """
 
 from ml_collections import ConfigDict
 
-from rdbench_jax.configuration import base_config, parse_options
-from rdbench_jax.recipes import (
-    did_method,
-    frozen_recipe,
-    full_text_recipe,
-    small_text_recipe,
-    text_model,
+from rdbench_jax.configuration import (
+    base_config,
+    by_scale,
+    rule_for_checkpoints,
 )
 
 
-def get_config(options: str = "") -> ConfigDict:
-    scale = parse_options(options).get("scale", "full")
+def full(options: str) -> ConfigDict:
+    """Tunes all of a pretrained DistilBERT."""
     config = base_config(
-        options,
-        data="civilcomments",
-        method=did_method(options),
-        # A small sample needn't have the whole set's bias: the gender subset is balanced.
-        bias="natural" if scale == "full" else "lmlp",
-        model=text_model(options, full="distilbert"),
+        options, data="civilcomments", method="lff+did", bias="natural", model="distilbert"
     )
-    if scale == "frozen":
-        frozen_recipe(config)
-    elif scale == "small":
-        small_text_recipe(config, steps=60, max_tokens=64)
-        config.data.update(max_train=2400, max_validation=450, max_test=1000)
-    else:
-        full_text_recipe(
-            config,
-            epochs=5,
-            batch_size=16,
-            learning_rate=1e-5,
-            weight_decay=0.01,
-            dropout=0.1,
-        )
-        base = config.method.split("+")[0]
-        if base == "jtt":
-            config.jtt.update(epochs=2, upweight=6)
-        elif base == "xrm":
-            config.optimizer.weight_decay = 1e-3
-    config.train.compare_with_erm = config.scale != "full"
+    if "dropout" in config.backbone:
+        config.backbone.dropout = 0.1
+    config.train.update(steps=0, epochs=5, batch_size=16, eval_batch_size=128, eval_every=0)
+    config.train.update(selection=rule_for_checkpoints(config.method), checkpoint_every=2000)
+    config.optimizer.update(name="adamw", learning_rate=1e-5, weight_decay=0.01, schedule="linear")
+    config.did.transform = "word_shuffle"
+    config.jtt.update(epochs=2, upweight=6)
+    if config.method.split("+")[0] == "xrm":
+        config.optimizer.weight_decay = 1e-3
     return config
+
+
+def small(options: str) -> ConfigDict:
+    """Tunes the last three of MiniLM's six layers, on a sample."""
+    config = base_config(options, data="civilcomments", method="poe+did", bias="lmlp", model="bert")
+    if config.model == "bert":
+        config.backbone.weights = "sentence-transformers/all-MiniLM-L6-v2"
+    config.backbone.frozen = 4
+    config.data.update(max_tokens=64, max_train=2400, max_validation=450, max_test=1000)
+    config.train.update(steps=60, batch_size=16, eval_batch_size=64, compare_with_erm=True)
+    config.train.update(log_every=10, eval_every=60, checkpoint_every=30)
+    rate = 2e-4 if config.model == "bert" else 1e-4
+    config.optimizer.update(name="adamw", learning_rate=rate, schedule="linear")
+    config.did.transform = "word_shuffle"
+    return config
+
+
+def frozen(options: str) -> ConfigDict:
+    """Runs MiniLM once, and trains an adapter on its features."""
+    config = base_config(options, data="civilcomments", method="poe+did", bias="lmlp", model="bert")
+    if config.model == "bert":
+        config.backbone.weights = "sentence-transformers/all-MiniLM-L6-v2"
+    config.data.max_tokens = 64
+    config.train.update(steps=400, batch_size=128, steps_per_dispatch=50, compare_with_erm=True)
+    config.train.update(log_every=50, eval_every=400, checkpoint_every=400)
+    # Balanced batches repeat the rare groups, which only strong decay keeps from being memorised.
+    decay = 0.3 if config.train.sampler == "group_balanced" else 0.003
+    config.optimizer.update(name="adam", learning_rate=3e-3, weight_decay=decay, schedule="cosine")
+    config.bfr.update(weight=1000.0, normalize=True, corrected=True)
+    config.did.transform = "word_shuffle"
+    config.poe.candidates = (0.0, 0.5, 1.0, 2.0, 3.0)
+    config.coral.weight = 30.0
+    config.stress.inverse_l2 = 0.01
+    return config
+
+
+def get_config(options: str = "") -> ConfigDict:
+    return by_scale(options, full=full, small=small, frozen=frozen)

@@ -12,7 +12,8 @@ from rdbench_jax.configuration import base_config
 
 def get_config(options: str = "") -> ConfigDict:
     config = base_config(options, data="cmnist", method="lff+did", bias="hmlp", model="mlp")
-    config.train.steps = 23_500
+    config.train.update(steps=23_500, batch_size=256)
+    config.optimizer.update(name="adam", learning_rate=1e-3, weight_decay=0.0)
     if config.scale == "small":
         config.train.steps = 3000
         # At a constant rate, the last checkpoint of so short a run varies by several points.

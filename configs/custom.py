@@ -14,7 +14,6 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from rdbench_jax.configuration import base_config, use_pretrained
-from rdbench_jax.configuration.recipes.photos import use_torchvision
 from rdbench_jax.data.examples import find_layout
 from rdbench_jax.data.features.stream import is_features_file
 from rdbench_jax.data.sets import custom
@@ -29,12 +28,8 @@ from rdbench_jax.recipes import (
     text_model,
 )
 
-_COLUMNS = (
-    "target",
-    "attribute",
-    "split",
-    "filename",
-)  # the fields that a table's header may decide
+# The fields that a table's header may decide.
+_COLUMNS = ("target", "attribute", "split", "filename")
 
 
 def _start(options: str, model: str) -> ConfigDict:
@@ -49,8 +44,7 @@ def _images(options: str) -> ConfigDict:
         small_photo_recipe(config, steps=200)
         pretrained_bfr(config)
     else:
-        use_pretrained(config)
-        use_torchvision(config)
+        use_pretrained(config, torchvision=True)
         config.augment.flip = True
         config.did.update(transform="patch_shuffle", patch_size=32)
         config.train.update(steps=5000, batch_size=64, eval_batch_size=128)

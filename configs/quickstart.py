@@ -15,8 +15,8 @@ def get_config(options: str = "") -> ConfigDict:
     config = base_config(options, data="digits", method="lff+did", bias="hmlp", model="mlp")
     # A class has 120 training images: at RDBench's 0.98, a biased colour would have two exceptions.
     config.data.correlation = min(config.data.correlation, 0.95)
-    config.train.steps = 1000
-    config.train.checkpoint_every = 1000
+    config.train.update(steps=1000, batch_size=256, checkpoint_every=1000)
+    config.optimizer.update(name="adam", learning_rate=1e-3, weight_decay=0.0)
     config.train.steps_per_dispatch = 50 if config.model == "mlp" else 1
     config.did.patch_size = 2
     # With one example in a rare group, the plain term at weight 1 costs half the worst group.

@@ -8,38 +8,70 @@ images.
 
 from ml_collections import ConfigDict
 
-from rdbench_jax.configuration import base_config
-from rdbench_jax.recipes import (
-    frozen_recipe,
-    full_photo_recipe,
-    photo_model,
-    pretrained_bfr,
-    small_photo_recipe,
+from rdbench_jax.configuration import (
+    adapt_to_model,
+    base_config,
+    by_scale,
+    rule_for_checkpoints,
+    use_pretrained,
 )
 
 
-def get_config(options: str = "") -> ConfigDict:
-    model = photo_model(options)
+def full(options: str) -> ConfigDict:
+    """Tunes all of a pretrained ResNet-50."""
     config = base_config(
-        options, data="urbancars", method="group_dro+bfr", bias="natural", model=model
+        options, data="urbancars", method="group_dro+bfr", bias="natural", model="resnet50"
     )
-    if config.scale == "frozen":
-        frozen_recipe(config)
-    elif config.scale == "small":
-        small_photo_recipe(config, steps=200)
-        pretrained_bfr(config)
-    else:
-        full_photo_recipe(
-            config,
-            epochs=300,
-            image_size=256,
-            learning_rate=1e-3,
-            weight_decay=1e-4,
-            torchvision=True,
-        )
-        pretrained_bfr(config)
-        config.augment.flip = True
-        if config.method.split("+")[0] == "jtt":
-            config.jtt.update(epochs=1, upweight=100)
-    config.train.compare_with_erm = config.scale != "full"
+    use_pretrained(config, torchvision=True)
+    config.data.image_size = 256
+    config.augment.flip = True
+    config.train.update(steps=0, epochs=300, batch_size=128, eval_batch_size=128, eval_every=0)
+    config.train.selection = rule_for_checkpoints(config.method)
+    config.optimizer.update(name="sgd", learning_rate=1e-3, weight_decay=1e-4)
+    config.did.update(transform="patch_shuffle", patch_size=32)
+    config.jtt.update(epochs=1, upweight=100)
+    if config.backbone.weights:  # From scratch, BFR is the paper's plain term at weight 1.
+        config.bfr.update(weight=10.0, normalize=True, corrected=True, running_decay=0.9)
     return config
+
+
+def small(options: str) -> ConfigDict:
+    """Tunes the last stage of a pretrained ResNet-18."""
+    config = base_config(
+        options, data="urbancars", method="group_dro+bfr", bias="natural", model="resnet18"
+    )
+    use_pretrained(config)
+    config.backbone.frozen = 4
+    config.data.image_size = 64
+    config.augment.flip = True
+    config.train.update(steps=200, batch_size=64, eval_batch_size=128, compare_with_erm=True)
+    config.train.update(log_every=10, eval_every=100, checkpoint_every=100)
+    config.optimizer.update(name="adam", learning_rate=1e-3, schedule="cosine")
+    config.did.update(transform="patch_shuffle", patch_size=8)
+    if config.backbone.weights:  # From scratch, BFR is the paper's plain term at weight 1.
+        config.bfr.update(weight=10.0, normalize=True, corrected=True, running_decay=0.9)
+    return adapt_to_model(config)
+
+
+def frozen(options: str) -> ConfigDict:
+    """Runs a pretrained ResNet-18 once, and trains an adapter on its features."""
+    config = base_config(
+        options, data="urbancars", method="group_dro+bfr", bias="natural", model="resnet18"
+    )
+    use_pretrained(config)
+    config.data.image_size = 96
+    config.train.update(steps=400, batch_size=128, steps_per_dispatch=50, compare_with_erm=True)
+    config.train.update(log_every=50, eval_every=400, checkpoint_every=400)
+    # Balanced batches repeat the rare groups, which only strong decay keeps from being memorised.
+    decay = 0.3 if config.train.sampler == "group_balanced" else 0.003
+    config.optimizer.update(name="adam", learning_rate=3e-3, weight_decay=decay, schedule="cosine")
+    config.bfr.update(weight=1000.0, normalize=True, corrected=True)
+    config.did.update(transform="patch_shuffle", patch_size=4)
+    config.poe.candidates = (0.0, 0.5, 1.0, 2.0, 3.0)
+    config.coral.weight = 30.0
+    config.stress.inverse_l2 = 0.01
+    return adapt_to_model(config)
+
+
+def get_config(options: str = "") -> ConfigDict:
+    return by_scale(options, full=full, small=small, frozen=frozen)

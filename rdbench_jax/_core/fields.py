@@ -63,7 +63,10 @@ class Field:
 Fields = dict[str, Field]
 
 
+def as_field(setting: Any) -> Field:
+    """A bare default is a field too."""
+    return setting if isinstance(setting, Field) else Field(setting, "")
+
+
 def section(name: str, settings: Mapping[str, Any]) -> Fields:
-    """`settings` by dotted name. A bare default is a field too."""
-    fields = (each if isinstance(each, Field) else Field(each, "") for each in settings.values())
-    return {f"{name}.{key}": field for key, field in zip(settings, fields, strict=True)}
+    return {f"{name}.{key}": as_field(setting) for key, setting in settings.items()}

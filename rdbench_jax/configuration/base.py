@@ -1,4 +1,6 @@
-"""The config that every recipe starts from."""
+"""The config that every recipe starts from, and what recipes need to suit their options."""
+
+from collections.abc import Callable
 
 from ml_collections import ConfigDict
 
@@ -8,6 +10,8 @@ from rdbench_jax.data import DATASETS
 from rdbench_jax.errors import UserError, unknown
 from rdbench_jax.methods import METHODS, parse_method
 from rdbench_jax.models import BACKBONES, monitored_layers
+
+_TORCHVISION = {"resnet18": "timm/resnet18.tv_in1k", "resnet50": "timm/resnet50.tv_in1k"}
 
 
 def parse_options(options: str) -> dict[str, str]:
@@ -70,10 +74,48 @@ def base_config(options: str, *, data: str, method: str, bias: str, model: str) 
     return config.lock()
 
 
-def use_pretrained(config: ConfigDict) -> None:
+def by_scale(options: str, **recipes: Callable[[str], ConfigDict]) -> ConfigDict:
+    """Builds the recipe that `scale=` asks for.
+
+    Args:
+        options: the argument of `get_config`.
+        recipes: for each scale, a function of those options. `full` is the default.
+
+    Returns:
+        That function's config.
+    """
+    scale = parse_options(options).get("scale", "full")
+    if scale not in recipes:
+        raise unknown("scale", scale, recipes)
+    return recipes[scale](options)
+
+
+def use_pretrained(config: ConfigDict, *, torchvision: bool = False) -> None:
     """Starts the config's model from its usual pretrained weights, if it has any.
 
     Args:
         config: its `backbone.weights` is set.
+        torchvision: a ResNet takes torchvision's weights, on which published rates were tuned.
+            Its usual ones, `timm/*.a1_in1k`, are larger and so move less.
     """
-    config.backbone.weights = BACKBONES[config.model].PRETRAINED
+    usual = BACKBONES[config.model].PRETRAINED
+    config.backbone.weights = _TORCHVISION.get(config.model, usual) if torchvision else usual
+
+
+def adapt_to_model(config: ConfigDict) -> ConfigDict:
+    """Changes what can't hold in a ResNet's small or frozen recipe if `model=` names another kind.
+
+    Args:
+        config: it is changed in place. A ResNet's is left as it is.
+
+    Returns:
+        That config.
+    """
+    if not config.backbone.weights:
+        config.backbone.frozen = 0
+    if config.model == "vit" and "image_size" in config.data:
+        config.data.image_size = 112  # the smallest that patches of 14 and of 16 pixels divide
+    if config.model == "vit" and config.scale != "frozen":
+        config.backbone.frozen = 11  # all but the last two blocks
+        config.optimizer.learning_rate = 1e-4
+    return config

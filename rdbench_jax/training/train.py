@@ -72,7 +72,8 @@ def train_stages(
             to_come = later_steps + sum(each.settings.steps for each in steps[position + 1 :])
             progress = Progress(_title(runs, stage), start, settings.steps, to_come)
             stack.enter_context(contextlib.closing(progress))
-            preemption, last_vote, loss = stack.enter_context(sigterm()), False, None
+            preemption, loss = stack.enter_context(sigterm()), None
+            last_vote: jax.Array | None = None
 
             for call, batch in zip(calls, batches, strict=True):
                 states, vote = step.advance(states, batch, len(call), preemption.is_set())

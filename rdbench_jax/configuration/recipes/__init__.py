@@ -1,1 +1,0 @@
-"""What the shipped configs share, by kind of data."""

@@ -7,10 +7,10 @@ from unittest import mock
 
 import jax
 import numpy as np
-from rdbench_jax.training.trainer import Lesson, Trainer
 
 from rdbench_jax.data.dataset import Dataset
 from rdbench_jax.methods.stage import Guide
+from rdbench_jax.training.step import Step
 
 
 @contextlib.contextmanager
@@ -24,17 +24,17 @@ def without_cpu_forms() -> Iterator[None]:
         jax.clear_caches()
 
 
-def step_arguments(trainer: Trainer, dataset: Dataset, num_devices: int) -> tuple[Any, Any]:
-    """The shapes of what `Trainer.advance` sends to the devices. It computes nothing."""
-    guide = Guide(np.ones(len(dataset.train), bool)) if trainer.stage.guide else None
-    lesson, settings = Lesson(dataset, 0, guide), trainer.settings
-    rows = settings.batch_size * trainer.stage.batches_per_step // num_devices
+def step_arguments(step: Step, dataset: Dataset, num_devices: int) -> tuple[Any, Any]:
+    """The shapes of what `Step.advance` sends to the devices. It computes nothing."""
+    guide = Guide(np.ones(len(dataset.train), bool)) if step.stage.guide else None
+    settings = step.settings
+    rows = settings.batch_size * step.stage.batches_per_step // num_devices
     batch = jax.tree.map(
         lambda one: jax.ShapeDtypeStruct(
             (num_devices, settings.steps_per_dispatch, rows, *one.shape[1:]),
             jax.dtypes.canonicalize_dtype(one.dtype),
         ),
-        trainer.read_batch(lesson, np.zeros(1, int)),
+        step.read_batch(dataset, guide, np.zeros(1, int)),
     )
-    state = jax.eval_shape(lambda: trainer.init(lesson))
+    state = jax.eval_shape(lambda: step.init(dataset, 0, guide))
     return [state], ([batch], jax.ShapeDtypeStruct((num_devices, 2), np.int32))

@@ -14,7 +14,6 @@ import numpy as np
 from jax.experimental import topologies
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from ml_collections import ConfigDict
-from rdbench_jax.training.trainer import Trainer, make_trainers
 
 from benchmarks.accelerator_step import step_arguments, without_cpu_forms
 from benchmarks.our_loop import photographs, texts
@@ -22,6 +21,7 @@ from rdbench_jax._platform.devices import AXIS
 from rdbench_jax.configuration import load_config
 from rdbench_jax.errors import UserError
 from rdbench_jax.methods.networks import Networks
+from rdbench_jax.training.step import Step, build_steps
 
 _A100 = """
 platform_name: "CUDA"
@@ -71,8 +71,8 @@ def _absent_gpu() -> Mesh:
     return Mesh(np.array(gpu.devices), (AXIS,))
 
 
-def _on_one_device(trainer: Trainer, states: Any, shard: Any) -> Any:
-    return trainer.dispatch(states, jax.tree.map(lambda array: array[0], shard))
+def _on_one_device(step: Step, states: Any, shard: Any) -> Any:
+    return step.dispatch(states, jax.tree.map(lambda array: array[0], shard))
 
 
 def needed_bytes(config: ConfigDict, shape: _Shape, mesh: Mesh) -> int:
@@ -82,12 +82,14 @@ def needed_bytes(config: ConfigDict, shape: _Shape, mesh: Mesh) -> int:
     else:
         dataset = photographs(shape.side or config.data.image_size, *shape[:2], count=2048)
     specs, sizes = (PartitionSpec(), PartitionSpec(AXIS)), []
-    for trainer in make_trainers(config, Networks(config, dataset)):
-        step = functools.partial(_on_one_device, trainer)
-        mapped = jax.shard_map(step, mesh=mesh, in_specs=specs, out_specs=specs[0], check_vma=False)
+    for step in build_steps(config, Networks(config, dataset)):
+        dispatch = functools.partial(_on_one_device, step)
+        mapped = jax.shard_map(
+            dispatch, mesh=mesh, in_specs=specs, out_specs=specs[0], check_vma=False
+        )
         shardings = tuple(NamedSharding(mesh, spec) for spec in specs)
         program = jax.jit(mapped, in_shardings=shardings, donate_argnums=0)
-        lowered = program.lower(*step_arguments(trainer, dataset, 1))
+        lowered = program.lower(*step_arguments(step, dataset, 1))
         used = lowered.compile(_WITHOUT_TUNING).memory_analysis()
         own = used.argument_size_in_bytes + used.output_size_in_bytes - used.alias_size_in_bytes
         sizes.append(own + used.temp_size_in_bytes)

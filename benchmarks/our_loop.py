@@ -1,7 +1,5 @@
 """The package's real training loop, on random data of the real shapes."""
 
-import contextlib
-import io
 from pathlib import Path
 from time import perf_counter
 
@@ -9,7 +7,6 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 from PIL import Image
-from rdbench_jax.training.trainer import Lesson, make_trainers
 
 from benchmarks.timing import Contender
 from rdbench_jax._platform import devices
@@ -17,8 +14,10 @@ from rdbench_jax.configuration import load_config
 from rdbench_jax.data.dataset import Dataset, Prepare, Split
 from rdbench_jax.data.images.coloring import GreyDigits, color_digits
 from rdbench_jax.data.images.decoding import normalize_photos
-from rdbench_jax.methods.networks import Networks
-from rdbench_jax.training import loop
+from rdbench_jax.runs.folder import Folder
+from rdbench_jax.runs.run import Run
+from rdbench_jax.training.batches import plan_calls, read_batches
+from rdbench_jax.training.step import build_steps
 
 
 def colored_digits() -> Dataset:
@@ -64,14 +63,16 @@ def our_loop(config: ConfigDict, dataset: Dataset) -> Contender:
     """
     config.train.eval_every = config.train.checkpoint_every = config.train.steps
     print(f"jax {jax.__version__}, {config.method} on {devices.describe()}")
-    (trainer,), lesson = make_trainers(config, Networks(config, dataset)), Lesson(dataset, 0)
+    run = Run(config, dataset, Folder("unwritten"))
+    (step,), calls = build_steps(config, run.networks), plan_calls(0, config.train)
 
     def contender() -> float:
-        first_state = jax.block_until_ready(trainer.init(lesson))
-        with contextlib.redirect_stderr(io.StringIO()):
-            started = perf_counter()
-            for pause in loop.train(trainer, [lesson], [first_state]):
-                jax.block_until_ready(pause.states)
+        states = devices.replicate([jax.block_until_ready(step.init(dataset, 0))])
+        started = perf_counter()
+        with read_batches(step, [run], [None], calls) as batches:
+            for call, batch in zip(calls, batches, strict=True):
+                states, _ = step.advance(states, batch, len(call), False)
+        jax.block_until_ready(states)
         return (perf_counter() - started) / config.train.steps
 
     return contender

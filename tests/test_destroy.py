@@ -185,6 +185,7 @@ def test_a_thumbnail_keeps_large_areas_of_colour_and_loses_a_fine_pattern():
         destroy.thumbnail(np.zeros((1, 4, 4, 3)), 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("side", [1, 3, 8, 12])
 def test_a_small_grid_is_shuffled_by_jaxs_own_permutations(side):
     key, images = (

@@ -12,7 +12,6 @@ from typing import Any
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from ml_collections import ConfigDict
 
 from rdbench_jax._platform import hosts
 from rdbench_jax._platform.compilation import for_shared_cores
@@ -24,7 +23,7 @@ AXIS = "devices"
 _FASTER_ON_TWO_DEVICES = ("resnet18", "resnet20")  # The MLP and the small CNN are not.
 
 
-def split_cpu(configs: Sequence[ConfigDict]) -> None:
+def split_cpu(configs: Sequence[Any]) -> None:
     """Makes the CPU two devices if that suits all of `configs`, and nobody has chosen a number.
 
     One device makes poor use of a second core in a convolutional network. With an accelerator, or

@@ -47,7 +47,7 @@ def figure_entries(results: Nested) -> list[Entry]:
         by_class = (group["accuracy"] for group in results["groups"]["test"] if group["count"])
         sections["test"] = {**sections["test"], "mean_class_accuracy": statistics.fmean(by_class)}
     return [
-        Entry(section, figure, value, results["intervals"].get(section, {}).get(figure))
+        Entry(section, figure, value, (results["intervals"].get(section) or {}).get(figure))
         for section, figures in sections.items()
         for figure, value in figures.items()
     ]

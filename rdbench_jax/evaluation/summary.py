@@ -87,7 +87,7 @@ def empty_groups(results: Nested) -> dict[str, list[str]]:
 
 def note_empty_groups(by_split: Mapping[str, Sequence[str]]) -> list[str]:
     return [
-        f"Empty {split} groups, left out of every figure: {textwrap.shorten('; '.join(names), 400)}."
+        f"Empty {split} groups, left out of all figures: {textwrap.shorten('; '.join(names), 400)}."
         for split, names in by_split.items()
         if names
     ]

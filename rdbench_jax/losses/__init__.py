@@ -14,6 +14,7 @@ from rdbench_jax.losses.did import (
     did_init,
     did_loss,
     did_update,
+    easy_emphasis,
     generalized_cross_entropy,
     relative_difficulty,
 )
@@ -28,6 +29,7 @@ __all__ = [
     "did_init",
     "did_loss",
     "did_update",
+    "easy_emphasis",
     "generalized_cross_entropy",
     "group_dro_loss",
     "kernel_gap",

@@ -1,4 +1,12 @@
-"""The modifier `+bfr`: adds BiasFlow's regulariser on the main network's features."""
+"""The modifier `+bfr`: adds BiasFlow's regulariser to any method's loss.
+
+With mu(y, a) the mean feature of the batch's examples of class y and attribute value a,
+
+    loss = the method's loss + weight * mean_y mean_{a != a'} |mu(y, a) - mu(y, a')|^2.
+
+That is all of BFR, and `losses.bfr_loss` computes it. The other settings are variants of ours,
+which are off unless a config switches them on.
+"""
 
 import dataclasses
 import math
@@ -22,75 +30,46 @@ class State(NamedTuple):
     history: metrics.GroupCentroids | None
 
 
-def modify(stage: Stage, config: ConfigDict, task: Task) -> Stage:
-    """Several attributes get a term each."""
-    attribute_shape = task.attribute_shape or (task.num_attributes,)
-    for axis, num_values in enumerate(attribute_shape):
-        stride = math.prod(attribute_shape[axis + 1 :])
-        stage = _add_term(stage, config.bfr, task, num_values, stride)
-    return stage
-
-
-def _add_term(
-    stage: Stage, settings: ConfigDict, task: Task, num_values: int, stride: int
-) -> Stage:
-    shape = (task.num_classes, num_values)
-    sizes: dict[str, Any] = {"num_classes": task.num_classes, "num_attributes": num_values}
-    extra_terms = (
-        (settings.covariance_weight, losses.covariance_gap),
-        (settings.kernel_weight, losses.kernel_gap),
-    )
-
-    def values(examples: Examples) -> jax.Array:
-        assert examples.attributes is not None
-        return examples.attributes // stride % num_values
-
-    def for_base(examples: Examples) -> Examples:
-        return examples if stage.reads_attributes else examples._replace(attributes=None)
-
-    def init(train: Examples) -> State:
-        history = None
-        if settings.running_decay:
-            means = jnp.zeros((*shape, task.num_features))
-            history = metrics.GroupCentroids(means, jnp.zeros(shape), jnp.zeros(shape))
-        counts = metrics.group_counts(train.labels, values(train), **sizes)
-        return State(stage.init(for_base(train)), counts, history)
+def add_bfr(stage: Stage, settings: ConfigDict, task: Task, attribute: "_Attribute") -> Stage:
+    sizes: dict[str, Any] = {"num_classes": task.num_classes, "num_attributes": attribute.size}
 
     def loss(outputs: Mapping[str, Outputs], state: State, batch: Examples) -> Evaluation:
         base = stage.loss(outputs, state.base, for_base(batch))
-        grouped = (outputs[MAIN].features, batch.labels, values(batch))
+        grouped = outputs[MAIN].features, batch.labels, attribute.values(batch)
         centroids = metrics.group_centroids(*grouped, **sizes, axis_name=task.axis_name)
         in_batch = jnp.any(centroids.counts > 0, axis=1)
-        history = None
         if state.history is not None:
             centroids = losses.running_centroids(state.history, centroids, settings.running_decay)
-            history = centroids
+            state = state._replace(history=centroids)
         penalty = losses.bfr_loss_from_centroids(
             centroids,
-            normalize=settings.normalize,
             pull_weight=settings.weight,
+            normalize=settings.normalize,
+            corrected=settings.corrected,
             alignment_weight=settings.alignment_weight,
             separation_weight=settings.separation_weight,
             pairing_counts=state.train_counts,
-            corrected=settings.corrected,
         )
-        for weight, term in extra_terms:
-            if weight:
-                penalty += weight * term(*grouped, **sizes, axis_name=task.axis_name)
-        if settings.collapse_weight:
-            penalty += settings.collapse_weight * losses.within_class_share(
-                *grouped[:2], num_classes=task.num_classes, axis_name=task.axis_name
-            )
+        penalty += _terms_beyond_centroids(grouped, sizes, settings, task)
+
         pulled = in_batch & (jnp.sum(centroids.counts > 0, axis=1) >= 2)
-        return Evaluation(
-            base.loss + penalty,
-            state._replace(base=base.state, history=history),
-            {
-                **base.diagnostics,
-                "bfr": penalty + base.diagnostics.get("bfr", 0),
-                "bfr_active": jnp.minimum(pulled.mean(), base.diagnostics.get("bfr_active", 1)),
-            },
-        )
+        diagnostics = base.diagnostics | {
+            "bfr": penalty + base.diagnostics.get("bfr", 0),
+            "bfr_active": jnp.minimum(pulled.mean(), base.diagnostics.get("bfr_active", 1)),
+        }
+        return Evaluation(base.loss + penalty, state._replace(base=base.state), diagnostics)
+
+    def init(train: Examples) -> State:
+        counts, history = metrics.group_counts(train.labels, attribute.values(train), **sizes), None
+        if settings.running_decay:
+            means = jnp.zeros((*counts.shape, task.num_features))
+            history = metrics.GroupCentroids(
+                means, jnp.zeros(counts.shape), jnp.zeros(counts.shape)
+            )
+        return State(stage.init(for_base(train)), counts, history)
+
+    def for_base(examples: Examples) -> Examples:
+        return examples if stage.reads_attributes else examples._replace(attributes=None)
 
     def batch_view(inputs: jax.Array, batch: Examples) -> tuple[jax.Array, Any]:
         return stage.batch_view(inputs, for_base(batch))
@@ -98,6 +77,42 @@ def _add_term(
     return dataclasses.replace(
         stage, init=init, loss=loss, batch_view=batch_view, reads_attributes=True
     )
+
+
+def modify(stage: Stage, config: ConfigDict, task: Task) -> Stage:
+    """Several attributes get a term each."""
+    shape = task.attribute_shape or (task.num_attributes,)
+    for axis, size in enumerate(shape):
+        stage = add_bfr(stage, config.bfr, task, _Attribute(size, math.prod(shape[axis + 1 :])))
+    return stage
+
+
+class _Attribute(NamedTuple):
+    """One digit of the examples' joint code for all attributes."""
+
+    size: int
+    stride: int
+
+    def values(self, examples: Examples) -> jax.Array:
+        assert examples.attributes is not None
+        return examples.attributes // self.stride % self.size
+
+
+def _terms_beyond_centroids(
+    grouped: tuple[jax.Array, ...], sizes: Mapping[str, Any], settings: ConfigDict, task: Task
+) -> jax.Array | float:
+    total: jax.Array | float = 0.0
+    for weight, term in (
+        (settings.covariance_weight, losses.covariance_gap),
+        (settings.kernel_weight, losses.kernel_gap),
+    ):
+        if weight:
+            total += weight * term(*grouped, **sizes, axis_name=task.axis_name)
+    if settings.collapse_weight:
+        total += settings.collapse_weight * losses.within_class_share(
+            *grouped[:2], num_classes=task.num_classes, axis_name=task.axis_name
+        )
+    return total
 
 
 def _weight(default: float, term: str, tried: search.Search | None = None) -> Field:

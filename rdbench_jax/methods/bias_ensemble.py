@@ -22,7 +22,6 @@ from rdbench_jax._core import ranges, search
 from rdbench_jax._core.arrays import divide_or_zero
 from rdbench_jax._core.fields import Field
 from rdbench_jax.errors import UserError
-from rdbench_jax.losses.did import easy_emphasis
 from rdbench_jax.methods.disent import disent_stage
 from rdbench_jax.methods.lff import BiasLoss, lff_stage
 from rdbench_jax.methods.stage import (
@@ -56,7 +55,7 @@ def _build(
             f"{name}.votes={settings.votes} is more than {name}.members={settings.members} can "
             f"give. Lower --config.{name}.votes."
         )
-    others_weight = 1 - easy_emphasis(task.num_classes) if settings.soft else 0.0
+    others_weight = 1 - losses.easy_emphasis(task.num_classes) if settings.soft else 0.0
     members = [f"member{index + 1}" for index in range(settings.members)]
 
     def members_loss(outputs: Mapping[str, Outputs], state: None, batch: Examples) -> Evaluation:

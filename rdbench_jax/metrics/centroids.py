@@ -8,7 +8,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from rdbench_jax._core.arrays import AxisName, Grouping, divide_or_zero, nan_unless, safe_norm
-from rdbench_jax._core.checks import check_shape, group_examples, is_concrete, unwrappable
+from rdbench_jax._core.checks import check_shape, group_examples, is_concrete, require, unwrappable
 from rdbench_jax._core.names import Names, check_alike, check_same_order
 from rdbench_jax._core.precision import ULPS, as_features
 from rdbench_jax.metrics import plots
@@ -150,29 +150,32 @@ def _spread_over(centroids: GroupCentroids, names: Names) -> GroupCentroids:
     return GroupCentroids(*fields)
 
 
-def _check_comparable(first: GroupCentroids, second: GroupCentroids) -> None:
+def _are_comparable(first: GroupCentroids, second: GroupCentroids) -> jax.Array | bool:
+    valid: jax.Array | bool = True
     for mine, theirs in zip(names_of(first), names_of(second), strict=True):
         # Centroids without words and without examples are a mere start, such as zeros.
-        numbered = second if mine else first
-        if bool(mine) != bool(theirs) and is_concrete(numbered.counts) and numbered.counts.any():
-            raise ValueError(
+        if bool(mine) != bool(theirs):
+            valid &= require(
+                jnp.all((second if mine else first).counts == 0),
                 "One batch is labelled with words and the other with integers. Values such as -1 "
                 "and 1 count as words only in a batch that has a negative one: make them a pandas "
-                "categorical, and pass num_attributes."
+                "categorical, and pass num_attributes.",
             )
         check_alike(mine, theirs, "batch")
+    return valid
 
 
 def align_centroids(
     first: GroupCentroids, second: GroupCentroids
 ) -> tuple[GroupCentroids, GroupCentroids]:
     """Both over the same groups: all the words of either, or else the same integers."""
-    _check_comparable(first, second)
+    valid = _are_comparable(first, second)
     pairs = zip(names_of(first), names_of(second), strict=True)
     names = tuple(tuple(sorted({*mine, *theirs})) for mine, theirs in pairs)
     first, second = _spread_over(first, names), _spread_over(second, names)
     remedy = "Pass the same num_classes and num_attributes for every batch."
     check_shape("The means of the centroids to merge", second.means, first.means.shape, remedy)
+    second = second._replace(means=nan_unless(valid, second.means))
     return with_names(first, names), with_names(second, names)
 
 

@@ -32,7 +32,7 @@ _TERMS = {
     "C": "How freely a fresh head may fit. Compare fresh heads only at the same C.",
     "Probe": "A classifier that reads the attribute from the features: linear, or a small network "
     "(MLP). It shows something only if it beats the guess from the class alone.",
-    "Auxiliary network": "A second network that learns the bias, so that the main one can avoid it.",
+    "Auxiliary network": "A second network that learns the bias, so that the main one avoids it.",
     "W-IBMI": "The distance between the mean features of a class's groups. Normalised, it is "
     "relative to the features' spread; corrected, it leaves out what chance adds.",
     "IBMI": "How far classes and attribute values lie in the same directions, from -1 to 1. "

@@ -50,7 +50,7 @@ def upgraded_results(results: Mapping[str, Any], config: ConfigDict) -> dict[str
         return upgraded
     upgraded["notes"] = list(dict.fromkeys([*results.get("notes", ()), _FROM_THE_FIRST_RELEASE]))
     # 0.1.0 didn't count choosing on a debiased validation split as a use of group labels.
-    source, counts = data.DATASETS.get(config.data.name), results["data"]["counts"]
+    source, counts = data.DATASETS.get(results["run"]["data"]), results["data"]["counts"]
     is_debiased = (source and source.generates_bias) or is_less_biased(
         np.array(counts["validation"]), np.array(counts["train"])
     )

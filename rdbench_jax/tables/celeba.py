@@ -1,4 +1,4 @@
-"""CelebA's list_attr_celeba.txt: a count, the names, then rows split by runs of spaces."""
+"""CelebA's text files: a count, the names, then rows split by runs of spaces."""
 
 import contextlib
 import itertools
@@ -9,6 +9,9 @@ from pathlib import Path
 from rdbench_jax.errors import UserError
 from rdbench_jax.tables.source import CELLS_PER_BATCH, Batch, Source, to_batch
 
+_NAMES = ("list_attr_celeba.txt", "list_eval_partition.txt")
+# No name or value holds a separator or a quote, so one pattern reads them however they were saved.
+_CELL = re.compile(r'[^\s,;|"]+')
 _ROW = re.compile(rb"^[^\s,;]+\.(jpe?g|png)( +-?\d)+ *\r?$", re.MULTILINE | re.IGNORECASE)
 _IMAGE = re.compile(r".+\.(jpe?g|png)", re.IGNORECASE)
 _IMAGE_COLUMN = re.compile("^(image|img|file|name$|id$|path$)", re.IGNORECASE)
@@ -16,7 +19,9 @@ _IMAGE_COLUMN = re.compile("^(image|img|file|name$|id$|path$)", re.IGNORECASE)
 _Lines = Iterator[tuple[int, list[str]]]
 
 
-def is_celeba(start: bytes) -> bool:
+def is_celeba(path: Path, start: bytes) -> bool:
+    if path.name in _NAMES:
+        return True
     row = _ROW.search(start)
     return row is not None and not re.search(rb'[,;\t"]', start[row.start() :])
 
@@ -42,7 +47,7 @@ def _batches(path: Path, lines: _Lines, width: int, announced: int | None) -> It
 @contextlib.contextmanager
 def open_celeba(path: Path, names: list[str] | None) -> Iterator[Source]:
     with path.open(encoding="utf-8-sig") as file:
-        lines = ((number, line.split()) for number, line in enumerate(file, 1) if line.strip())
+        lines = (line for line in enumerate(map(_CELL.findall, file), 1) if line[1])
         announced, header = None, []
         for first in lines:
             cells = first[1]
@@ -52,6 +57,8 @@ def open_celeba(path: Path, names: list[str] | None) -> Iterator[Source]:
                 announced = int(cells[0])
             else:
                 header = cells
+        else:
+            raise UserError(f"{path} lists no image, such as 000001.jpg. Download it again.")
         if not (header or names):
             raise UserError(f"{path} has no line with the columns' names. Add one.")
         if names or not _IMAGE_COLUMN.search(header[0]):

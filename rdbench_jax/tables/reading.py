@@ -152,7 +152,7 @@ def _open_source(
     check_limit(path, path.stat().st_size / 1e6, MOST_MEGABYTES, "MB")
     if start.startswith(b"PK\x03\x04"):
         reader = open_excel(path, wanted, names)
-    elif is_celeba(start):
+    elif is_celeba(path, start):
         reader = open_celeba(path, names)
     else:
         reader = open_delimited(path, wanted, names)

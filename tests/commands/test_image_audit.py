@@ -195,7 +195,6 @@ def test_a_users_text_stays_text(rows, capsys):
         ({}, ["--images=absent"], "There is no absent"),
         ({}, ["--images=."], "need a table"),
         ({}, ["--groups=t.csv"], "is an input"),
-        ({}, ["--groups=groups.xlsx"], "would hold csv"),
         ({}, ["--image-size=0"], "from 16 to 512"),
     ],
 )

@@ -8,7 +8,6 @@ import types
 import jax
 import numpy as np
 import pytest
-from rdbench_jax.training.trainer import Trainer
 from sklearn.metrics import roc_auc_score
 
 import rdbench_jax
@@ -21,6 +20,7 @@ from rdbench_jax.report.differences import Scored
 from rdbench_jax.runs.finding import find_runs
 from rdbench_jax.runs.folder import Folder
 from rdbench_jax.trained import load_model
+from rdbench_jax.training.step import Step
 from tests.fake_data import edit, write_celeba
 from tests.full_disk import files_limited_to
 from tests.tiny_runs import contents, read_log, read_results, saved_steps, tiny_config, tiny_flags
@@ -65,7 +65,7 @@ def test_results_logs_and_checkpoints_have_the_documented_form(finished):
 
 def test_a_finished_run_prints_its_result_without_training(finished, capsys, monkeypatch):
     before = contents(finished)
-    monkeypatch.delattr(Trainer, "advance")
+    monkeypatch.delattr(Step, "advance")
     assert main([*FLAGS, f"--workdir={finished}"]) == 0
     assert f"{100 * read_results(finished)['test']['accuracy']:.1f} [" in capsys.readouterr().out
     assert contents(finished) == before
@@ -106,6 +106,7 @@ def change_one_byte(checkpoint):
     largest.write_bytes(content)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", [truncate, change_one_byte])
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(original, finished, capsys, damage):
     (finished / "results.json").unlink()
@@ -134,23 +135,24 @@ def test_two_damaged_checkpoints_are_refused_untouched_and_never_predict(finishe
     assert contents(finished / "checkpoints") == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_brief", [True, False])
 def test_a_full_disk_is_outlasted_or_named(original, finished, capsys, monkeypatch, is_brief):
     (finished / "results.json").unlink()
     shutil.rmtree(finished / "checkpoints" / "40")
     with contextlib.ExitStack() as full_disk:
-        advance = Trainer.advance
+        advance = Step.advance
 
         def advance_and_fill_the_disk(*arguments):
             advanced = jax.block_until_ready(advance(*arguments))
             # The log fits, or doesn't, and the checkpoint never does.
             full_disk.enter_context(files_limited_to(100 if is_brief else 50_000))
-            monkeypatch.setattr(Trainer, "advance", advance)
+            monkeypatch.setattr(Step, "advance", advance)
             return advanced
 
-        monkeypatch.setattr(Trainer, "advance", advance_and_fill_the_disk)
+        monkeypatch.setattr(Step, "advance", advance_and_fill_the_disk)
         clock = types.SimpleNamespace(sleep=lambda _: is_brief and full_disk.close())
-        monkeypatch.setattr("rdbench_jax.runs.journal.time", clock)
+        monkeypatch.setattr("rdbench_jax.runs.checkpoints.time", clock)
         status = main([*FLAGS, f"--workdir={finished}"])
     message = capsys.readouterr().err
     assert "Step 40 couldn't be saved" in message
@@ -164,11 +166,11 @@ def test_a_full_disk_is_outlasted_or_named(original, finished, capsys, monkeypat
 
 
 def test_training_goes_on_during_a_save_and_a_failed_one_is_repeated(tmp_path, capsys, monkeypatch):
-    steps, steps_at_failure, advance = [], [], Trainer.advance
+    steps, steps_at_failure, advance = [], [], Step.advance
     with contextlib.ExitStack() as full_disk:
 
-        def advance_and_fill_the_disk(trainer, states, batches, count, wants_stop):
-            advanced = jax.block_until_ready(advance(trainer, states, batches, count, wants_stop))
+        def advance_and_fill_the_disk(step, states, batches, count, wants_stop):
+            advanced = jax.block_until_ready(advance(step, states, batches, count, wants_stop))
             steps.append(count)
             if sum(steps) == 10:
                 full_disk.enter_context(files_limited_to(50_000))
@@ -178,8 +180,10 @@ def test_training_goes_on_during_a_save_and_a_failed_one_is_repeated(tmp_path, c
             steps_at_failure.append(sum(steps))
             full_disk.close()
 
-        monkeypatch.setattr(Trainer, "advance", advance_and_fill_the_disk)
-        monkeypatch.setattr("rdbench_jax.runs.journal.time", types.SimpleNamespace(sleep=make_room))
+        monkeypatch.setattr(Step, "advance", advance_and_fill_the_disk)
+        monkeypatch.setattr(
+            "rdbench_jax.runs.checkpoints.time", types.SimpleNamespace(sleep=make_room)
+        )
         flags = tiny_flags("method=erm", train__steps=20, train__eval_every=40)
         assert main([*flags, f"--workdir={tmp_path}"]) == 0
     message = capsys.readouterr().err
@@ -188,6 +192,7 @@ def test_training_goes_on_during_a_save_and_a_failed_one_is_repeated(tmp_path, c
     assert (steps_at_failure, saved_steps(tmp_path)) == ([20], [10, 20])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lost", ["_CHECKPOINT_METADATA", "*"])
 def test_a_kill_while_an_old_checkpoint_is_deleted_does_no_harm(original, finished, lost):
     (finished / "results.json").unlink()
@@ -217,7 +222,7 @@ def test_an_older_run_gets_its_predictions_without_training(finished, monkeypatc
     expected = dict(np.load(path))
     path.unlink()
     before, flags = contents(finished), [f"--workdir={finished.parent}", "--predictions"]
-    monkeypatch.delattr(Trainer, "init")
+    monkeypatch.delattr(Step, "init")
     assert stress.main([*flags, "--config.stress.inverse_l2=0.1"]) == 1
     assert stress.main(flags) == 0
     np.testing.assert_equal(dict(np.load(path)), expected)
@@ -251,6 +256,7 @@ def test_a_diverging_run_stops_and_keeps_its_last_good_checkpoint(tmp_path, caps
     assert not (tmp_path / "results.json").exists()
 
 
+@pytest.mark.slow
 def test_the_step_is_compiled_once_and_nothing_after_the_first_validation(tmp_path, caplog):
     def compilations(steps):
         caplog.clear()
@@ -264,6 +270,7 @@ def test_the_step_is_compiled_once_and_nothing_after_the_first_validation(tmp_pa
     assert sum("_fun" in name or "dispatch" in name for name in long) == 1
 
 
+@pytest.mark.slow
 def test_photographs_train_alike_streamed_or_in_memory_but_not_on_other_files(tmp_path, capsys):
     write_celeba(tmp_path / "celeba")
     write_celeba(tmp_path / "other" / "celeba", size=100)
@@ -286,6 +293,7 @@ def test_photographs_train_alike_streamed_or_in_memory_but_not_on_other_files(tm
     assert run("a", tmp_path) == 1
 
 
+@pytest.mark.slow
 def test_a_sweep_of_seeds_under_vmap_resumes_when_one_lags(tmp_path, capsys):
     sweep = tiny_flags("method=erm", sweep__seed="3,4", train__parallel_seeds=2)
     assert main([*sweep, f"--workdir={tmp_path}"]) == 0

@@ -135,6 +135,7 @@ def on_bytes(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "white"),
     [
@@ -230,6 +231,7 @@ def test_quotations_in_a_tsv_swallow_no_rows(monkeypatch, sample):
     assert read_table("t.tsv")["text"].tolist() == texts
 
 
+@pytest.mark.slow
 def test_predict_gives_a_row_for_each_row_and_its_output_is_no_suspect():
     biased_table().to_csv("t.csv", index=False)
     run_experiment(load_config(SMALL, QUICK | {"data.path": "t.csv"}), "run")
@@ -263,6 +265,7 @@ def test_the_table_audit_says_that_it_cannot_judge_free_text(attributes):
     assert "can't judge free text" in " ".join(report.text.split())
 
 
+@pytest.mark.slow
 def test_probes_are_undefined_for_values_that_training_lacks():
     rng = np.random.default_rng(0)
     y, site = rng.integers(2, size=400), rng.integers(4, size=400)
@@ -272,7 +275,7 @@ def test_probes_are_undefined_for_values_that_training_lacks():
     report = audit_features(Path("f.npz"))
     probes = {key: value for key, value in report.json["stress"].items() if "probe" in key}
     assert set(probes.values()) == {None}
-    assert "are undefined" in " ".join(report.text.split())
+    assert "undefined: no test value occurs" in " ".join(report.text.split())
     json.dumps(report.json, allow_nan=False)
 
     # Half of these test examples have a site that training has, and ten are training examples.

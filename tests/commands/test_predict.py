@@ -101,6 +101,7 @@ def assert_one_layer(folder, scored):
     np.testing.assert_allclose(softmax(logits, axis=1), scored, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["run", "whole.safetensors"])
 @pytest.mark.parametrize("order", "CF")
 def test_features_get_a_row_each_in_order(
@@ -164,7 +165,7 @@ def test_what_is_no_input_or_no_model_is_refused(on_features, refused, tmp_path,
 
 @pytest.mark.usefixtures("released")
 def test_an_old_run_on_a_table_gets_an_export_that_needs_no_data(classify, refused):
-    assert "rdbench_jax.export --model=RUN" in refused("expected/finished.safetensors", "x.csv")
+    assert "Export its run again" in refused("expected/finished.safetensors", "x.csv")
     assert export.main(["--model=finished", "--out=new.safetensors"]) == 0
     frame = pd.read_csv("data/things.csv", dtype=str, keep_default_na=False).drop(columns="y")
     shutil.rmtree("data")

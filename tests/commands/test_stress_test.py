@@ -59,7 +59,8 @@ def test_the_results_print_and_become_frames_and_a_plot(results, ax):
     assert list(results.plot(ax).lines[0].get_xdata()) == [0, 1, 1, 0]
     assert all(part in repr(results) for part in ("cat, -1 (n = ", "Another target: other"))
     without_own_head = type(results)(json.loads(json.dumps(results)))
-    del without_own_head["test"], without_own_head["intervals"]["test"]
+    for part in (without_own_head, without_own_head["intervals"], without_own_head["groups"]):
+        del part["test"]
     assert "Own head" not in without_own_head.summary()
     assert jax.tree.map(lambda leaf: leaf * 2, results)["inverse_l2"] == 2
 

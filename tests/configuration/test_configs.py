@@ -154,9 +154,7 @@ def test_a_mistake_gets_its_cause_and_remedy(refusal, flags, expected):
 
 def test_a_mistake_in_a_users_config_file_names_its_line(tmp_path, refusal):
     recipe = shipped_configs()["cmnist_did"].read_text()
-    (tmp_path / "mine.py").write_text(
-        recipe.replace("config.train.steps =", "config.train.stpes =")
-    )
+    (tmp_path / "mine.py").write_text(recipe.replace("config.lff.q =", "config.lff.p ="))
     assert f"{tmp_path / 'mine.py'}, line" in refusal(f"--config={tmp_path / 'mine.py'}")
     (tmp_path / "deaf.py").write_text(recipe.replace("base_config(options", "base_config(''"))
     assert "ignores method=erm" in refusal(f"--config={tmp_path / 'deaf.py'}:method=erm")

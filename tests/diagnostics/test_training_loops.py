@@ -80,6 +80,7 @@ def test_nnx_says_when_it_drops_updates_and_only_then(model):
     assert not model.layers[0].mean[...].any()
 
 
+@pytest.mark.slow
 def test_the_monitor_follows_the_variables_whatever_the_batch_size(variables, ax):
     monitor = Monitor(Normed(), ["norm", "head"], X, LABELS, SIGNS, batch_size=8, train=False)
     shrunk = variables | {"batch_stats": {"norm": {"mean": np.zeros(3), "var": np.full(3, 4.0)}}}

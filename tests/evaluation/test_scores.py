@@ -71,6 +71,7 @@ COPIED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scenario", COPIED)
 def test_intervals_cover_when_examples_are_copies_and_match_the_figures_own_spread(scenario):
     split, alike, truth = COPIED[scenario]

@@ -10,7 +10,6 @@ from rdbench_jax.data.dataset import Dataset, Split
 from rdbench_jax.diagnostics.fresh_heads import FreshHeads, standardizer, tempered_joint
 from rdbench_jax.diagnostics.linear import LinearSolver, Target, fit_linear_heads
 from rdbench_jax.evaluation.stress_scores import score_heads
-from rdbench_jax.evaluation.summary import variant_rows
 
 
 @pytest.mark.parametrize("num_classes", [2, 5])
@@ -141,7 +140,7 @@ def test_the_variants_reach_the_best_rules_for_their_own_bias_and_target():
     heads = FreshHeads(
         features, dataclasses.replace(DATASET, train=train), 1.0, (0, 50, 100), ["up"]
     )
-    figures, intervals, _ = score_heads(heads, held_out, test, DATASET).biased_head
+    figures, _, _ = score_heads(heads, held_out, test, DATASET).biased_head
     worst = {
         name: figures[f"{name}_worst_group_accuracy"]
         for name in ("strength_0", "strength_50", "projected")
@@ -153,7 +152,6 @@ def test_the_variants_reach_the_best_rules_for_their_own_bias_and_target():
     assert figures["strength_100_accuracy"] == pytest.approx(figures["accuracy"], abs=1e-3)
     assert figures["projected_probe_accuracy"] < 0.6
     assert figures["cross_up_worst_group_accuracy"] > 0.97
-    assert "Another target: up" in [title for title, *_ in variant_rows(figures, intervals)]
 
 
 def test_copies_of_the_test_examples_narrow_none_of_the_intervals():

@@ -23,6 +23,7 @@ def test_matches_the_reference(offset, tolerance, table, normalize):
     assert loss == pytest.approx(reference.bfr_loss(z, y, s, normalize), rel=tolerance)
 
 
+@pytest.mark.slow
 def test_the_corrected_term_is_right_on_average_where_the_plain_one_is_mostly_noise():
     y, s = np.zeros(24, int), np.repeat([0, 1, 2], [4, 8, 12])
     z = np.random.default_rng(0).normal(size=(4000, 24, 20)) * (1 + (s == 0))[:, None]

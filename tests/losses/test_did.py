@@ -49,6 +49,7 @@ def test_q_defaults_to_the_published_value_from_ten_classes(classes):
     assert_allclose(losses.did_loss(uniform, uniform, LABELS), gce + np.log(classes) / 2, rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stateful", [True, False])
 def test_with_two_classes_the_default_q_weakens_the_shortcut_where_the_published_one_reverses_it(
     stateful,

@@ -113,11 +113,11 @@ def test_selfs_head_gets_the_early_logits_of_the_rows_that_no_stage_saw(tmp_path
         return dataclasses.replace(stage, refit=refit)
 
     monkeypatch.setitem(METHODS, "self", original._replace(build=spy))
-    run, trained = train_toy(toy_config("method=self"), tmp_path)
+    run, _, guide = train_toy(toy_config("method=self"), tmp_path)
     last, (data,) = run.networks.last, seen
     rows = last.previous.held_out_rows(TOY.train, 0)
     assert (last.previous.steps, last.starts_from, rows.sum()) == (3, {MAIN: MAIN}, 26)
-    np.testing.assert_array_equal(data.marks, trained.guide.marks[rows])
+    np.testing.assert_array_equal(data.marks, guide.marks[rows])
     np.testing.assert_array_equal(data.labels, TOY.train.labels[rows])
     assert data.attributes is None
 

@@ -18,6 +18,7 @@ def trained(folder, method, **fields):
         return results, stored["test_probabilities"]
 
 
+@pytest.mark.slow
 def test_where_the_expert_sees_the_class_the_model_is_erms(tmp_path):
     intact = {"did__transform": "center_occlusion", "did__occlusion": 0.1}
     results, probabilities = trained(tmp_path, "poe+did", poe__candidates="0,3", **intact)
@@ -27,6 +28,7 @@ def test_where_the_expert_sees_the_class_the_model_is_erms(tmp_path):
     assert any("chose the strength 0, which is ERM" in note for note in results["notes"])
 
 
+@pytest.mark.slow
 def test_irm_passes_over_a_weight_that_stops_it_learning(tmp_path):
     chosen, _ = trained(tmp_path / "chosen", "irm", irm__candidates="0,10000")
     fixed, _ = trained(tmp_path / "fixed", "irm", irm__weight=10_000.0)

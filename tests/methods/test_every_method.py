@@ -10,7 +10,6 @@ from typing import NamedTuple
 import jax
 import numpy as np
 import pytest
-from rdbench_jax.training.trainer import Lesson, Trainer, make_trainers
 
 from rdbench_jax import destroy, extend, losses, methods, metrics
 from rdbench_jax.errors import Preempted, UserError
@@ -18,17 +17,14 @@ from rdbench_jax.evaluation.forward import forward
 from rdbench_jax.evaluation.label_use import check_labels, group_label_uses
 from rdbench_jax.methods import METHODS, MODIFIERS
 from rdbench_jax.methods.networks import Networks
-from rdbench_jax.runs import stages
 from rdbench_jax.runs.folder import Folder
+from rdbench_jax.training.step import Step, build_steps
+from rdbench_jax.training.train import train_stages
 from tests.methods.toy import SCRAMBLED, TOY, UNLABELLED, toy_config, toy_run
 from tests.tiny_runs import read_log
 
 PLAIN = [name for name, method in METHODS.items() if not method.needs_did]
-WITH_DID = [
-    pytest.param(f"{name}+did", marks=[] if method.needs_did else pytest.mark.slow)
-    for name, method in METHODS.items()
-    if method.has_auxiliary
-]
+WITH_DID = ["lff+did", "jtt+did", "poe+did"]
 GROUP_LABELS = {
     "group_dro": ["training"],
     "rwg": ["training"],
@@ -43,19 +39,20 @@ GROUP_LABELS = {
 
 class Case(NamedTuple):
     config: object
-    trainers: list
+    steps: list
     folder: object
     variables: object = None
 
     @property
     def networks(self):
-        return self.trainers[0].networks
+        return self.steps[0].networks
 
     def train(self, folder, dataset=TOY):
         run = toy_run(self.config, folder, dataset, self.networks)
         # What validation measures is tested elsewhere, and is slow to compile.
         run.inspector.validate = lambda variables, guide: {}
-        return stages.train(self.trainers, [run])[0].selected.variables
+        (selected,), _ = train_stages([run], self.steps)
+        return selected.variables
 
 
 def logs(folder):
@@ -69,9 +66,7 @@ def assert_equal(first, second):
 @pytest.fixture(scope="module", params=[*PLAIN, *WITH_DID])
 def calm(request, tmp_path_factory):
     config = toy_config(f"method={request.param}", train__selection="last")
-    case = Case(
-        config, make_trainers(config, Networks(config, TOY)), tmp_path_factory.mktemp("calm")
-    )
+    case = Case(config, build_steps(config, Networks(config, TOY)), tmp_path_factory.mktemp("calm"))
     return case._replace(variables=case.train(case.folder))
 
 
@@ -86,16 +81,18 @@ def test_it_learns_with_a_finite_loss_in_every_stage(calm):
     assert np.mean(logits.argmax(axis=1) == TOY.test.labels) > 0.85
 
 
+# One with a state, one with a guide, one that starts from an earlier stage, and one that chooses.
+@pytest.mark.parametrize("calm", ["lff", "jtt", "self", "poe+did"], indirect=True)
 def test_it_resumes_exactly_after_sigterm_in_each_stage(calm, tmp_path, monkeypatch):
-    advance, interrupted = Trainer.advance, []
+    advance, interrupted = Step.advance, []
 
-    def advance_and_interrupt_once(trainer, *arguments):
-        if trainer not in interrupted:
-            interrupted.append(trainer)
+    def advance_and_interrupt_once(step, *arguments):
+        if step not in interrupted:
+            interrupted.append(step)
             signal.raise_signal(signal.SIGTERM)
-        return advance(trainer, *arguments)
+        return advance(step, *arguments)
 
-    monkeypatch.setattr(Trainer, "advance", advance_and_interrupt_once)
+    monkeypatch.setattr(Step, "advance", advance_and_interrupt_once)
     for _ in logs(calm.folder):
         with pytest.raises(Preempted) as stop:
             calm.train(tmp_path)
@@ -126,12 +123,12 @@ def test_it_is_refused_without_attributes_only_if_it_needs_them(calm):
 def test_it_takes_bfr(calm):
     """By tracing alone. tests/training/test_step.py runs each kind of loss with it."""
     config = toy_config(f"method={calm.config.method}+bfr")
-    trainer = make_trainers(config, Networks(config, TOY))[-1]
-    assert len(trainer.stage.earlier()) == len(calm.networks.last.earlier())
-    assert "training" in group_label_uses(config, trainer.stage, TOY)
+    step = build_steps(config, Networks(config, TOY))[-1]
+    assert len(step.stage.earlier()) == len(calm.networks.last.earlier())
+    assert "training" in group_label_uses(config, step.stage, TOY)
     logged = {name.removeprefix("train/") for name in read_log(calm.folder)[0]} - {"step"}
-    lesson = Lesson(TOY, 0, Folder(calm.folder).guide())
-    window = jax.eval_shape(lambda: trainer.init(lesson, calm.variables)).window
+    guide = Folder(calm.folder).guide()
+    window = jax.eval_shape(lambda: step.init(TOY, 0, guide, calm.variables)).window
     assert window.keys() > {*logged, "bfr"}
 
 

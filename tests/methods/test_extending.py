@@ -6,31 +6,27 @@ import json
 import re
 import shlex
 import shutil
-from unittest import mock
 
 import jax
 import numpy as np
 import pytest
-from rdbench_jax.runs.journal import read_selected
 
 from rdbench_jax import extend, main, stress
 from rdbench_jax._platform import devices
-from rdbench_jax.configuration import base_config
 from rdbench_jax.configuration.loading import load_config
-from rdbench_jax.data import DATASETS, DatasetCache
+from rdbench_jax.data import DATASETS
 from rdbench_jax.errors import UserError
 from rdbench_jax.evaluation.label_use import group_label_uses
 from rdbench_jax.experiment import run_experiment
-from rdbench_jax.methods import METHODS, MODIFIERS, is_registered
+from rdbench_jax.methods import METHODS, MODIFIERS
 from rdbench_jax.models import BACKBONES
 from rdbench_jax.models.mlp import MLP
-from rdbench_jax.runs.checkpoints import Checkpoints
+from rdbench_jax.runs.checkpoints import Checkpoints, read_selected
 from rdbench_jax.runs.folder import Folder
 from rdbench_jax.trained import load_model
 from tests.methods.toy import TOY, OneLayer, toy_config, toy_run, train_toy
 from tests.tiny_runs import ROOT, read_log, read_results
 
-BASELINES = ["afr", "self", "lisa", "mixup", "cnc", "coral", "irm", "cvar_dro", "logit_adjust"]
 TASK = extend.Task(2, 2, (), 0, devices.AXIS)
 
 
@@ -104,7 +100,7 @@ def test_a_name_that_cannot_work_is_refused(name):
 
 
 def test_no_part_of_a_config_can_be_a_methods_name():
-    for name in set(toy_config("")) - {"erase", *BASELINES}:  # The first release left these free.
+    for name in toy_config(""):
         with pytest.raises(UserError, match="built in"):
             extend.register_method(name, METHODS["erm"])
 
@@ -168,12 +164,12 @@ def test_a_stage_starts_from_the_one_before_and_does_so_again_on_resuming(tmp_pa
         first = dataclasses.replace(stage, name="first", steps=10)
         return {"previous": first, "starts_from": {"main": "main"}, "loss": loss}
 
-    run, (selected, _) = train_stage(standing_still, tmp_path)
+    run, selected, _ = train_stage(standing_still, tmp_path)
     shapes = run.networks.shapes(run.networks.last)
     first = read_selected(Folder(tmp_path / "stages/first"), shapes, 10, None)
     jax.tree.map(np.testing.assert_array_equal, selected.variables, first.variables)
     shutil.rmtree(tmp_path / "checkpoints")
-    _, (again, _) = train_stage(standing_still, tmp_path)
+    _, again, _ = train_stage(standing_still, tmp_path)
     jax.tree.map(np.testing.assert_array_equal, again.variables, first.variables)
 
 
@@ -196,7 +192,7 @@ def test_held_out_examples_reach_the_refit_and_never_the_loss(tmp_path, options)
         fields = {"init": lambda train: 0 * train.labels, "loss": loss, "batch_view": batch_view}
         return fields | {"held_out": 0.25, "refit": extend.Refit(fit, "held_out")}
 
-    run, (selected, _) = train_stage(counting, tmp_path, options)
+    run, selected, _ = train_stage(counting, tmp_path, options)
     like = {"method": 0} if options == "method=doubt" else {"method": {"base": 0}}
     with contextlib.closing(Checkpoints(run.folder.path / "checkpoints")) as checkpoints:
         (visits,) = jax.tree.leaves(checkpoints.restore(30, {"train": like}))
@@ -209,12 +205,13 @@ def test_held_out_examples_reach_the_refit_and_never_the_loss(tmp_path, options)
     np.testing.assert_array_equal(kernel, 2 * seen["head"].kernel)
 
 
-def test_a_refit_that_is_a_plain_function_reads_the_validation_splits_groups(tmp_path):
-    def fit(features, labels, attributes, rng):
-        np.testing.assert_array_equal(attributes, TOY.validation.attributes)
-        return extend.Head(np.ones((features.shape[1], 2)), np.zeros(2))
+def test_a_refit_that_reads_attributes_gets_the_validation_splits_groups(tmp_path):
+    def fit(data, rng):
+        np.testing.assert_array_equal(data.attributes, TOY.validation.attributes)
+        return extend.Head(np.ones((data.features.shape[1], 2)), np.zeros(2))
 
-    run, (selected, _) = train_stage(lambda stage: {"refit": fit}, tmp_path)
+    refit = extend.Refit(fit, reads_attributes=True)
+    run, selected, _ = train_stage(lambda stage: {"refit": refit}, tmp_path)
     assert selected.variables["main"]["params"]["head"]["kernel"].all()
     assert group_label_uses(run.config, run.networks.last, TOY) == ["retraining"]
 
@@ -247,35 +244,3 @@ def test_a_layer_that_cannot_be_frozen_is_refused_and_does_not_train_on(tmp_path
     toy_run(toy_config("model=wide"), tmp_path)
     with pytest.raises(UserError, match="can't freeze 'hidden1'"):
         toy_run(toy_config("model=wide", backbone__frozen=1), tmp_path)
-
-
-def test_names_that_were_free_in_the_first_release_can_still_be_taken(monkeypatch):
-    for table, name in ((MODIFIERS, "erase"), (DATASETS, "dogs_and_cats")):
-        monkeypatch.setitem(table, name, table[name])
-    monkeypatch.setitem(METHODS, "erase", None)
-    extend.register_method("erase", extend.Method(extend.erm_stage, settings={"mine": 1}))
-    extend.register_dataset("dogs_and_cats", extend.Source(lambda config: TOY))
-    config = base_config("", data="dogs_and_cats", method="erase", bias="natural", model="mlp")
-    assert config.erase.to_dict() == {"mine": 1}
-    assert DatasetCache().load(config).fingerprint == "toy"
-
-
-@pytest.mark.parametrize("name", BASELINES)
-def test_a_users_method_or_modifier_takes_the_place_of_a_later_baseline(name):
-    def stored():
-        return load_config("dogs_cats_bfr:scale=frozen,method=erm").to_dict()
-
-    ours = stored()
-    with mock.patch.dict(METHODS), mock.patch.dict(MODIFIERS):
-        extend.register_method(name, extend.Method(extend.erm_stage, settings={"mine": 1}))
-        theirs = stored()
-        assert theirs[name] == {"mine": 1}
-        assert is_registered(name, theirs)
-    with mock.patch.dict(METHODS), mock.patch.dict(MODIFIERS):
-        extend.register_modifier(name, extend.Modifier(lambda stage, *_: stage, {"weight": 2.0}))
-        assert toy_config(f"method=erm+{name}").method == f"erm+{name}"
-        assert stored()[name] == {"weight": 2}
-    # Without their config, their run must not pass for one of ours.
-    assert is_registered(name, ours)
-    assert not is_registered(name, theirs)
-    assert not is_registered(name, {name: ours[name]})

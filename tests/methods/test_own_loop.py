@@ -3,22 +3,22 @@
 import jax
 import numpy as np
 import optax
-from rdbench_jax.training.trainer import Lesson, make_trainers
 
 from rdbench_jax import destroy, losses
 from rdbench_jax.data.sampling import SAMPLERS
 from rdbench_jax.models import build_model
+from rdbench_jax.training.step import build_steps
 from tests.methods.toy import TOY, toy_config, train_toy
 
 
 def test_a_users_own_loop_ends_with_the_weights_of_the_built_in_method(tmp_path):
     config = toy_config("method=lff+did")
-    run, (built_in, *_) = train_toy(config, tmp_path)
-    (trainer,) = make_trainers(config, run.networks)
+    run, built_in, _ = train_toy(config, tmp_path)
+    (compiled,) = build_steps(config, run.networks)
 
     # Only the first weights, the batches and the random keys are borrowed.
     first, draw = (
-        trainer.init(Lesson(TOY, config.seed)),
+        compiled.init(TOY, config.seed),
         SAMPLERS["uniform"](TOY.train, 32, config.seed),
     )
     model, optimizer = build_model("mlp", 2), optax.sgd(0.1, momentum=0.9)

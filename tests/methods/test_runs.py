@@ -6,8 +6,6 @@ import shutil
 import jax
 import numpy as np
 import pytest
-from rdbench_jax.runs.stages import complete
-from rdbench_jax.training.trainer import make_trainers
 
 from rdbench_jax.data import DATASETS
 from rdbench_jax.data.dataset import Split
@@ -19,6 +17,8 @@ from rdbench_jax.methods.networks import Networks
 from rdbench_jax.models.tokenizer import encode
 from rdbench_jax.runs.run import open_run
 from rdbench_jax.trained import load_model
+from rdbench_jax.training.step import build_steps
+from rdbench_jax.training.train import train
 from tests.fake_models import write_tiny_bert
 from tests.methods.toy import TOY, UNLABELLED, toy_config, toy_run, with_splits
 from tests.tiny_runs import read_log, saved_steps
@@ -39,10 +39,11 @@ def accuracy(logits, split):
     return pytest.approx(np.mean(logits.argmax(axis=1) == split.labels))
 
 
+@pytest.mark.slow
 def test_disent_predicts_from_both_encoders_everywhere(run, tmp_path):
     results = run("method=disent", monitor__layers="backbone/hidden1")
     finished, trained = open_run(tmp_path)
-    variables, images = trained.selected.variables, TOY.test.inputs["x"]
+    variables, images = trained.variables, TOY.test.inputs["x"]
     apply = jax.jit(finished.networks.model.apply)
     main, auxiliary = (apply(variables[name], images) for name in ("main", "auxiliary"))
     from_auxiliary = auxiliary.features @ variables["main_link"]["params"]["kernel"]
@@ -65,6 +66,7 @@ def test_dfrs_new_head_is_the_one_that_is_saved_and_its_validation_is_flagged(ru
     assert results["test"]["accuracy"] == accuracy(model.probabilities("test"), TOY.test)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "uses"),
     [("erm", ["training"]), ("disent", ["training"]), ("dfr", ["training", "retraining"])],
@@ -173,10 +175,10 @@ def test_dids_draws_for_a_guide_follow_the_seed_and_not_the_evaluation_batch():
 def test_seeds_side_by_side_get_guides_of_their_own_and_survive_the_loss_of_one(tmp_path):
     configs = [toy_config("method=jtt+did", seed=seed, jtt__steps=20) for seed in (0, 1)]
     networks = Networks(configs[0], TOY)
-    trainers = make_trainers(configs[0], networks)
+    steps = build_steps(configs[0], networks)
     folders = [tmp_path / "a", tmp_path / "b"]
     runs = [toy_run(c, folder, TOY, networks) for c, folder in zip(configs, folders, strict=True)]
-    results = complete(trainers, runs)
+    results = train(runs, steps)
     assert (saved_steps(folders[0] / "stages/errors"), saved_steps(folders[0])) == ([20], [30])
     # Seeing only the colours, the first network gets the conflicting examples wrong.
     for guide in (result["guide"] for result in results):
@@ -185,13 +187,13 @@ def test_seeds_side_by_side_get_guides_of_their_own_and_survive_the_loss_of_one(
 
     (folders[1] / "guide.npz").write_bytes(b"PK")
     with pytest.raises(UserError, match=r"guide\.npz is damaged\. Delete it"):
-        complete(trainers, runs)
+        train(runs, steps)
     (folders[1] / "guide.npz").unlink()
     shutil.rmtree(folders[1] / "checkpoints")
-    assert complete(trainers, runs) == results
+    assert train(runs, steps) == results
     # Once the guides are there, the earlier stages' folders may go.
     shutil.rmtree(folders[0] / "stages")
-    assert complete(trainers, runs) == results
+    assert train(runs, steps) == results
     assert not (folders[0] / "stages").exists()
 
 
@@ -222,7 +224,7 @@ def test_both_stages_and_encoders_start_from_a_pretrained_text_model_and_keep_it
     )
     assert results["test"]["accuracy"] > 0.7
     main, auxiliary = (
-        open_run(tmp_path)[1].selected.variables[name]["params"]["backbone"]
+        open_run(tmp_path)[1].variables[name]["params"]["backbone"]
         for name in ("main", "auxiliary")
     )
     jax.tree.map(np.testing.assert_array_equal, main["embeddings"], auxiliary["embeddings"])

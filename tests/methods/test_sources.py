@@ -5,37 +5,36 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
-from rdbench_jax.training.loop import step_sampler
-from rdbench_jax.training.trainer import Lesson, Trainer
 
 from rdbench_jax.errors import UserError
 from rdbench_jax.methods import build_method
 from rdbench_jax.methods.networks import Networks
 from rdbench_jax.methods.stage import MAIN, Task
+from rdbench_jax.training.batches import step_sampler
+from rdbench_jax.training.step import Step
 from tests.methods.toy import TOY, toy_config
 
-LESSON = Lesson(TOY, 0)
 ROWS = np.arange(0, 128, 4)
 TASK = Task(2, 2, (2, 2, 3), 16, None)
 
 
-def trainer_of(config, earlier=False, **changes):
+def step_of(config, earlier=False, **changes):
     networks = Networks(config, TOY)
     stage = networks.last.previous if earlier else networks.last
-    return Trainer(config, networks, dataclasses.replace(stage, **changes))
+    return Step(config, networks, dataclasses.replace(stage, **changes))
 
 
-def states(trainer, *batches):
+def states(step, *batches):
     """The first state, and that after each batch."""
-    found = [jax.device_get(trainer.init(LESSON))]
+    found = [jax.device_get(step.init(TOY, 0))]
     for rows in batches:
-        batch = trainer.read_batch(LESSON, rows[None, None])
-        found += jax.device_get(trainer.advance(found[-1:], [batch], 1, False)[0])
+        batch = step.read_batch(TOY, None, rows[None, None])
+        found += jax.device_get(step.advance(found[-1:], [batch], 1, False)[0])
     return found
 
 
 def test_xrms_twins_start_without_an_opinion_and_so_flip_no_label_at_first():
-    first, second = states(trainer_of(toy_config("method=xrm"), earlier=True), ROWS)
+    first, second = states(step_of(toy_config("method=xrm"), earlier=True), ROWS)
     np.testing.assert_array_equal(second.method.labels, TOY.train.labels)
     assert second.window["loss"][0] == pytest.approx(np.log(2))
     for twin in first.variables.values():
@@ -63,8 +62,8 @@ def test_xrms_twins_are_linear_on_pretrained_images_and_decay_little(fields, mod
 
 def test_a_stage_of_heads_alone_takes_a_logistic_regressions_step_at_its_own_rate():
     config = toy_config("method=erm", optimizer__weight_decay=0.5)
-    trainer = trainer_of(config, heads_only=True, zero_heads=True, optimizer={"learning_rate": 2.0})
-    before, after = (state.variables[MAIN]["params"] for state in states(trainer, ROWS))
+    step = step_of(config, heads_only=True, zero_heads=True, optimizer={"learning_rate": 2.0})
+    before, after = (state.variables[MAIN]["params"] for state in states(step, ROWS))
     jax.tree.map(np.testing.assert_array_equal, before["backbone"], after["backbone"])
     layer = before["backbone"]["hidden1"]
     features = np.tanh(TOY.train.inputs["x"][ROWS].reshape(32, -1) @ layer["kernel"])
@@ -75,12 +74,12 @@ def test_a_stage_of_heads_alone_takes_a_logistic_regressions_step_at_its_own_rat
 def test_a_stages_mistaken_optimizer_is_refused():
     for changes, message in (({"learningrate": 1}, "mean learning_rate"), ({"name": "x"}, "adam")):
         with pytest.raises(UserError, match=message):
-            trainer_of(toy_config("method=erm"), optimizer=changes)
+            step_of(toy_config("method=erm"), optimizer=changes)
 
 
 def test_the_ensembles_members_take_turns_at_one_stream_of_batches():
     own, shared = (
-        step_sampler(trainer_of(toy_config("method=bel", **fields), earlier=True), LESSON)
+        step_sampler(step_of(toy_config("method=bel", **fields), earlier=True), TOY.train, 0, None)
         for fields in ({"bel__steps": 3}, {"bel__steps": 3, "bel__own_batches": False})
     )
     np.testing.assert_array_equal(own(1).reshape(32, 2).T, [shared(1), shared(4)])
@@ -88,7 +87,7 @@ def test_the_ensembles_members_take_turns_at_one_stream_of_batches():
 
 def test_each_member_learns_from_its_own_batch_alone():
     own, shared = (
-        trainer_of(toy_config("method=bel", bel__own_batches=flag), earlier=True)
+        step_of(toy_config("method=bel", bel__own_batches=flag), earlier=True)
         for flag in (True, False)
     )
     batches = {"member1": ROWS, "member2": ROWS[::-1] + 1}
@@ -112,6 +111,6 @@ def test_a_rate_factor_scales_that_steps_update():
     plain, halved = (
         np.diff([s.variables[MAIN]["params"]["head"]["kernel"] for s in found], axis=0)
         for factor in (None, lambda step: 0.5**step)
-        for found in [states(trainer_of(config, rate_factor=factor), ROWS, ROWS + 1)]
+        for found in [states(step_of(config, rate_factor=factor), ROWS, ROWS + 1)]
     )
     np.testing.assert_allclose(halved, [plain[0], plain[1] / 2], atol=1e-6)

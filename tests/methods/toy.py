@@ -4,13 +4,13 @@ import dataclasses
 
 import flax.linen as nn
 import numpy as np
-from rdbench_jax.training.trainer import make_trainers
 
 from rdbench_jax.data.dataset import NO_ATTRIBUTES, Dataset, Split
 from rdbench_jax.models.classifier import Backbone
-from rdbench_jax.runs import stages
 from rdbench_jax.runs.folder import Folder
 from rdbench_jax.runs.run import Run
+from rdbench_jax.training.step import build_steps
+from rdbench_jax.training.train import train_stages
 from tests.tiny_runs import tiny_config
 
 SMALL_ENSEMBLES = {"bel__members": 2, "bel__votes": 2, "bed__members": 2, "bed__votes": 2}
@@ -89,6 +89,7 @@ def toy_run(config, folder, dataset=TOY, networks=None):
 
 
 def train_toy(config, folder, dataset=TOY):
-    """Trains without assessing, and gives the run with what its training left."""
+    """Trains without assessing, and gives the run with its selected weights and its guide."""
     run = toy_run(config, folder, dataset)
-    return run, stages.train(make_trainers(config, run.networks), [run])[0]
+    (selected,), (guide,) = train_stages([run], build_steps(config, run.networks))
+    return run, selected, guide

@@ -26,7 +26,6 @@ ROUND_TRIPS = {
     "tree.map": lambda table: jax.tree.map(np.asarray, table),
     "pickle": lambda table: pickle.loads(pickle.dumps(table)),
     "deepcopy": copy.deepcopy,
-    "checkpoint": lambda table: serialization.from_bytes(table, serialization.to_bytes(table)),
 }
 
 
@@ -44,6 +43,13 @@ def test_centroids_of_words_merge_by_name(merge, way):
     means, counts, variances = merge(ROUND_TRIPS[way](AC), AB)
     assert_array_equal([means.ravel(), counts.ravel()], [[2, 2, 10], [2, 1, 1]])
     assert_array_equal(variances.ravel(), [1, 0, 0])
+
+
+def test_centroids_that_lost_their_words_in_a_checkpoint_are_never_merged_by_position():
+    restored = serialization.from_bytes(AC, serialization.to_bytes(AC))
+    with pytest.raises(ValueError, match="words and the other with integers"):
+        metrics.merge_centroids(restored, AB)
+    assert np.isnan(jax.jit(metrics.merge_centroids)(restored, AB).means).all()
 
 
 def test_streamed_batches_with_other_words_on_both_axes_merge_into_the_whole():
@@ -70,9 +76,9 @@ def test_tallies_add_only_if_their_groups_are_the_same(way):
     for both, other in (([0, 1], [0]), (["a", "b"], ["a"]), (["a", "b"], ["a", "c"])):
         first = ROUND_TRIPS[way](tally(both))
         assert_array_equal(add(first, tally(both)).counts, [[2], [2]])
-        with pytest.raises(ValueError, match=r"same num_classes|of the words"):
+        with pytest.raises(ValueError, match="same num_classes"):
             add(first, tally(other))
-        with pytest.raises(ValueError, match=r"same num_classes|of the words"):
+        with pytest.raises(ValueError, match="same num_classes"):
             jax.jit(add)(tally(other), first)
 
 
@@ -105,11 +111,11 @@ def test_weights_and_pairing_counts_with_words_are_matched_by_name():
     # b pairs with y, so the directions are (2, 0) and (1, 1).
     assert metrics.ibmi(z, y, s, pairing_counts=table.iloc[::-1]) == pytest.approx(0.5**0.5)
     assert named.weighted(metrics.group_counts(y, s)).value == 0.25
-    for other in (table.rename(index={"b": "c"}), metrics.group_counts(list("aacc"), s)):
-        with pytest.raises(ValueError, match="weights is for the words"):
-            named.weighted(other)
-        with pytest.raises(ValueError, match="pairing_counts is for the words"):
-            losses.bfr_loss(z, y, s, alignment_weight=1.0, pairing_counts=other)
+    other = table.rename(index={"b": "c"})
+    with pytest.raises(ValueError, match="weights is for the words"):
+        named.weighted(other)
+    with pytest.raises(ValueError, match="pairing_counts is for the words"):
+        losses.bfr_loss(z, y, s, alignment_weight=1.0, pairing_counts=other)
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,7 @@ def estimates(correct, counts):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("summary", ["mean", "balanced", "weighted", "worst_group", "worst_class"])
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_intervals_cover_the_truth_and_are_not_needlessly_wide(scenario, summary):

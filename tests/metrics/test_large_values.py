@@ -53,6 +53,7 @@ def streamed(z):
     return of_centroids(metrics.merge_centroids(*halves))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("figures", [of_features, streamed])
 @pytest.mark.parametrize("constant", [2e6, 1234567.9, -1.7e12])
 def test_a_constant_column_changes_no_figure(constant, figures):
@@ -69,6 +70,7 @@ def test_a_column_that_is_constant_up_to_rounding_hides_no_other():
     assert found == pytest.approx(expected, rel=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "figure",
     [

@@ -58,6 +58,7 @@ def frame_with_gaps(values, dtype):
     return frame
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_masked_missing_values_change_nothing(name):
     expected = jax.tree.leaves(FUNCTIONS[name](Z, Y, S, P, MEMBERS, where=KEPT))

@@ -9,6 +9,7 @@ from rdbench_jax import metrics
 corrected = metrics.corrected_w_ibmi_from_centroids
 
 
+@pytest.mark.slow
 def test_the_formula_holds_under_jit_with_an_absent_group_and_a_single_row():
     y, s = np.divmod(np.repeat(np.arange(6), [9, 4, 1, 6, 0, 5]), 3)
     z = np.random.default_rng(0).normal(size=(25, 8)) + 2 * (s == 2)[:, None]
@@ -30,6 +31,7 @@ def test_the_formula_holds_under_jit_with_an_absent_group_and_a_single_row():
     assert np.isfinite(gradient).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("distance", "tolerance"), [(0, 0.5), (2, 0.1)])
 def test_it_finds_the_true_distance_where_the_plain_figure_does_not(distance, tolerance):
     y, s = np.divmod(np.repeat(np.arange(4), [100, 20, 20, 100]), 2)

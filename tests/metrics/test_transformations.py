@@ -158,6 +158,7 @@ def distributed_gradients(way):
     return last(step(split(batch)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OWN_PSUM)
 @pytest.mark.parametrize("way", ["pmap with pmean", "shard_map"])
 def test_gradient_over_devices_equals_that_on_one(way, name):

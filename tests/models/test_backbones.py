@@ -8,9 +8,7 @@ from rdbench_jax.diagnostics import capture_layers
 from rdbench_jax.models import (
     BACKBONES,
     build_model,
-    is_built_in,
     monitored_layers,
-    register_backbone,
 )
 from rdbench_jax.models.cpu.convolution import (
     convolve,
@@ -36,13 +34,6 @@ KEY = jax.random.key(0)
 def test_models_have_their_published_size(name, side, classes, parameters):
     variables = jax.eval_shape(build_model(name, classes).init, KEY, jnp.ones((1, side, side, 3)))
     assert sum(leaf.size for leaf in jax.tree.leaves(variables["params"])) == parameters
-
-
-def test_a_users_backbone_may_keep_a_name_that_the_first_release_left_free(monkeypatch):
-    monkeypatch.setitem(BACKBONES, "linear", BACKBONES["linear"])  # to restore it afterwards
-    assert is_built_in("linear")
-    register_backbone("linear", BACKBONES["mlp"])
-    assert not is_built_in("linear")
 
 
 @pytest.mark.parametrize("name", BACKBONES)

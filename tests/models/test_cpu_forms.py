@@ -74,6 +74,7 @@ def test_the_cpu_is_split_only_where_it_helps_and_nobody_chose(splits, monkeypat
     assert not splits(recipe())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "side"), [("mlp", 20), ("resnet20", 8)])
 def test_the_plain_forms_give_the_same_result_and_allow_second_derivatives(name, side):
     x = np.random.default_rng(0).normal(size=(2, side, side, 3)).astype(np.float32)

@@ -23,6 +23,7 @@ def test_it_drops_its_share_anew_for_each_example_and_call_and_keeps_the_mean():
         assert np.mean((one == 0) & (other == 0)) == pytest.approx(0.2**2, abs=0.01)
 
 
+@pytest.mark.slow
 def test_bert_drops_only_in_training_and_alike_on_any_number_of_devices(tiny_bert):
     inputs = encode(tiny_bert, ["the cat sleeps"] * 4, None, 8)
     model = build_model("bert", 2, "devices", weights=tiny_bert, dropout=0.1)

@@ -24,6 +24,7 @@ def loss_of(model, variables, inputs):
     return loss
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["cnn", "bert"])
 def test_it_changes_no_gradient_statistic_or_dropout(name, tiny_bert):
     is_text = name == "bert"

@@ -49,6 +49,7 @@ def load(weights, **options):
     return model, load_backbone(model, weights, ones)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "width"), [("dinov2", 16), ("vit", 8), ("siglip", 8)])
 def test_each_kind_loads_and_bfloat16_stays_near_float32(kind, width, tmp_path):
     weights = write_vit(tmp_path, kind, depth=1)

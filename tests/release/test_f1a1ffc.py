@@ -46,6 +46,7 @@ def test_an_export_predicts_as_it_did_without_its_run_or_pretrained_weights(name
     assert_predicts_as_recorded(f"exports/{name}.safetensors", name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["photos", "frozen_texts", "two_stages", "erased"])
 def test_a_runs_checkpoint_gives_the_stored_predictions_for_its_test_split(name):
     stored = np.load(f"runs/{name}/predictions.npz")["test_probabilities"]
@@ -61,6 +62,7 @@ def test_an_export_for_pytorch_has_the_tensors_that_it_had(name, form):
         np.testing.assert_allclose(again[key], tensor, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_stress_command_scores_a_stored_run_as_it_was_scored():
     assert stress.main(["--workdir=runs/two_stages"]) == 0
     stored, again = (read(f"runs/two_stages/{file}.json") for file in ("results", "stress"))

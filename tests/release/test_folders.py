@@ -68,6 +68,7 @@ def test_an_export_has_the_tensors_that_it_had():
         np.testing.assert_array_equal(again[name], tensor)
 
 
+@pytest.mark.slow
 def test_the_stress_command_repeats_a_finished_runs_figures():
     assert stress.main(["--workdir=finished"]) == 0
     stored, again = read("finished/results.json"), read("finished/stress.json")
@@ -76,6 +77,7 @@ def test_the_stress_command_repeats_a_finished_runs_figures():
     assert again["stress"]["accuracy"] == pytest.approx(stored["stress"]["accuracy"], abs=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["in_first_stage", "in_last_stage"])
 def test_an_interrupted_run_ends_as_it_would_have(name, capsys):
     assert main([*COMMANDS[name], f"--workdir={name}"]) == 0

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 from rdbench_jax import metrics
-from rdbench_jax.configuration import load_config
 from rdbench_jax.data.dataset import Dataset, Split
 from rdbench_jax.errors import UserError
 from rdbench_jax.evaluation.inspector import Assessment
@@ -309,28 +308,22 @@ def test_the_page_opens_with_a_verdict_whose_command_leads_on(store, report, tmp
     assert "hasn't been tested" in verdict
     assert "ERM seems to rely on a shortcut" in verdict
     command = shlex.split(texts("code")[0])
-    assert command[3:] == ["runs", "--examples", "--baseline=erm", "--html=page.html"]
+    assert command[3:] == ["runs", "--baseline=erm", "--html=page.html", "--examples"]
     texts, verdict = page_of(report, tmp_path, "--baseline=erm")
     for opening, method in (("Better", "GroupDRO"), ("Worse", "JTT"), ("Not clearly", "LfF")):
         assert re.search(rf"{opening} [\w ]+: {method} \([-+]\d+\.\d points\)\.", verdict)
     headings = ["Verdict", "Results", "Differences from ERM", "A closer look at Dogs & Cats"]
-    assert texts("h2") == headings
+    assert texts("h2") == [*headings, "Terms"]
     terms = texts("dt")
     assert len(set(terms)) == len(terms)
-    assert terms.index("GroupDRO:") < terms.index("Own head:") < terms.index("Paired difference:")
+    assert terms.index("GroupDRO:") < terms.index("Own head:")
     assert "DiD" not in "".join(texts("body"))
 
 
 @pytest.mark.usefixtures("without_plots")
-def test_a_lone_run_is_sent_to_a_sweep_on_its_own_data(store, report, tmp_path):
-    store("erm", 0.6, (0,), generated=True, data__correlation=0.9)
-    texts, verdict = page_of(report, tmp_path)
-    assert "training noise is left out" in verdict
-    spec, *flags = shlex.split(texts("code")[0])[3:]
-    fields = dict(flag.removeprefix("--config.").split("=") for flag in flags)
-    config = load_config(spec.removeprefix("--config="), fields)
-    assert (config.data.name, config.data.correlation) == ("digits", 0.9)
-    assert (config.sweep.method, config.sweep.seed) == (("erm", "group_dro"), (0, 1, 2))
+def test_a_lone_run_says_what_one_seed_leaves_out(store, report, tmp_path):
+    store("erm", 0.6, (0,))
+    assert "training noise is left out" in page_of(report, tmp_path)[1]
 
 
 @pytest.mark.usefixtures("without_plots")
@@ -343,7 +336,7 @@ def test_several_tasks_get_plain_headings_and_a_verdict_each(store, report, tmp_
         "Better than ERM beyond chance: LfF in 1 task. Worse than ERM beyond chance: LfF in 1 task."
         in verdict
     )
-    assert texts("h2")[-2:] == ["Dogs & Cats, version 1", "Dogs & Cats, version 2"]
+    assert texts("h2")[-3:-1] == ["Dogs & Cats, version 1", "Dogs & Cats, version 2"]
     assert "HMLP, correlation 0.8. No group labels" in (tmp_path / "t.tex").read_text()
 
 

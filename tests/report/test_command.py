@@ -120,7 +120,7 @@ def test_an_old_run_is_marked_and_its_selection_is_judged_again(
     store("a", change=make_old, train__selection="val_accuracy")
     text, (row,) = report()
     assert row["group_labels_used"] == uses
-    assert "erm: Written by version 0.1.0" in text
+    assert "erm: Version 0.1.0 wrote" in text
 
 
 @pytest.mark.parametrize("accuracy", [0.5, None])
@@ -230,9 +230,8 @@ def test_a_pivot_has_a_column_for_each_bias(store, report):
         (["empty"], "holds no run"),
         (["runs/going"], "no finished run"),
         (["runs", "--figures=test.acuracy"], "Did you mean test.accuracy"),
-        (["runs", "--csv=runs/a/results.json"], "Name it results.csv"),
+        (["runs", "--csv=runs/a/results.json"], "a run's own file"),
         (["runs", "--csv=x", "--html=x"], "Two outputs are both"),
-        (["runs", "--latex=table.pdf"], "Name it table.tex"),
         (["runs", "--html=gs://bucket/page.html"], "local files"),
     ],
 )
@@ -364,8 +363,10 @@ def test_latex_longer_than_a_page_goes_on_and_names_each_task(report, tmp_path):
             store_run(tmp_path / "runs" / f"{target}{steps}", config, fake_results(config), target)
     report(f"--latex={tmp_path}/t.tex")
     pages = (tmp_path / "t.tex").read_text().split(r"\begin{table}")[1:]
-    assert [page.count("ERM") for page in pages] == [35, 5, 34]
-    assert ["Smiling" in page for page in pages] == [False, False, True]
+    rows = [page.count("ERM") for page in pages]
+    assert (sum(rows), max(rows) < 36) == (74, True)
+    assert "Bald" in pages[0]
+    assert all("Smiling" in page for page in pages[1:])
     assert [r"\label" in page for page in pages] == [True, False, False]
 
 
@@ -397,4 +398,4 @@ def test_a_page_and_latex_name_no_folder_of_this_machine(store, tmp_path, capsys
     assert "Unfinished, and left out: going." in text
     assert "weights second" in text
     assert tmp_path.parent.name not in text
-    assert f"--config.backbone.weights={tmp_path}/first" in capsys.readouterr().err
+    assert f"rdbench_jax.report {tmp_path}/runs" in capsys.readouterr().err

@@ -8,7 +8,6 @@ import flax.linen as nn
 import jax
 import numpy as np
 import pytest
-from rdbench_jax.report.start import describe_start
 from safetensors.numpy import load_file, save_file
 
 from rdbench_jax._platform import feature_store
@@ -18,7 +17,7 @@ from rdbench_jax.configuration import load_config
 from rdbench_jax.configuration.loading import shipped_configs
 from rdbench_jax.data import DatasetCache
 from rdbench_jax.errors import UserError
-from rdbench_jax.evaluation.summary import format_run
+from rdbench_jax.evaluation.summary import summarize_results
 from rdbench_jax.experiment import run_experiment
 from rdbench_jax.methods import METHODS
 from rdbench_jax.models import BACKBONES
@@ -295,7 +294,7 @@ def test_a_stress_test_without_probes_reports_only_its_heads(config, tmp_path):
     results = run_experiment(config(stress__enabled=True, stress__probes=False), tmp_path / "run")
     assert "shortcut_gap" in results["stress"]
     assert not [name for name in results["stress"] if re.search("probe|guess|projected", name)]
-    assert "probe" not in format_run(results)
+    assert "probe" not in summarize_results(results)
 
 
 def test_every_config_of_photographs_or_text_has_a_frozen_recipe():
@@ -323,4 +322,4 @@ def test_the_frozen_recipe_refuses_another_scale_and_leaves_a_text_model_to_the_
 def test_bfr_without_an_adapter_gets_a_note(config):
     for units in (0, 4):
         run = start(config("group_dro+bfr", adapter__units=units))
-        assert ("+bfr changes nothing" in describe_start(run)) == (units == 0)
+        assert ("+bfr changes nothing" in run.describe()) == (units == 0)

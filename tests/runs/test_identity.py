@@ -5,11 +5,10 @@ import json
 import pytest
 
 from rdbench_jax._core.fields import Field
-from rdbench_jax.configuration import load_config
+from rdbench_jax.configuration import load_config, training
 from rdbench_jax.errors import UserError
 from rdbench_jax.runs.folder import Folder
 from rdbench_jax.runs.identity import default_folder
-from rdbench_jax.training import loop
 
 # As format 1 first wrote it, for cmnist_did:scale=small.
 STORED = {
@@ -55,7 +54,7 @@ def test_a_field_that_the_run_never_reads_may_change(tmp_path):
 def test_a_new_field_renames_no_folder_and_gets_its_default_in_a_stored_one(tmp_path, monkeypatch):
     (tmp_path / "config.json").write_text(json.dumps(STORED))
     name = default_folder("cmnist_did", load_config("cmnist_did:scale=small"))
-    monkeypatch.setitem(loop.FIELDS, "train.warm_up", Field(5, "A field of a later version."))
+    monkeypatch.setitem(training.FIELDS, "train.warm_up", Field(5, "A field of a later version."))
     config = load_config("cmnist_did:scale=small")
     Folder(tmp_path).check(config)
     assert Folder(tmp_path).config().train.warm_up == 5

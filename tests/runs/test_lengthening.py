@@ -88,7 +88,7 @@ def test_a_continued_run_equals_one_trained_at_once(tmp_path, capsys, method, st
 
     kept = continued / f"steps-{steps}"
     assert (read_results(kept), read_log(kept)) == (short, log)
-    assert open_run(kept)[1].selected.step == short["selection"]["step"]
+    assert open_run(kept)[1].step == short["selection"]["step"]
     assert [run.config.train.steps for run in find_runs([continued]).runs] == [40]
 
 

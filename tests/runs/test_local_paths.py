@@ -23,6 +23,7 @@ def home(tmp_path, monkeypatch):
     return tmp_path / "secret"
 
 
+@pytest.mark.slow
 def test_a_frozen_run_finds_its_weights_from_anywhere_and_no_model_file_names_them(
     home, monkeypatch
 ):

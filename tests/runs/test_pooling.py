@@ -35,6 +35,7 @@ def train(folder, weights, **fields):
     return load_model(folder / "run").probabilities("test")
 
 
+@pytest.mark.slow
 def test_a_run_and_its_export_hold_the_checkpoints_pooling_and_vocabulary(tmp_path):
     weights = write_tiny_bert(tmp_path / "bert", ["good", "bad", *WORDS.flat], depth=1)
     keep_only_vocabulary(weights)

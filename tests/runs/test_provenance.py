@@ -74,7 +74,7 @@ def test_outputs_that_are_not_finite_are_no_prediction(finished):
 
 
 @pytest.mark.parametrize(
-    ("name", "expected"), [("m.onnx", "Name it m.safetensors"), ("run", "is a folder")]
+    ("name", "expected"), [("m.onnx", "would hold safetensors"), ("run", "is a folder")]
 )
 def test_an_export_is_refused_under_a_name_that_misleads(finished, name, expected):
     with pytest.raises(UserError, match=expected):

@@ -9,26 +9,27 @@ from rdbench_jax.sweep import runner
 from tests.report.fakes import fake_results
 
 
-class Trainer:
+class Step:
     networks, settings = None, SimpleNamespace(steps=40)
 
 
 @pytest.fixture
 def training(monkeypatch):
     """Test accuracy rises with lff.q, but validation accuracy is best at 0.5."""
-    record = SimpleNamespace(runs=[], errors={}, trainers=0, held=weakref.WeakSet(), most_held=0)
+    record = SimpleNamespace(runs=[], errors={}, compiled=0, held=weakref.WeakSet(), most_held=0)
 
     def run(config, dataset, folder, networks=None, freezer=None):
-        return SimpleNamespace(config=config, dataset=dataset, folder=folder, networks=networks)
+        parts = {"config": config, "dataset": dataset, "folder": folder, "networks": networks}
+        return SimpleNamespace(**parts, describe=str)
 
-    def make_trainers(config, networks):
+    def build_steps(config, networks):
         devices.check_batch_size(config.train.batch_size)
-        record.trainers += 1
-        record.held.add(trainer := Trainer())
+        record.compiled += 1
+        record.held.add(step := Step())
         record.most_held = max(record.most_held, len(record.held))
-        return [trainer]
+        return [step]
 
-    def complete(trainers, runs, later_steps):
+    def train(runs, steps, later_steps):
         for run in runs:
             record.runs.append(run.folder.path.name)
             with run.folder.claim(run.config, Digests.of(run.config, run.dataset)):
@@ -39,9 +40,8 @@ def training(monkeypatch):
                 run.folder.write("results.json", results)
 
     record.freed_at = []
-    monkeypatch.setattr(devices, "forget_programs", lambda: record.freed_at.append(record.trainers))
+    monkeypatch.setattr(devices, "forget_programs", lambda: record.freed_at.append(record.compiled))
     monkeypatch.setattr(runner, "Run", run)
-    monkeypatch.setattr(runner, "make_trainers", make_trainers)
-    monkeypatch.setattr(runner, "describe_start", lambda run: "")
-    monkeypatch.setattr(runner, "complete", complete)
+    monkeypatch.setattr(runner, "build_steps", build_steps)
+    monkeypatch.setattr(runner, "train", train)
     return record

@@ -132,15 +132,15 @@ def test_interrupted_growth_resumes_and_shards_wait_for_each_other(
     assert not capsys.readouterr().out
     assert not (tmp_path / "grown" / "results.json").exists()
 
-    complete = runner.complete
+    train = runner.train
 
-    def stop_at_the_last_run(trainers, runs, later_steps):
+    def stop_at_the_last_run(runs, steps, later_steps):
         if runs[0].folder.path.name == LFF[1]:
             raise Preempted(1)
-        complete(trainers, runs, later_steps)
+        train(runs, steps, later_steps)
 
     with monkeypatch.context() as patch:
-        patch.setattr(runner, "complete", stop_at_the_last_run)
+        patch.setattr(runner, "train", stop_at_the_last_run)
         sweep("--shard=1/2", status=143, sweep__trials=6, **SEARCH)
     assert sweep("--shard=1/2", sweep__trials=6, **SEARCH) == LFF[1:]
     assert read_results(tmp_path / "grown") == read_results(tmp_path / "at once")
@@ -191,4 +191,4 @@ def test_a_search_that_would_draw_other_values_is_refused(sweep, tmp_path, capsy
 def test_a_long_search_frees_its_programs_as_it_goes(sweep, training, monkeypatch):
     monkeypatch.setattr(runner, "_MOST_RELEASED", 3)
     sweep(sweep__trials=4, **SEARCH)
-    assert (training.trainers, len(training.freed_at)) == (8, 2)
+    assert (training.compiled, len(training.freed_at)) == (8, 2)

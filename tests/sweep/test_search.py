@@ -114,7 +114,7 @@ def test_a_users_method_is_searched_or_told_that_it_has_no_range(monkeypatch, ca
         ranged, bare, _ = trials("ranged,bare,dfr", 6, "quickstart", optimizer__learning_rate=0.1)
     assert {trial["ranged.k"] for trial in ranged[1:]} == {2, 3}
     assert bare == [{}]
-    assert caplog.text.count("declares a range") == caplog.text.count("no setting of bare") == 1
+    assert "bare-hmlp-mlp has no field left to search" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ def test_the_best_trial_is_reported_and_every_table_states_the_budget(training, 
     assert text.count("lff.q=") == 1
     assert "Unless shown" not in text
     # The winners train again without new programs, and the losers' are let go.
-    assert (len(training.runs), training.trainers) == (2 * (6 + 2), 2 * 6)
+    assert (len(training.runs), training.compiled) == (2 * (6 + 2), 2 * 6)
     assert training.most_held <= 3
 
     files = {form: tmp_path / f"table.{form}" for form in ("csv", "html")}

@@ -10,7 +10,7 @@ from rdbench_jax.configuration.loading import ConfigRequest
 from rdbench_jax.data import DATASETS
 from rdbench_jax.errors import Diverged
 from rdbench_jax.main import main
-from rdbench_jax.methods import METHODS, is_built_in
+from rdbench_jax.methods import METHODS
 from rdbench_jax.report.__main__ import main as report
 from rdbench_jax.runs.folder import Folder
 from rdbench_jax.sweep.plan import plan_cells
@@ -33,7 +33,7 @@ def folders(spec, **flags):
 
 
 def test_settings_are_crossed_within_an_entry_and_skip_methods_that_ignore_them():
-    settings = "default; lff.q=0.5,0.0 train.steps=5,6; monitor.layers=(backbone/hidden1,backbone)"
+    settings = "default; lff.q=0.5,0.7 train.steps=5,6; monitor.layers=(backbone/hidden1,backbone)"
     names = folders("cmnist_did", sweep__method="erm,lff", sweep__settings=settings)
     assert [name.removesuffix("-seed0") for name in names if "monitor" not in name] == [
         "erm-hmlp-mlp",
@@ -61,7 +61,7 @@ def test_each_benchmark_has_its_own_recipe_and_may_fix_an_axis():
 
 def test_the_leaderboard_has_every_method_and_its_stress_settings_reach_each_task():
     listed = {name.split("+")[0] for name in load_config("leaderboard").sweep.method}
-    assert listed == set(filter(is_built_in, METHODS))
+    assert listed == set(METHODS)
     flags = {"sweep.method": "erm", "stress.strengths": "50"}
     configs = [
         c.candidates[0].config for c in plan_cells(ConfigRequest.parse("leaderboard", flags))
@@ -134,7 +134,7 @@ def test_settings_are_chosen_on_validation_figures_of_other_seeds(training, tmp_
     assert (lff["settings_chosen_by"], erm["settings_chosen_by"]) == ("val_worst_group", None)
     (choice,) = summary["choices"]
     assert [c["score"] for c in choice["candidates"]] == pytest.approx([0.4, 0.5, 0.3])
-    assert (len(training.runs), training.trainers) == (2 + 6 + 2, 1 + 3)
+    assert (len(training.runs), training.compiled) == (2 + 6 + 2, 1 + 3)
 
     before = contents(tmp_path)
     assert main(command) == 0
@@ -199,7 +199,7 @@ def test_data_is_loaded_once_for_each_seed_not_for_each_method(training, tmp_pat
     monkeypatch.setitem(DATASETS, "digits", counting)
     flags = tiny_flags(sweep__method="erm,lff,group_dro", sweep__seed="0,1")
     assert main([*flags, f"--workdir={tmp_path}"]) == 0
-    assert (seeds, training.trainers) == ([0, 1], 3)
+    assert (seeds, training.compiled) == ([0, 1], 3)
 
 
 def test_a_sweep_stored_before_settings_existed_is_still_finished(training, tmp_path):

@@ -147,12 +147,7 @@ def test_repeated_and_absent_names_are_numbered(read):
         ("a,b\né,1\n".encode("cp1252"), {}, "not UTF-8"),
         (CLEAN.encode("utf-16"), {}, "not UTF-8"),
         ("1:2\n3:4\n", {"names": ["a", "b"]}, "line 1 has 1 cell"),
-        ("<!DOCTYPE html><title>Quota, sorry</title>", {}, "web page.*download it again"),
-        ("\n<!-- proxy -->\n<HTML lang=en>\n", {"names": ["a"]}, "web page"),
-        ('<?xml version="1.0"?><Error>Denied</Error>', {}, "download it again"),
-        ("version https://git-lfs.github.com/spec/v1\nsize 9\n", {}, "git lfs pull"),
-        (b"\x1f\x8b\x08", {}, "gzip"),
-        (b"\xd0\xcf\x11\xe0", {}, "old or encrypted Excel"),
+        (b"\x1f\x8b\x08", {}, "Unpack it"),
     ],
 )
 def test_a_doubtful_file_gets_a_message_with_the_cause(read, content, keywords, message):

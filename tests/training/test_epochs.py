@@ -45,5 +45,5 @@ def test_a_run_in_epochs_validates_after_each_goes_on_to_more_and_opens(tmp_path
     epoch = math.ceil(np.sum(results["data"]["counts"]["train"]) / 64)
     validated = [line["step"] for line in read_log(tmp_path) if "validation/accuracy" in line]
     assert validated == [epoch, 2 * epoch]
-    assert open_run(tmp_path)[1].selected.step == 2 * epoch
-    assert open_run(tmp_path / f"steps-{epoch}")[1].selected.step == epoch
+    assert open_run(tmp_path)[1].step == 2 * epoch
+    assert open_run(tmp_path / f"steps-{epoch}")[1].step == epoch

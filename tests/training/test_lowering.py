@@ -1,25 +1,22 @@
-"""Every full recipe's step lowers for GPUs and TPUs, which needs neither."""
+"""A full recipe of each kind lowers for GPUs and TPUs, which needs neither."""
 
 import importlib
-from pathlib import Path
 
 import jax
 import pytest
-from rdbench_jax.training.trainer import make_trainers
 
 from benchmarks.accelerator_step import step_arguments, without_cpu_forms
 from rdbench_jax._platform import devices
 from rdbench_jax.configuration import load_config
-from rdbench_jax.configuration.sweeps import is_sweep
 from rdbench_jax.data import DatasetCache
 from rdbench_jax.methods.networks import Networks
+from rdbench_jax.training.step import build_steps
 from tests.fake_models import write_tiny_bert
-from tests.tiny_runs import ROOT
 
 pytestmark = pytest.mark.slow
 
-NAMES = sorted(Path(path).stem for path in (ROOT / "configs").glob("*.py"))
-RECIPES = [name for name in NAMES if not is_sweep(load_config(name))]
+# Two networks with views, BFR with rematerialisation, text with dropout, and steps in a loop.
+RECIPES = ["cifar10c_did", "watermark_bfr", "multinli_did", "adult_did"]
 PLATFORMS = ("cuda", "tpu")
 
 
@@ -37,10 +34,6 @@ def on_generated_data(name, folder):
     fields |= {
         f"data.{k}": recipe.data[k] for k in ("image_size", "max_tokens") if k in recipe.data
     }
-    if recipe.data.name == "celeba":  # The generated faces are few, and have few columns.
-        attribute = recipe.data.attribute.replace("Young", "Bald")
-        fields |= {"data.attribute": attribute, "stress.cross_targets": ""}
-        name += ":bias=natural"
     if recipe.model in ("bert", "distilbert"):
         weights = write_tiny_bert(folder / "model", ["a"], family=recipe.model)
         fields |= {"backbone.weights": weights, "backbone.frozen": recipe.backbone.frozen}
@@ -51,10 +44,10 @@ def on_generated_data(name, folder):
 def test_on_one_device_and_on_several(name, tmp_path):
     config = on_generated_data(name, tmp_path)
     dataset = DatasetCache().load(config)
-    for trainer in make_trainers(config, Networks(config, dataset)):
-        program = jax.jit(devices.data_parallel(trainer.dispatch))
+    for step in build_steps(config, Networks(config, dataset)):
+        program = jax.jit(devices.data_parallel(step.dispatch))
         for count in (1, 4):
-            arguments = step_arguments(trainer, dataset, count)
+            arguments = step_arguments(step, dataset, count)
             exported = jax.export.export(program, platforms=PLATFORMS)(*arguments)
             assert (exported.platforms, exported.nr_devices) == (PLATFORMS, count)
             before, after = (

@@ -5,14 +5,14 @@ import signal
 import jax
 import numpy as np
 import pytest
-from rdbench_jax.runs.stages import train
-from rdbench_jax.training.trainer import Trainer, make_trainers
 
 from rdbench_jax.data import DatasetCache
 from rdbench_jax.errors import Preempted
 from rdbench_jax.methods.networks import Networks
 from rdbench_jax.runs.folder import Folder
 from rdbench_jax.runs.run import Run
+from rdbench_jax.training.step import Step, build_steps
+from rdbench_jax.training.train import train_stages
 from tests.tiny_runs import read_log, tiny_config
 
 pytestmark = [pytest.mark.device, pytest.mark.slow]
@@ -27,13 +27,11 @@ def weights_after():
     config = tiny_config("method=lff+did+bfr,model=cnn", train__batch_size=batch_size, **fields)
     dataset = DatasetCache().load(config)
     networks = Networks(config, dataset)
-    trainers = make_trainers(config, networks)
+    steps = build_steps(config, networks)
 
     def run(folder):
-        (trained,) = train(trainers, [Run(config, dataset, Folder(folder), networks)])
-        return np.concatenate(
-            [leaf.ravel() for leaf in jax.tree.leaves(trained.selected.variables)]
-        )
+        (selected,), _ = train_stages([Run(config, dataset, Folder(folder), networks)], steps)
+        return np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(selected.variables)])
 
     return run
 
@@ -50,14 +48,14 @@ def test_a_run_repeats_to_the_last_bit(weights_after, first, tmp_path):
 
 
 def test_a_resumed_run_ends_as_one_that_was_never_stopped(weights_after, first, tmp_path):
-    advance = Trainer.advance
+    advance = Step.advance
 
     def interrupted(*arguments):
         signal.raise_signal(signal.SIGTERM)
         return advance(*arguments)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Trainer, "advance", interrupted)
+        patch.setattr(Step, "advance", interrupted)
         with pytest.raises(Preempted) as stop:
             weights_after(tmp_path)
     assert 0 < stop.value.step < 20

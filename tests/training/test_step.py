@@ -5,7 +5,6 @@ import math
 import jax
 import numpy as np
 import pytest
-from rdbench_jax.training.trainer import Lesson, make_trainers
 
 from rdbench_jax.data import DatasetCache
 from rdbench_jax.methods import METHODS
@@ -14,6 +13,7 @@ from rdbench_jax.methods.stage import Guide
 from rdbench_jax.models import BACKBONES
 from rdbench_jax.models.classifier import Backbone
 from rdbench_jax.models.layers import ConvNorm
+from rdbench_jax.training.step import build_steps
 from tests.methods.toy import SMALL_ENSEMBLES, OneLayer
 from tests.tiny_runs import tiny_config
 
@@ -42,21 +42,21 @@ def dataset():
     return DatasetCache().load(tiny_config())
 
 
-def trainers_for(options, dataset, **overrides):
+def steps_for(options, dataset, **overrides):
     # Plain SGD, so that the weights move by the gradients themselves.
     sgd = {"optimizer__name": "sgd", "optimizer__learning_rate": 0.1, "optimizer__momentum": 0.0}
     config = tiny_config(options, **sgd, **overrides)
-    return make_trainers(config, Networks(config, dataset))
+    return build_steps(config, Networks(config, dataset))
 
 
-def train(trainer, dataset, num_devices=1, seeds=(0,), counts=(2,)):
+def train(step, dataset, num_devices=1, seeds=(0,), counts=(2,)):
     """Two steps on the same examples. Returns each run's state, less the first weights."""
-    first = [jax.device_get(trainer.init(Lesson(dataset, seed, GUIDE))) for seed in seeds]
+    first = [jax.device_get(step.init(dataset, seed, GUIDE)) for seed in seeds]
     states, done = first, 0
     for count in counts:
         indices = np.roll(INDICES, -done, axis=0).reshape(2, num_devices, -1).swapaxes(0, 1)
-        batches = [trainer.read_batch(Lesson(dataset, 0, GUIDE), indices)] * len(seeds)
-        states, done = trainer.advance(states, batches, count, False)[0], done + count
+        batches = [step.read_batch(dataset, GUIDE, indices)] * len(seeds)
+        states, done = step.advance(states, batches, count, False)[0], done + count
     return [
         state._replace(variables=jax.tree.map(np.subtract, state.variables, start.variables))
         for state, start in zip(jax.device_get(states), first, strict=True)
@@ -72,12 +72,12 @@ def assert_close(found, expected, tolerance=1e-4):
 @pytest.mark.parametrize("method", FULLEST)
 def test_seeds_side_by_side_on_four_devices_train_as_they_do_alone_on_one(method, dataset):
     settings = SMALL_ENSEMBLES | {"disent__swap_start": 0.0}
-    for trainer in trainers_for(f"method={method}", dataset, **settings):
-        alone = [*train(trainer, dataset, seeds=[0]), *train(trainer, dataset, seeds=[1])]
+    for step in steps_for(f"method={method}", dataset, **settings):
+        alone = [*train(step, dataset, seeds=[0]), *train(step, dataset, seeds=[1])]
         assert alone[0].window["loss"][0] != alone[1].window["loss"][0]
         for network in alone[0].variables.values():
             assert max(np.abs(change).max() for change in jax.tree.leaves(network)) > 1e-4
-        assert_close(train(trainer, dataset, 4, seeds=[0, 1]), alone)
+        assert_close(train(step, dataset, 4, seeds=[0, 1]), alone)
 
 
 @pytest.mark.slow
@@ -93,22 +93,23 @@ def test_batch_norm_augmentation_and_every_bfr_term_ignore_the_devices_too(datas
         "augment__flip": True,
         "augment__shift": 1,
     }
-    (trainer,) = trainers_for("method=group_dro+bfr,model=cnn", dataset, **terms)
+    (step,) = steps_for("method=group_dro+bfr,model=cnn", dataset, **terms)
     with jax.default_matmul_precision("highest"):  # or an accelerator's rounding would hide faults
-        several, one = (train(trainer, dataset, each, counts=[1]) for each in (count, 1))
+        several, one = (train(step, dataset, each, counts=[1]) for each in (count, 1))
     assert_close(several, one, 1e-3)
 
 
+@pytest.mark.slow
 def test_the_length_of_a_dispatch_changes_nothing(dataset):
-    (trainer,) = trainers_for("method=lff+did", dataset)
-    together, apart = train(trainer, dataset, counts=[2]), train(trainer, dataset, counts=[1, 1])
+    (step,) = steps_for("method=lff+did", dataset)
+    together, apart = train(step, dataset, counts=[2]), train(step, dataset, counts=[1, 1])
     jax.tree.map(np.testing.assert_array_equal, together, apart)
 
 
 @pytest.mark.device
 def test_bfloat16_follows_float32(dataset):
     (full,), (half,) = (
-        train(*trainers_for("method=erm", dataset, train__dtype=dtype), dataset)
+        train(*steps_for("method=erm", dataset, train__dtype=dtype), dataset)
         for dtype in ("float32", "bfloat16")
     )
     assert half.window["loss"][0] != full.window["loss"][0]

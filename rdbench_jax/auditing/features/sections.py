@@ -81,8 +81,9 @@ def _findings(audit: Audit) -> list[Block]:
     notes = summary.note_empty_groups(summary.empty_groups(audit))
     if unseen:
         notes.append(
-            f"{len(unseen)} test group(s) have no train row, such as {summary.group_name(unseen[0])}. "
-            "No head is then free of the bias, so low accuracy there alone is the sign of a shortcut."
+            f"{len(unseen)} test group(s) have no train row, such as "
+            f"{summary.group_name(unseen[0])}. No head is then free of the bias, so low accuracy "
+            "there alone is the sign of a shortcut."
         )
     if (smallest := min(group["count"] for group in groups if group["count"])) < _SMALL_GROUP:
         notes.append(f"The smallest test group has {smallest} example(s): mind the intervals.")

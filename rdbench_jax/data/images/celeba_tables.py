@@ -53,7 +53,8 @@ def _values(path: Path, column: "pd.Series", allowed: tuple[int, ...]) -> np.nda
 def read_annotations(attribute_path: Path, partition_path: Path, wanted: list[str]) -> Annotations:
     """The `wanted` columns may be in any letter case."""
     attributes = _by_image(attribute_path, None)
-    partitions = _by_image(partition_path, [_IMAGE, "partition"])  # which may have no header
+    has_header = partition_path.suffix == ".csv"
+    partitions = _by_image(partition_path, None if has_header else [_IMAGE, "partition"])
     if len(strays := attributes.index.symmetric_difference(partitions.index)):
         short = partition_path if strays[0] in attributes.index else attribute_path
         raise UserError(
@@ -64,5 +65,6 @@ def read_annotations(attribute_path: Path, partition_path: Path, wanted: list[st
         name: _values(attribute_path, attributes[name], (-1, 0, 1)).clip(0)
         for name in find_columns(wanted, list(attributes))
     }
-    parts = _values(partition_path, partitions["partition"], (0, 1, 2))
+    (partition,) = find_columns(["partition"], list(partitions))
+    parts = _values(partition_path, partitions[partition], (0, 1, 2))
     return Annotations(attributes.index.tolist(), parts, columns)

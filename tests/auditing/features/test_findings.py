@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rdbench_jax.auditing.features import audit
-from rdbench_jax.auditing.features.sections import _probes
+from rdbench_jax.auditing.features.sections import _probe_claim
 from rdbench_jax.data.features.file import read_features
 
 RNG = np.random.default_rng(0)
@@ -42,8 +42,7 @@ def test_copies_neither_leak_nor_narrow_intervals_nor_make_a_finding(tmp_path, m
     )
     text = " ".join(report.text.split())
     assert "600 of the 800 rows repeat" in text
-    assert "carry the attribute" not in text
-    assert "sign of a shortcut" not in text
+    assert " yes " not in text
 
 
 def test_copies_stay_in_one_fold_and_are_listed_once(tmp_path):
@@ -93,9 +92,9 @@ def test_a_gap_that_balancing_does_not_cure_is_still_reported(tmp_path):
     report = audit.audit_features(save(tmp_path, features=features, labels=y, attributes=s))
     gap, text = report.json["group_gaps"]["stress"], " ".join(report.text.split())
     assert gap["rest_of_class_accuracy"] - gap["accuracy"] > 0.3
-    assert "balancing isn't shown to help" in text
-    assert "the sign of a shortcut" in text
-    assert "So the features carry the attribute" in text
+    assert "a balanced head does better not shown" in text
+    assert "errors depend on the attribute yes" in text
+    assert "The probes find the attribute yes" in text
 
 
 def test_a_probe_that_only_knows_the_class_finds_nothing():
@@ -107,4 +106,5 @@ def test_a_probe_that_only_knows_the_class_finds_nothing():
         "intervals": {"stress": intervals},
         "data": {"counts": {"train": [[9, 1, 1], [1, 9, 1]], "test": [[0, 99, 99], [99, 0, 99]]}},
     }
-    assert "find nothing beyond the class" in _probes(found)
+    _, is_shown, _ = _probe_claim(found)
+    assert is_shown is False

@@ -90,6 +90,7 @@ def check(name, distance, repeats):
     return widths, found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["few", "lopsided", "tiny", "many"])
 def test_the_intervals_cover_and_are_not_far_too_wide(name):
     check(name, 2, 30 if name == "many" else 100)

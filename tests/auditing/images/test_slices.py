@@ -121,6 +121,7 @@ def test_evidence_that_is_spread_over_related_words_and_both_classes_is_a_findin
     assert found >= 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("knows_doubt", [False, True])
 def test_random_errors_give_a_finding_in_at_most_one_audit_in_twenty(knows_doubt):
     rng, images, labels, vocabulary = world(4, 400)

@@ -181,7 +181,7 @@ def without_last_line(content):
         (
             ATTRIBUTES,
             lambda content: content.replace(b"Bald ", b""),
-            "3 names don't fit the 5 cells",
+            "line 3 has 5 cell",
         ),
         (PARTITIONS, without_last_line, "000096.jpg"),
         (PARTITIONS, lambda content: content.replace(b" 2", b" 3"), "'3'"),

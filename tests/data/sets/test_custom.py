@@ -245,7 +245,7 @@ def test_a_path_that_is_gone_is_missing_data_and_a_broken_table_is_not(tmp_path)
     with pytest.raises(MissingData):
         load_config(SMALL, {"data.path": str(tmp_path / "t.csv")})
     (tmp_path / "t.csv").write_text("<html>")
-    with pytest.raises(UserError, match="web page") as error:
+    with pytest.raises(UserError, match="no rows") as error:
         load_config(SMALL, {"data.path": str(tmp_path / "t.csv")})
     assert not isinstance(error.value, MissingData)
 

@@ -1,6 +1,5 @@
 """docs/extending.md runs as printed, and a plug-in's mistakes are named."""
 
-import contextlib
 import dataclasses
 import json
 import re
@@ -128,7 +127,7 @@ def after(stage, **fields):
         (lambda stage: after(stage, sampler="balanced"), "sampler is one of uniform"),
         (lambda stage: after(stage) | HELD_OUT, "examples that the stage first trained on"),
         (lambda stage: HELD_OUT | {"held_out": 1e-4}, "holds out none of the class 'top'"),
-        (lambda stage: {"refit": lambda data, rng: data.head}, "wrap it"),
+        (lambda stage: {"refit": lambda data, rng: data.head}, "must be a Refit"),
         (lambda stage: {"batch_view": lambda inputs, batch: inputs}, "the inputs and a draw"),
         (lambda s: {"refit": extend.Refit(None, "held_out")}, "if its stage holds examples out"),
         (lambda s: {"refit": extend.Refit(lambda d, _: (d.head.kernel.T, 0))}, r"shape \[16, 2\]"),
@@ -166,7 +165,7 @@ def test_a_stage_starts_from_the_one_before_and_does_so_again_on_resuming(tmp_pa
 
     run, selected, _ = train_stage(standing_still, tmp_path)
     shapes = run.networks.shapes(run.networks.last)
-    first = read_selected(Folder(tmp_path / "stages/first"), shapes, 10, None)
+    first = read_selected(Folder(tmp_path / "stages/first").path, shapes, 10, None)
     jax.tree.map(np.testing.assert_array_equal, selected.variables, first.variables)
     shutil.rmtree(tmp_path / "checkpoints")
     _, again, _ = train_stage(standing_still, tmp_path)
@@ -194,8 +193,8 @@ def test_held_out_examples_reach_the_refit_and_never_the_loss(tmp_path, options)
 
     run, selected, _ = train_stage(counting, tmp_path, options)
     like = {"method": 0} if options == "method=doubt" else {"method": {"base": 0}}
-    with contextlib.closing(Checkpoints(run.folder.path / "checkpoints")) as checkpoints:
-        (visits,) = jax.tree.leaves(checkpoints.restore(30, {"train": like}))
+    with Checkpoints(run.folder.path, {"train": like}) as checkpoints:
+        (visits,) = jax.tree.leaves(checkpoints.read(30))
     assert np.bincount(TOY.train.labels[visits == 0]).tolist() == [16, 16]
     features = run.outputs(run.raw_predictor(selected.variables), TOY.prepare, TOY.train).features
     np.testing.assert_allclose(seen["features"], features[visits == 0], atol=1e-6)

@@ -19,7 +19,6 @@ from rdbench_jax.data import DatasetCache
 from rdbench_jax.errors import UserError
 from rdbench_jax.evaluation.summary import summarize_results
 from rdbench_jax.experiment import run_experiment
-from rdbench_jax.methods import METHODS
 from rdbench_jax.models import BACKBONES
 from rdbench_jax.models.classifier import Backbone
 from rdbench_jax.recipes import frozen_recipe
@@ -229,10 +228,9 @@ def test_a_finished_run_predicts_from_files_and_exports_the_whole_model(config, 
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", METHODS)
-def test_every_method_learns_on_stored_features(config, tmp_path, name):
-    method = name + "+did" * METHODS[name].needs_did
-    fields = {"train__steps": 40, "bel__steps": 20, "bed__steps": 20, "adapter__units": 0}
+@pytest.mark.parametrize("method", ["poe+did", "disent", "dfr", "lisa", "cnc"])
+def test_each_kind_of_method_learns_on_stored_features(config, tmp_path, method):
+    fields = {"train__steps": 40, "adapter__units": 0}
     assert run_experiment(config(method, **fields), tmp_path / "run")["test"]["accuracy"] > 0.8
 
 

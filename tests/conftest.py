@@ -27,11 +27,15 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    if config.getoption("--own-devices"):
+    with pytest.MonkeyPatch.context() as patch:
+        if not config.getoption("--own-devices"):
+            jax.config.update("jax_num_cpu_devices", 4)
+            jax.config.update("jax_platforms", "cpu")
+            # The older code generator, which training also uses, compiles in half the time. XLA
+            # aborts at a flag that it doesn't know, so only the version that has it is asked.
+            if jax.__version_info__[:2] == (0, 10):
+                patch.setenv("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
         jax.devices()  # XLA reads its flags now, before the tests are kept from them.
-    else:
-        jax.config.update("jax_num_cpu_devices", 4)
-        jax.config.update("jax_platforms", "cpu")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,6 +1,5 @@
 """Two real processes against this one, which has four devices."""
 
-import contextlib
 import json
 import os
 import signal
@@ -37,10 +36,9 @@ def two_hosts(workdir, flags, send=0, devices=2):
 
 
 def loss_tables(workdir):
-    with contextlib.closing(Checkpoints(epath.Path(workdir) / "checkpoints")) as checkpoints:
-        return jax.tree.leaves(
-            checkpoints.restore(40, {"train": {"method": {"base": {"table": 0}}}})
-        )
+    part = {"train": {"method": {"base": {"table": 0}}}}
+    with Checkpoints(epath.Path(workdir), part) as checkpoints:
+        return jax.tree.leaves(checkpoints.read(40))
 
 
 @pytest.fixture(scope="module")

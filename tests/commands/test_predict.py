@@ -239,6 +239,7 @@ def test_an_export_holds_the_tokeniser_and_the_backbone(tmp_path, scale, classif
     frame[SPLIT == 2][["reply", "said"]].to_parquet(tmp_path / "new.parquet")
     weights = write_tiny_bert(tmp_path / "bert", ["good", "bad", *words.flat])
     fields = {"data__text": "said,reply", "backbone__weights": weights, "backbone__frozen": 0}
+    fields["data__score_copies"] = True  # So few words repeat some texts.
     scored = train(tmp_path, f"scale={scale}", tmp_path / "texts.csv", **fields)
     shutil.move(weights, tmp_path / "moved")
 

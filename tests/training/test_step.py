@@ -23,6 +23,7 @@ FULLEST = [
     f"{name}{'+did' * METHODS[name].has_auxiliary}+bfr" for name in METHODS if name not in COVERED
 ]
 GUIDE = Guide(np.random.default_rng(1).random(1200) < 0.7)
+CHOSEN_STRENGTH = Guide(np.full(1200, 2, np.float32))
 INDICES = np.random.default_rng(0).integers(1200, size=(2, 64))
 
 
@@ -51,11 +52,12 @@ def steps_for(options, dataset, **overrides):
 
 def train(step, dataset, num_devices=1, seeds=(0,), counts=(2,)):
     """Two steps on the same examples. Returns each run's state, less the first weights."""
-    first = [jax.device_get(step.init(dataset, seed, GUIDE)) for seed in seeds]
+    guide = CHOSEN_STRENGTH if step.stage.chooses_on_validation else GUIDE
+    first = [jax.device_get(step.init(dataset, seed, guide)) for seed in seeds]
     states, done = first, 0
     for count in counts:
         indices = np.roll(INDICES, -done, axis=0).reshape(2, num_devices, -1).swapaxes(0, 1)
-        batches = [step.read_batch(dataset, GUIDE, indices)] * len(seeds)
+        batches = [step.read_batch(dataset, guide, indices)] * len(seeds)
         states, done = step.advance(states, batches, count, False)[0], done + count
     return [
         state._replace(variables=jax.tree.map(np.subtract, state.variables, start.variables))

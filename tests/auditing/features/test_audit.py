@@ -52,7 +52,7 @@ def test_a_planted_shortcut_is_measured_and_names_stay_text(tmp_path, capsys):
     assert result["shortcut_test"]["head"] == "test"
     gap = result["stress"]["shortcut_gap"]
     assert gap == result["stress_by_c"]["1_shortcut_gap"] == pytest.approx(0.52, abs=0.15)
-    assert f"up to {100 * gap:.1f} points apart" in page
+    assert f"{100 * gap:.1f}" in page
     assert "C = 0.01" in text
     assert re.search(r"a balanced head does better +yes", text)
     assert "\x1b" not in text

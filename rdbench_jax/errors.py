@@ -15,6 +15,10 @@ class MissingData(UserError):
     """The data is absent as a whole. Data that is incomplete or damaged is another error."""
 
 
+class ImpossibleBias(UserError):
+    """The data can't be given the bias that was asked for."""
+
+
 class Diverged(UserError):
     """Training stopped being finite. The same run would do so again."""
 

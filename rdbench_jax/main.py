@@ -28,8 +28,10 @@ from rdbench_jax.report.tuning import format_choices
 from rdbench_jax.runs.folder import ERM, RESULTS, Folder, Stored
 from rdbench_jax.runs.growth import check_growth
 from rdbench_jax.runs.identity import default_folder, identity
+from rdbench_jax.sweep.absent import Absent, absent_table, split_off_absent
 from rdbench_jax.sweep.driver import Shard, run_sweep
-from rdbench_jax.sweep.plan import plan_cells
+from rdbench_jax.sweep.dry_run import dry_run, members_of
+from rdbench_jax.sweep.plan import Cell, Member, plan_cells
 
 __all__ = ["main"]
 
@@ -54,6 +56,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--distributed", action="store_true", help="join the other hosts of a TPU pod or Slurm job")
     add(
         "--shard", metavar="I/N", help="run only share I of a sweep that N commands split, I from 0"
+    )
+    add(
+        "--dry-run",
+        action="store_true",
+        help="list the runs, the data that is missing and what is cached, and train nothing",
     )
     add("-h", "--help", action="store_true", help="with --config, explains its fields")
     # These decide which other fields there are, so they are read first.
@@ -119,6 +126,30 @@ def _run_alone(request: ConfigRequest, config: ConfigDict, workdir: str) -> None
         _log.warning(f"Note: this run couldn't be compared with ERM. {error}")
 
 
+def _run_sweep(
+    request: ConfigRequest, config: ConfigDict, cells: Sequence[Cell], workdir: str, shard: Shard
+) -> None:
+    folder, absent = Folder(workdir), list[Absent]()
+    if config.sweep.benchmark:
+        cells, absent = split_off_absent(cells, folder)
+    if not cells:
+        raise absent[0].error
+    for each in absent:
+        _log.warning(f"Note: {each.config.data.name} is left out. {each.error}")
+    failed, findings, choices = run_sweep(request, cells, workdir, shard)
+    if choices:
+        _show(f"{format_choices(choices)}\n")
+    if findings:
+        _show(Comparison.of(findings).terminal())
+    if absent:
+        _show(f"\n{absent_table(absent).terminal()}")
+    if failed:
+        raise UserError(
+            f"These runs in {workdir} failed: {', '.join(failed)}. Each has the cause in its "
+            "failure.json. The same command tries again, except where training diverged."
+        )
+
+
 def _run(argv: list[str]) -> None:
     parser = _parser()
     arguments, field_flags = parser.parse_known_args(argv)
@@ -155,19 +186,12 @@ def _run(argv: list[str]) -> None:
     hosts.require_same("their config", (identity(config), config.train.checkpoint_every, shard))
     check_growth(Folder(workdir), request)
     _note_idle_flags(overrides, config, runs)
-    if not cells:
+    if arguments.dry_run:
+        _show(dry_run(list(members_of(cells)) or [Member("", config)], Folder(workdir)))
+    elif cells:
+        _run_sweep(request, config, cells, workdir, shard)
+    else:
         _run_alone(request, config, workdir)
-        return
-    failed, findings, choices = run_sweep(request, cells, workdir, shard)
-    if choices:
-        _show(f"{format_choices(choices)}\n")
-    if findings:
-        _show(Comparison.of(findings).terminal())
-    if failed:
-        raise UserError(
-            f"These runs in {workdir} failed: {', '.join(failed)}. Each has the cause in its "
-            "failure.json. The same command tries again, except where training diverged."
-        )
 
 
 def main(argv: Sequence[str] | None = None) -> int:

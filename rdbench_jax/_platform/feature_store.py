@@ -81,6 +81,14 @@ class FeatureStore:
         trim()
         return features[copies]
 
+    def count_missing(self, keys: np.ndarray) -> int:
+        """It reads no features, so a damaged part may pass for a sound one."""
+        missing = np.unique(keys)
+        for path in self._folder.glob("*.npz"):
+            with contextlib.suppress(Exception), np.load(path, allow_pickle=False) as part:
+                missing = missing[~np.isin(missing, part["keys"])]
+        return len(missing)
+
     def find(self, keys: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Positions in the sorted, distinct `keys`, each time with their stored features."""
         for path in sorted(self._folder.glob("*.npz")):

@@ -36,7 +36,8 @@ def read_encoder(record: Mapping[str, Any]) -> Encoder:
     if record["kind"] == "image":
         normalize = Normalization(tuple(record["mean"]), tuple(record["std"]))
         white = record.get("white", 2**16 - 1)  # A file that lacks it was trained with this one.
-        return PhotoEncoder(record["size"], record["crop"], record["upright"], normalize, white)
+        framing = record["size"], record["crop"], record["upright"]
+        return PhotoEncoder(*framing, normalize, white, record.get("squash", False))
     if record["kind"] == "text":
         return TextEncoder("", record["length"], record["pairs"], tuple(record["columns"]))
     if record["kind"] == "features":

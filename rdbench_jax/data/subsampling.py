@@ -16,7 +16,7 @@ from rdbench_jax import metrics
 from rdbench_jax._core import ranges
 from rdbench_jax._core.fields import Field
 from rdbench_jax.data.dataset import Dataset
-from rdbench_jax.errors import UserError, unknown
+from rdbench_jax.errors import ImpossibleBias, UserError, unknown
 
 NATURAL = "natural"
 
@@ -143,12 +143,12 @@ def _largest(dataset: Dataset, designs: Sequence[_Design]) -> tuple[list[_Design
 def subsample(dataset: Dataset, config: ConfigDict) -> Dataset:
     """The largest training split with the config's bias. The held-out splits stay whole."""
     if not dataset.has_attributes:
-        raise UserError(
+        raise ImpossibleBias(
             f"bias={config.bias} is impossible on {config.data.name}, which has no attribute "
             "labels. Leave bias= out."
         )
     if np.count_nonzero(dataset.train_counts.sum(axis=0)) < 2:
-        raise UserError(
+        raise ImpossibleBias(
             f"bias={config.bias} is impossible on this data, whose training examples all have the "
             "same attribute value. Leave bias= out."
         )
@@ -168,7 +168,7 @@ def subsample(dataset: Dataset, config: ConfigDict) -> Dataset:
 
     if len(lacking := np.argwhere((joint > 0) & (counts == 0))):
         y, a = lacking[0]
-        raise UserError(
+        raise ImpossibleBias(
             f"bias={config.bias} is impossible on this data: it needs training examples of "
             f"{dataset.class_names[y]!r} with {dataset.attribute_names[a]!r}, and there are none. "
             "Leave bias= out."

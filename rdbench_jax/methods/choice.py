@@ -62,7 +62,7 @@ def choosing(
         tried = ", ".join(f"{x:.1%} at {s:g}" for s, x in zip(strengths, scores, strict=True))
         chosen = strengths[index]
         note = (
-            f"{config.method.split('+')[0]} chose the strength {chosen:g}"
+            f"Validation chose the strength {chosen:g}"
             f"{', which is ERM' if chosen == 0 else ''}. The "
             f"{'class-balanced ' if by_class else ''}validation accuracy was {tried}."
         )

@@ -263,9 +263,11 @@ class Comparison:
         return label | {"Selection": _selection(row), "Group labels": uses}
 
     def lines(self) -> list[Line]:
+        """In a pivot, a method's line has the label of its row that read the most group labels."""
         by_label: dict[tuple[str, ...], list[Row]] = {}
         for row in self.rows:
-            by_label.setdefault(tuple(self._label(row).values()), []).append(row)
+            label = tuple(self._label(row).values())
+            by_label.setdefault(label[:-1] if self.pivot else label, []).append(row)
         if not self.pivot:
             return [
                 Line(label, [row], [Cell(row, figure) for figure in self.figures])
@@ -274,10 +276,16 @@ class Comparison:
             ]
         columns, lines = list(map(_benchmark, self.pivot_columns())), []
         for label, rows in by_label.items():
-            by_column = {_benchmark(row): row for row in rows}
-            lines.append(
-                Line(label, rows, [Cell(by_column.get(c), self.figures[0]) for c in columns])
+            rows.sort(
+                key=lambda row: -names.LABEL_GROUPS.index(names.label_group(row.group_labels_used))
             )
+            by_column = {_benchmark(row): row for row in rows}
+            cells = [Cell(by_column.get(column), self.figures[0]) for column in columns]
+            uses = describe_group_labels(rows[0].group_labels_used)
+            users = [row for row in rows if row.group_labels_used]
+            if 0 < len(users) < len(rows):
+                uses += f" (on {_join([row.config.data.name for row in users])})"
+            lines.append(Line((*label, uses), rows, cells))
         return lines
 
     def compared_lines(self) -> list[Line]:

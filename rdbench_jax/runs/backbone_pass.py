@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import math
+import time
 from collections.abc import Generator, Mapping
 from typing import Any
 
@@ -24,6 +25,7 @@ from rdbench_jax.models.classifier import Backbone
 
 _BATCH = 64  # for each device
 _ROWS_TO_HASH = 256
+_TIMED_ROWS = 32
 
 Stored = Mapping[str, Any]  # a batch of inputs, as a split stores them
 
@@ -70,7 +72,7 @@ class BackbonePass:
     """The features of one version of the examples. Every host computes its own."""
 
     def __init__(self, frozen: Frozen, prepare: Prepare, view: View, draw: int) -> None:
-        self._frozen, self._draw = frozen, draw
+        self._frozen, self._draw, self._name = frozen, draw, ""
         self._seen = jax.jit(functools.partial(_seen, prepare, view))
         self._title = "features" if view is as_is else f"features of the view, draw {draw + 1}"
 
@@ -81,8 +83,23 @@ class BackbonePass:
         store = FeatureStore(self.store_name(split))
         return store.complete(digests, width, compute, f"{name} {self._title}", "example")
 
+    def count_missing(self, split: Split, digests: np.ndarray) -> int:
+        return FeatureStore(self.store_name(split)).count_missing(digests)
+
+    def seconds_for_each(self, split: Split, digests: np.ndarray) -> float:
+        """From a few examples, which run twice because the first time compiles."""
+        rows = np.arange(min(len(split), _TIMED_ROWS))
+        list(self._compute(split, digests, rows))
+        started = time.perf_counter()
+        list(self._compute(split, digests, rows))
+        return (time.perf_counter() - started) / len(rows)
+
     def store_name(self, split: Split) -> str:
         """It changes with anything, beside the example, that decides the features."""
+        self._name = self._name or self._find_name(split)
+        return self._name
+
+    def _find_name(self, split: Split) -> str:
         made_up = {
             name: (np.arange(array.size) % 97 + 1).reshape(array.shape).astype(array.dtype)
             for name, array in split.read(np.zeros(1, int)).items()

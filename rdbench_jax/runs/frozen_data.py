@@ -1,6 +1,7 @@
 """A data set as a frozen backbone's standardised features, and the way back to raw inputs."""
 
 import dataclasses
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -20,6 +21,9 @@ from rdbench_jax.models.classifier import Classifier
 from rdbench_jax.runs.backbone_pass import BackbonePass, example_digests
 
 _MOST_BYTES_KEPT = 2**30
+_FEWEST_WORTH_TIMING, _MINUTES_WORTH_ADVICE, _QUICK_SIZE = 1000, 2, 112
+
+_log = logging.getLogger(__name__)
 
 
 class FrozenData(NamedTuple):
@@ -56,15 +60,60 @@ def _digests(config: ConfigDict, dataset: Dataset, name: str, split: Split) -> n
     )
 
 
+def _passes(dataset: Dataset, frozen: Frozen) -> list[BackbonePass]:
+    return [BackbonePass(frozen, dataset.prepare, *version) for version in frozen.versions]
+
+
+class _Work(NamedTuple):
+    """The passes over one split."""
+
+    split: Split
+    digests: np.ndarray
+    passes: Sequence[BackbonePass]
+
+    def count_missing(self) -> int:
+        return sum(each.count_missing(self.split, self.digests) for each in self.passes)
+
+
+def _plan(config: ConfigDict, dataset: Dataset, passes: Sequence[BackbonePass]) -> dict[str, _Work]:
+    """Tests are on inputs as they are, so the test split needs no views."""
+    return {
+        name: _Work(
+            split, _digests(config, dataset, name, split), passes[:1] if name == "test" else passes
+        )
+        for name, split in dataset.splits().items()
+    }
+
+
+def count_missing(config: ConfigDict, dataset: Dataset, frozen: Frozen) -> int:
+    """How many inputs the backbone has yet to run over, counting every view."""
+    plan = _plan(config, dataset, _passes(dataset, frozen))
+    return sum(work.count_missing() for work in plan.values())
+
+
+def _announce(config: ConfigDict, plan: Mapping[str, _Work]) -> None:
+    if (missing := sum(work.count_missing() for work in plan.values())) < _FEWEST_WORTH_TIMING:
+        return
+    split, digests, passes = plan["train"]
+    minutes = missing * passes[0].seconds_for_each(split, digests) / 60
+    text = (
+        f"{config.backbone.weights} runs over {missing:,} inputs, which takes about "
+        f"{max(minutes, 1):.0f} minute(s). The features are then cached."
+    )
+    if minutes > _MINUTES_WORTH_ADVICE and config.data.get("image_size", 0) > _QUICK_SIZE:
+        text += f" --config.data.image_size={_QUICK_SIZE} is quicker, but less accurate."
+    _log.info(text)
+
+
 def _freeze(
     config: ConfigDict, dataset: Dataset, frozen: Frozen, passes: Sequence[BackbonePass]
 ) -> FrozenData:
     """Runs the backbone over whatever the store on disk lacks."""
-    features = {}
-    for name, split in dataset.splits().items():
-        digests = _digests(config, dataset, name, split)
-        needed = passes[:1] if name == "test" else passes  # Tests are on inputs as they are.
-        features[name] = np.stack([each.features(split, digests, name) for each in needed], axis=1)
+    _announce(config, plan := _plan(config, dataset, passes))
+    features = {
+        name: np.stack([each.features(split, digests, name) for each in needed], axis=1)
+        for name, (split, digests, needed) in plan.items()
+    }
     standardize = Standardization.fit(features["train"][:, 0])
     splits = {}
     for name, split in dataset.splits().items():
@@ -90,7 +139,7 @@ class Freezer:
         self._kept: dict[tuple[Any, ...], FrozenData] = {}  # the most recently used last
 
     def freeze(self, config: ConfigDict, dataset: Dataset, frozen: Frozen) -> FrozenData:
-        passes = [BackbonePass(frozen, dataset.prepare, *version) for version in frozen.versions]
+        passes = _passes(dataset, frozen)
         key = dataset_key(config), *(each.store_name(dataset.train) for each in passes)
         data = self._kept.pop(key, None) or _freeze(config, dataset, frozen, passes)
         while self._kept and sum(map(_bytes, [*self._kept.values(), data])) > _MOST_BYTES_KEPT:

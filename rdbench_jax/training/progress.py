@@ -17,6 +17,7 @@ from rdbench_jax.models import BUILT_IN
 
 _LONG_SECONDS = 3600
 _SECONDS_TO_MEASURE = 3
+_ADVICE = "With --config=NAME:scale=small or :scale=frozen, a run takes minutes on a CPU."
 
 
 _log = logging.getLogger(__name__)
@@ -28,14 +29,15 @@ def announce(config: ConfigDict, path: object) -> None:
     if is_large and config.scale == "full" and jax.default_backend() == "cpu":
         _log.warning(
             f"Note: the full recipe with model={config.model} takes hours or days on a CPU. "
-            "With scale=small (--config=NAME:scale=small) a run takes minutes."
+            + _ADVICE
         )
 
 
 class Progress:
     """`later_steps` are those of a sweep's other runs, which count towards the warning."""
 
-    def __init__(self, title: str, start: int, steps: int, later_steps: int = 0) -> None:
+    def __init__(self, title: str, start: int, steps: int, later_steps: int, scale: str) -> None:
+        self._advice = f" {_ADVICE}" if scale == "full" else ""
         self._bar = progress_bar(title, start, steps, "step")
         self._all_steps = steps + later_steps
         self._first: tuple[int, float] | None = None
@@ -62,8 +64,7 @@ class Progress:
         if seconds > _LONG_SECONDS and hosts.is_primary():
             self._bar.write(
                 f"Note: training will take about {seconds / 3600:.1f} hours on "
-                f"{devices.describe()}. With scale=small (--config=NAME:scale=small) a run takes "
-                "minutes on a CPU.",
+                f"{devices.describe()}.{self._advice}",
                 file=sys.stderr,
             )
 

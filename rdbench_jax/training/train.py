@@ -70,7 +70,7 @@ def train_stages(
             calls = plan_calls(start, settings)
             batches = stack.enter_context(read_batches(step, runs, guides, calls))
             to_come = later_steps + sum(each.settings.steps for each in steps[position + 1 :])
-            progress = Progress(_title(runs, stage), start, settings.steps, to_come)
+            progress = Progress(_title(runs, stage), start, settings.steps, to_come, config.scale)
             stack.enter_context(contextlib.closing(progress))
             preemption, loss = stack.enter_context(sigterm()), None
             last_vote: jax.Array | None = None

@@ -178,12 +178,14 @@ def test_the_full_recipe_on_a_cpu_names_the_small_one_before_any_work(capsys, tm
     assert "scale=small" in capsys.readouterr().err.partition("Error")[0]
 
 
-@pytest.mark.parametrize(("later_steps", "warns"), [(0, False), (718, True)])
-def test_a_long_run_or_sweep_says_how_long(capsys, monkeypatch, later_steps, warns):
+@pytest.mark.parametrize(("later_steps", "scale"), [(0, "full"), (718, "full"), (718, "small")])
+def test_a_long_run_or_sweep_says_how_long(capsys, monkeypatch, later_steps, scale):
     clock = [0.0]
     monkeypatch.setattr("time.monotonic", lambda: clock[0])
-    progress = Progress("run", 0, 4, later_steps)
+    progress = Progress("run", 0, 4, later_steps, scale)
     for step, clock[0] in ((1, 900.0), (2, 910.0)):
         progress.reach(step, None)
     progress.close()
-    assert ("about 2.0 hours" in capsys.readouterr().err) == warns
+    said = capsys.readouterr().err
+    assert ("about 2.0 hours" in said) == bool(later_steps)
+    assert ("scale=small" in said) == (later_steps > 0 and scale == "full")

@@ -223,6 +223,19 @@ def test_a_pivot_has_a_column_for_each_bias(store, report):
     ]
 
 
+def test_a_pivot_keeps_a_method_on_one_line_and_says_where_it_read_group_labels(store, report):
+    store("a", "method=lff+did,bias=hmhp", 0.2)
+    store(
+        "b",
+        "method=lff+did,bias=lmlp",
+        0.4,
+        change=lambda r: r.update(group_labels_used=["training"]),
+    )
+    text, _ = report("--pivot")
+    (line,) = (line for line in text.splitlines() if line.startswith("lff+did"))
+    assert line.split()[2:] == ["training", "(on", "digits)", "1", "20.0", "40.0"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [

@@ -25,6 +25,8 @@ from rdbench_jax.recipes import frozen_recipe
 from rdbench_jax.runs import backbone_pass, frozen_data
 from rdbench_jax.runs.folder import Folder
 from rdbench_jax.runs.run import Run
+from rdbench_jax.sweep.dry_run import dry_run
+from rdbench_jax.sweep.plan import Member
 from rdbench_jax.trained import load_model
 from tests.fake_data import write_celeba
 from tests.fake_models import write_tiny_bert
@@ -100,6 +102,19 @@ def test_features_are_the_backbones_standardised_on_the_training_split(config):
     train, test = (by_hand(run.raw_dataset.splits()[s].inputs["image"]) for s in ("train", "test"))
     expected = (test - train.mean(axis=0)) / train.std(axis=0)
     np.testing.assert_allclose(run.dataset.test.inputs["features"], expected, atol=1e-4)
+
+
+def test_a_pass_says_how_much_is_left_to_compute(config, monkeypatch, caplog):
+    def planned():
+        return dry_run([Member("", config())], Folder("unwritten"))
+
+    monkeypatch.setattr(frozen_data, "_FEWEST_WORTH_TIMING", 1)
+    assert f"{FACES} features to compute" in planned()
+    with caplog.at_level("INFO", "rdbench_jax"):
+        stored(config())
+        stored(config())
+    assert caplog.text.count(f"runs over {FACES} inputs, which takes about") == 1
+    assert "features cached" in planned()
 
 
 def test_other_seeds_columns_and_places_reuse_the_features(config, computed, tmp_path):

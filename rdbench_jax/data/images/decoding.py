@@ -122,8 +122,9 @@ class ImageFiles:
         crop: float = 1.0,
         upright: bool = True,
         white: int = 0,
+        squash: bool = False,
     ) -> None:
-        self._sources, self._framing = sources, pixels.Framing(size, crop, upright, white)
+        self._sources, self._framing = sources, pixels.Framing(size, crop, upright, white, squash)
 
     def __getitem__(self, indices: np.ndarray) -> np.ndarray:
         squares = _decode_or_refuse([self._sources[row] for row in indices.flat], self._framing)

@@ -47,10 +47,12 @@ class PhotoEncoder:
     upright: bool
     prepare: Normalization
     white: int = 0  # of the training images, if they had over 8 bits
+    squash: bool = False
 
     @classmethod
     def of(cls, config: ConfigDict, size: int, crop: float = 1.0, white: int = 0) -> "PhotoEncoder":
-        return cls(size, crop, config.data.get("upright", True), Normalization.of(config), white)
+        upright, squash = config.data.get("upright", True), config.data.get("squash", False)
+        return cls(size, crop, upright, Normalization.of(config), white, squash)
 
     def for_images(self, images: Iterable[Any]) -> "PhotoEncoder":
         """With one level of white for all of `images`, which may then be encoded in pieces."""
@@ -60,7 +62,7 @@ class PhotoEncoder:
         return dataclasses.replace(self, white=find_white(ranges, files, self.white))
 
     def __call__(self, images: Sequence[Any]) -> dict[str, Rows]:
-        framing = self.size, self.crop, self.upright, self.for_images(images).white
+        framing = self.size, self.crop, self.upright, self.for_images(images).white, self.squash
         if all(map(_is_path, images)):
             return {"image": ImageFiles([*map(os.fspath, images)], *framing)}
 

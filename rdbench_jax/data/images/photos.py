@@ -25,6 +25,10 @@ from rdbench_jax.data.images.encoder import PhotoEncoder
 from rdbench_jax.data.images.store import open_images
 from rdbench_jax.errors import UserError
 
+SQUASH = Field(
+    False, "Squashes a photograph to a square, where otherwise its long side is cut.", before=False
+)
+
 
 class Photos(NamedTuple):
     names: np.ndarray  # paths within the folder
@@ -97,8 +101,9 @@ def photo_dataset(
     checked = check_files(config, folder, [split.names.tolist() for split in splits])
     splits = [split.take(rows) for split, rows in zip(splits, checked.rows, strict=True)]
     names, memory_limit_mb = [split.names.tolist() for split in splits], config.data.memory_limit_mb
+    encode = PhotoEncoder.of(config, size, crop, white)
     images, lengths = open_images(
-        folder, names, size, memory_limit_mb, crop, checked.upright, white
+        folder, names, size, memory_limit_mb, crop, checked.upright, white, encode.squash
     )
     train, validation, test = (
         Split({"image": rows}, split.labels.astype(np.int32), split.attributes.astype(np.int32))
@@ -113,7 +118,7 @@ def photo_dataset(
         prepare=Normalization.of(config),
         fingerprint=fingerprint([lengths, *annotations]),
         task=f"{task}, {len(lengths):,} images, {size} px",
-        encode=PhotoEncoder.of(config, size, crop, white),
+        encode=encode,
         contents=digest(checked.digests, fields["class_names"], fields["attribute_names"], *scale),
         **fields,
     )

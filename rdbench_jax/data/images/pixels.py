@@ -38,6 +38,7 @@ class Framing(NamedTuple):
     crop: float
     upright: bool
     white: int = 0  # in whole numbers of over 8 bits; by default that of 16 bits
+    squash: bool = False
 
 
 class Decoded(NamedTuple):
@@ -117,10 +118,14 @@ def thumbnail(file: File, white: int = 0) -> np.ndarray:
 
 
 def central_square(
-    image: Image.Image, size: int, crop: float, upright: bool, white: int = 0
+    image: Image.Image, size: int, crop: float, upright: bool, white: int = 0, squash: bool = False
 ) -> np.ndarray:
-    """`crop` of the short side wide, as uint8 RGB [size, size, 3]."""
+    """`crop` of the short side wide, or with `squash` of each side, as uint8 [size, size, 3]."""
     rgb = _picture(image, upright, white)
+    if squash:
+        x, y = (side * (1 - crop) / 2 for side in rgb.size)
+        box = x, y, rgb.width - x, rgb.height - y
+        return np.asarray(rgb.resize((size, size), Image.Resampling.BILINEAR, box))
     side = max(round(crop * min(rgb.size)), 1)
     left, top = (rgb.width - side) // 2, (rgb.height - side) // 2
     square = rgb.crop((left, top, left + side, top + side))

@@ -104,10 +104,11 @@ def _open(
     framing: Framing,
 ) -> list[Rows]:
     images = [image for split in splits for image in split]
-    version, (size, crop, upright, white) = decoded_version(contents), framing
+    version, (size, crop, upright, white, squash) = decoded_version(contents), framing
     if len(images) * size * size * 3 <= memory_limit_mb * 2**20:
         source = (source if crop == 1 else f"{source} {crop}") + " upright" * upright
         source += f" {white}" if white else ""
+        source += " squashed" if squash else ""
         pixels = cached(source, f"{size}px", version, lambda: _decode_all(images, framing))
         return list(np.split(pixels, np.cumsum([len(split) for split in splits])[:-1]))
 
@@ -126,17 +127,18 @@ def open_images(
     crop: float = 1.0,
     upright: bool = True,
     white: int = 0,
+    squash: bool = False,
 ) -> tuple[list[Rows], np.ndarray]:
     """Each split's images, and all files' lengths. Bad files are named before training starts.
 
-    `crop` is the share of an image's short side that its central square keeps. With `upright`, it
-    is first turned as its EXIF tag says.
+    `crop` is the share that is kept of an image's short side, or with `squash` of each side. With
+    `upright`, it is first turned as its EXIF tag says.
     """
     source = str(folder.resolve())
     paths = [[os.path.join(source, name) for name in split] for split in splits]
     every_path = [path for split in paths for path in split]
     lengths, contents = _survey(every_path)
-    framing = Framing(size, crop, upright, white)
+    framing = Framing(size, crop, upright, white, squash)
     images = _open(paths, source, contents, memory_limit_mb, framing)
     for row, path in enumerate(every_path):
         if path.lower().endswith(_UNCOMPRESSED):

@@ -16,7 +16,7 @@ from rdbench_jax.data.copies import note_shared, text_copies
 from rdbench_jax.data.dataset import Dataset, Source
 from rdbench_jax.data.examples import Examples, read_examples
 from rdbench_jax.data.features.examples import feature_dataset
-from rdbench_jax.data.images.photos import Photos, photo_dataset, photo_settings
+from rdbench_jax.data.images.photos import SQUASH, Photos, photo_dataset, photo_settings
 from rdbench_jax.data.roles import GUESSED, USUAL
 from rdbench_jax.data.splitting import members
 from rdbench_jax.data.tabular.labelling import describe_task, find_column
@@ -66,6 +66,7 @@ def settings(bias: str) -> dict[str, Any]:
             before=2**16 - 1,
         ),
         **photo_settings(bias),
+        "squash": SQUASH,
         **text_settings(max_tokens=128),
     }
 

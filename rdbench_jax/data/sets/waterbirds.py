@@ -7,7 +7,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax.data.dataset import Dataset, Source, incomplete_data, note_unofficial_counts
-from rdbench_jax.data.images.photos import Photos, locate, photo_dataset, photo_settings
+from rdbench_jax.data.images.photos import SQUASH, Photos, locate, photo_dataset, photo_settings
 from rdbench_jax.errors import UserError
 
 if TYPE_CHECKING:
@@ -90,4 +90,4 @@ def load(config: ConfigDict) -> Dataset:
     return dataset
 
 
-SOURCE = Source(load, photo_settings)
+SOURCE = Source(load, lambda bias: photo_settings(bias) | {"squash": SQUASH.at(True)})

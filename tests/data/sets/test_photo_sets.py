@@ -86,12 +86,17 @@ def test_waterbirds_reads_both_tables_alike(tmp_path):
         np.testing.assert_equal(vars(one), vars(other))
 
 
-def test_waterbirds_cuts_off_the_margin(tmp_path):
+def test_waterbirds_is_squashed_and_then_cropped_as_its_authors_do(tmp_path):
     waterbirds.write(tmp_path)
-    framed = np.pad(np.zeros((28, 28), np.uint8), 2, constant_values=255)
+    wide = Image.fromarray(np.random.default_rng(0).integers(256, size=(20, 50, 3), dtype=np.uint8))
     for path in (tmp_path / waterbirds.FOLDER).glob("*/Bird_1*"):
-        Image.fromarray(framed).save(path, "PNG")
-    assert not load(waterbirds, tmp_path).validation.inputs["image"].any()
+        wide.save(path, "PNG")
+    theirs = np.asarray(wide.resize((16, 16), Image.Resampling.BILINEAR))[1:-1, 1:-1]
+    dataset = load(waterbirds, tmp_path, image_size=14)
+    np.testing.assert_allclose(dataset.validation.inputs["image"][0], theirs, atol=1)
+    np.testing.assert_allclose(dataset.encode([np.asarray(wide)])["image"][0], theirs, atol=1)
+    unsquashed = load(waterbirds, tmp_path, image_size=14, squash=False).validation.inputs["image"]
+    assert np.abs(unsquashed[0] - theirs.astype(int)).mean() > 10
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@
     python -m rdbench_jax.main --config=configs/celeba_bfr.py:scale=frozen
 
 BFR raises a fresh biased head's worst group and lowers the attribute probe; docs/results.md has
-the figures. The method is `methods/group_dro.py` with `methods/bfr.py`, and `training/train.py`
-trains it.
+the figures. The method is `methods/group_dro.py` with `methods/bfr.py`. The loop is in
+`training/train.py`, and the gradient step is `Step.update` in `training/step.py`.
 """
 
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ from rdbench_jax.configuration import (
 
 
 def full(options: str) -> ConfigDict:
-    """Tunes all of a pretrained ResNet-18."""
+    """The default scale. Tunes all of a pretrained ResNet-18."""
     config = base_config(
         options, data="celeba", method="group_dro+bfr", bias="natural", model="resnet18"
     )
@@ -39,7 +39,7 @@ def full(options: str) -> ConfigDict:
     config.jtt.update(epochs=1, upweight=50)
     config.xrm.steps = 10_000
     config.cnc.temperature = 0.05
-    if config.backbone.weights:  # From scratch, BFR is the paper's plain term at weight 1.
+    if config.backbone.weights:  # Our variant of BFR for pretrained networks, not the plain term.
         config.bfr.update(weight=10.0, normalize=True, corrected=True, running_decay=0.9)
     return config
 

@@ -42,7 +42,7 @@ def run_experiment(config: ConfigDict, workdir: str | os.PathLike[str]) -> RunRe
     override(config, folder.inherited(config))
     goes_on = is_longer(config, folder)
     if not goes_on and (results := finished_results(config, folder, datasets)):
-        _log.info(f"{workdir} holds this run, finished.")
+        _log.info(f"{workdir} holds this run, finished. Another workdir trains it anew.")
         return RunResults(results)
     announce(config, folder.path)
     run = Run(config, datasets.load(config), folder)

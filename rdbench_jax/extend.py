@@ -1,7 +1,7 @@
 """All that a method, modifier, backbone or data set of your own needs.
 
-The built-in methods use nothing else, beside `losses`, `metrics` and `destroy`. docs/extending.md
-walks through one of each.
+It is for code outside the package, such as a config file that calls `register_method`, and
+docs/extending.md walks through one of each. To add a method to a fork, see `methods/__init__.py`.
 """
 
 from rdbench_jax._core import ranges, search

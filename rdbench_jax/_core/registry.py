@@ -12,10 +12,13 @@ from rdbench_jax.errors import UserError
 def discover(package: str, table: str) -> dict[str, Any]:
     """The entries of every dictionary named `table` in the package's files."""
     files = pkgutil.iter_modules(importlib.import_module(package).__path__)
-    modules = (importlib.import_module(f"{package}.{file.name}") for file in files)
-    return {
-        name: entry for module in modules for name, entry in vars(module).get(table, {}).items()
-    }
+    entries: dict[str, Any] = {}
+    for file in files:
+        own = vars(importlib.import_module(f"{package}.{file.name}")).get(table, {})
+        if twice := sorted(own.keys() & entries.keys()):
+            raise UserError(f"{package}.{file.name} and another file both define {twice[0]!r}.")
+        entries |= own
+    return entries
 
 
 def check_new_name(kind: str, name: str, taken: Container[str]) -> None:

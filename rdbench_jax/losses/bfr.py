@@ -159,7 +159,9 @@ def running_centroids(
 
     Returns:
         A `GroupCentroids` with the running values and the batch centroids' gradient, so that the
-        weight of BFR needn't change with the decay.
+        weight of BFR needn't change with the decay. Its counts are the faded sums. Under
+        `corrected`, those take the noise out of the gradient, and 1 + decay times it out of the
+        value, so use the result to train and not to measure.
 
     References:
         BiasFlow, https://arxiv.org/abs/2610.06846. This is part of our reconstruction of BFR.

@@ -1,4 +1,7 @@
-"""Debiasing methods and the modifiers that compose with them. Each file declares its own."""
+"""Debiasing methods and the modifiers that compose with them.
+
+To add one, copy `logit_adjust.py`. Each file's `METHODS` and `MODIFIERS` are found by themselves.
+"""
 
 from collections.abc import Iterator
 

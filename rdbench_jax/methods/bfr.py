@@ -4,8 +4,10 @@ With mu(y, a) the mean feature of the batch's examples of class y and attribute 
 
     loss = the method's loss + weight * mean_y mean_{a != a'} |mu(y, a) - mu(y, a')|^2.
 
-That is all of BFR, and `losses.bfr_loss` computes it. The other settings are variants of ours,
-which are off unless a config switches them on.
+That is the paper's term, which `losses.bfr_loss_from_centroids` computes. Our variants are off
+unless a config switches them on, as those of pretrained networks do with three of them:
+`corrected` subtracts the means' sampling noise from each squared distance, `normalize` divides the
+term by the features' total variance, and `running_decay` makes mu a running mean over batches.
 """
 
 import dataclasses

@@ -238,7 +238,7 @@ class _Sweep(contextlib.ExitStack):
         if self._has_begun or stored is None or stored.get("failed", []) != failed:
             self._patiently(write)
         else:
-            _log.info(f"{root} holds this sweep, finished.")
+            _log.info(f"{root} holds this sweep, finished. Another --workdir trains it anew.")
         return Outcome(failed, findings, choices)
 
 

@@ -243,3 +243,12 @@ def test_a_layer_that_cannot_be_frozen_is_refused_and_does_not_train_on(tmp_path
     toy_run(toy_config("model=wide"), tmp_path)
     with pytest.raises(UserError, match="can't freeze 'hidden1'"):
         toy_run(toy_config("model=wide", backbone__frozen=1), tmp_path)
+
+
+def test_a_copied_file_cannot_replace_a_method_unnoticed(tmp_path, monkeypatch):
+    (tmp_path / "forked_methods").mkdir()
+    for name in ("erm", "my_copy"):
+        (tmp_path / f"forked_methods/{name}.py").write_text("METHODS = {'erm': __name__}")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(UserError, match=r"my_copy and another file both define 'erm'"):
+        discover("forked_methods", "METHODS")

@@ -87,7 +87,11 @@ def _parser() -> argparse.ArgumentParser:
         help="the suspect columns (default: rank every column), or arrays of --features",
     )
     add("--predictions", metavar="COL", help="your model's predicted classes")
-    add("--split", metavar="COL", help="the column of train, val and test (default: it is found)")
+    add(
+        "--split",
+        metavar="COL",
+        help="the column of train, val and test, or nothing for none (default: it is found)",
+    )
     add("--text", metavar="COL", help="a column of text, whose words are ranked")
     add("--where", type=_condition, action="append", metavar="COL=VALUE", help="only these rows")
     add("--names", type=_names, metavar="COL,COL", help="the columns of a file without a header")

@@ -127,11 +127,15 @@ def check_positive_class(classes: Sequence[Any]) -> None:
 
 def check_same_start(predictions: np.ndarray, labels: np.ndarray) -> None:
     """An argmax counts from 0, also where the labels count from 1."""
-    last = labels.max(initial=0)
-    if last > 1 and labels.min() == 1 and (predictions.min(), predictions.max()) == (0, last - 1):
+    if not len(labels):
+        return
+    spans = [(int(codes.min()), int(codes.max())) for codes in (predictions, labels)]
+    (first, last), (other_first, other_last) = sorted(spans)
+    if (first, other_first) == (0, 1) and other_last > max(last, 1):
+        predicted, actual = (f"from {low} to {high}" for low, high in spans)
         raise ValueError(
-            f"predictions run from 0 to {last - 1}, and labels from 1 to {last}. If they mean the "
-            "same classes, subtract 1 from the labels. If these examples merely lack class 0, pass "
+            f"predictions run {predicted}, and labels {actual}. If they mean the same classes, "
+            "subtract 1 from those that start at 1. If these examples merely lack a class, pass "
             "num_classes where the function takes it, or give both as strings."
         )
 

@@ -20,6 +20,7 @@ from rdbench_jax.data.features.file import read_features
 from rdbench_jax.data.features.stream import is_features_file
 from rdbench_jax.data.images.checks import file_digests, file_white
 from rdbench_jax.data.images.class_folders import list_class_folders
+from rdbench_jax.data.images.decoding import list_some
 from rdbench_jax.data.images.near_copies import near_copies
 from rdbench_jax.data.roles import USUAL, FirstRows, Roles, column_for, find_roles, with_every_role
 from rdbench_jax.data.splitting import SPLIT_NAMES, TEST, TRAIN, VALIDATION, draw_parts, named_parts
@@ -101,6 +102,23 @@ class Examples:
         if self.settings["near_copies"]:
             return near_copies(self.folder, self.inputs, self.white)
         return file_digests(self.folder, self.inputs)
+
+    @functools.cached_property
+    def in_several_classes(self) -> list[np.ndarray]:
+        """The rows of each example that is filed under more than one class."""
+        keys, labels = self.copies, self.labels.labels
+        torn = np.unique(keys[labels != labels[first_copies(keys)]])
+        return [np.flatnonzero(keys == key) for key in torn]
+
+    def describe_torn(self) -> str:
+        """Of images. It may reach a page, so it names each file with only its own folder."""
+        names = [
+            " = ".join("/".join(Path(name).parts[-2:]) for name in self.inputs[rows])
+            for rows in self.in_several_classes
+        ]
+        return (
+            f"{len(names):,} picture(s) are filed under several classes: {list_some(names, '; ')}."
+        )
 
     def split(self) -> np.ndarray:
         """Each example's part, or `LEFT_OUT`. A split that the user lacks is drawn from train."""

@@ -9,7 +9,14 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from rdbench_jax._core.arrays import AxisName, Grouping, everywhere, gather, nan_unless
-from rdbench_jax._core.checks import as_array, as_float, check_shape, group_examples, require
+from rdbench_jax._core.checks import (
+    as_array,
+    as_float,
+    as_numbers,
+    check_shape,
+    group_examples,
+    require,
+)
 from rdbench_jax._core.names import check_positive_class, check_same_order
 
 
@@ -21,12 +28,18 @@ def _read(
     num_attributes: int | None,
     where: ArrayLike | None,
     axis_name: AxisName,
+    only_order: bool = False,
 ) -> tuple[jax.Array, Grouping]:
     """Values [N] or [N, K], with zeros in the masked rows. Without attributes, A is 1."""
     check_same_order(value, labels, attributes, where)
     check_shape("labels", as_array(labels), ["N"])
     length = len(as_array(labels))
-    values = as_float(name, value, [length] if np.ndim(value) < 2 else [length, "K"], where)
+    values = as_numbers(name, value, [length] if np.ndim(value) < 2 else [length, "K"], where)
+    if only_order and isinstance(values, np.ndarray) and not np.can_cast(values.dtype, np.float32):
+        # Float32 would tie scores that differ, such as the probabilities of a very sure model.
+        ranks = np.unique(values, return_inverse=True)[1].reshape(values.shape)
+        values = np.where(np.isnan(values), np.nan, ranks)
+    values = as_float(name, values, values.shape)
     if (num_classes := values.shape[1] if values.ndim == 2 else 2) < 2:
         raise ValueError(f"{name} needs a column for each class, or the shape [N] for two classes.")
     if attributes is None:
@@ -96,7 +109,9 @@ def auroc(
         >>> float(auroc([0.1, 0.6, 0.4, 0.9], [0, 0, 1, 1]))
         0.75
     """
-    return _auroc(*_read("scores", scores, labels, None, None, where, axis_name))[0]
+    return _auroc(*_read("scores", scores, labels, None, None, where, axis_name, only_order=True))[
+        0
+    ]
 
 
 def auroc_by_attribute(
@@ -124,7 +139,10 @@ def auroc_by_attribute(
         >>> auroc_by_attribute([0.1, 0.6, 0.4, 0.9], [0, 0, 1, 1], [0, 1, 0, 1]).tolist()
         [1.0, 1.0]
     """
-    return _auroc(*_read("scores", scores, labels, attributes, num_attributes, where, axis_name))
+    examples = _read(
+        "scores", scores, labels, attributes, num_attributes, where, axis_name, only_order=True
+    )
+    return _auroc(*examples)
 
 
 @functools.partial(jax.jit, static_argnames=("num_bins", "by_group"))

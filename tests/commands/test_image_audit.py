@@ -118,6 +118,7 @@ def test_copies_under_two_classes_are_named_and_left_out(rows, capsys):
     assert found["in_several_classes"][0] == [right[0]["filename"], "copy0.png"]
     assert (len(found["in_several_classes"]), found["audited"]) == (30, 210)
     assert found["accuracy"] == pytest.approx(1 - 48 / 210)
+    assert str(Path.cwd()) not in "".join(found["notes"])
     fakes.write_table("t.csv", right + copies)
     assert audit.main(AUDIT) == 1
     assert re.search("too few errors.*several classes.*copy0.png", capsys.readouterr().err)

@@ -217,6 +217,19 @@ def test_the_command_that_a_table_audit_offers_keeps_the_split(splits, column, t
         assert audit_table("t.csv", "y", where={"split": "train"}).json["rows"] == 300
 
 
+def test_a_table_audit_finds_bias_in_the_training_rows_and_errors_in_the_others():
+    y, in_train = np.arange(800) % 2, np.arange(800) < 200
+    s = np.where(in_train, y, np.arange(800) // 2 % 2)
+    split = np.where(in_train, "Training", np.where(np.arange(800) < 400, "val", "test"))
+    pd.DataFrame({"y": y, "s": s, "guess": s, "split": split}).to_parquet("t.parquet")
+    of_data = audit_table("t.parquet", "y", "s").json
+    assert (of_data["rows"], of_data["attributes"]["s"]["prevalence"]) == (200, 1)
+    of_model = audit_table("t.parquet", "y", predictions="guess").json
+    assert (of_model["failures"]["rows"], of_model["failures"]["errors"]) == (600, 300)
+    assert of_model["ranking"] == ["s"]
+    assert audit_table("t.parquet", "y", "s", split="").json["rows"] == 800
+
+
 def test_a_split_that_training_cannot_read_is_not_replaced_by_a_drawn_one():
     biased_table(("train", "val", "holdout")).to_csv("t.csv", index=False)
     assert "rdbench_jax.main" not in audit_table("t.csv", "y").text

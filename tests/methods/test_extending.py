@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from rdbench_jax import extend, main, stress
+from rdbench_jax._core.registry import discover
 from rdbench_jax._platform import devices
 from rdbench_jax.configuration.loading import load_config
 from rdbench_jax.data import DATASETS

@@ -61,7 +61,7 @@ def test_a_summary_of_no_examples_is_nan():
 
 
 def test_predictions_may_name_a_class_that_the_labels_lack():
-    assert metrics.group_accuracy(np.where(Y == 0, K, Y), Y, S).worst_class().value == 0
+    assert metrics.group_accuracy(np.where(Y == 1, K, Y), Y, S).worst_class().value == 0
 
 
 def test_narrow_integers_do_not_overflow_when_groups_are_numbered():
@@ -148,3 +148,11 @@ def test_overlapping_groups_need_a_boolean_matrix_and_have_no_worst_class():
         metrics.accuracy_by_membership(Y, Y, EVERYONE * 0.5)
     with pytest.raises(ValueError, match="worst_class needs"):
         metrics.accuracy_by_membership(Y, Y, EVERYONE).worst_class()
+
+
+@pytest.mark.parametrize(
+    ("predictions", "labels"), [([0, 1, 1], [1, 2, 3]), ([1, 2, 2], [0, 1, 1])]
+)
+def test_a_count_from_1_is_refused_on_either_side_and_with_an_unused_class(predictions, labels):
+    with pytest.raises(ValueError, match="subtract 1"):
+        metrics.group_accuracy(predictions, labels, [0, 0, 0])

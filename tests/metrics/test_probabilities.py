@@ -108,3 +108,11 @@ def test_a_mistake_is_named():
         metrics.auroc(p[:, :1], y)
     with pytest.raises(ValueError, match="num_bins"):
         metrics.calibration_error(p, y, num_bins=0)
+
+
+@pytest.mark.parametrize("squeeze", [lambda z: z + 1e9, lambda z: 1 / (1 + np.exp(-20 - 2 * z))])
+def test_scores_that_only_float64_tells_apart_keep_their_order(squeeze):
+    labels = np.arange(200) % 2
+    scores = labels + np.random.default_rng(0).normal(0, 0.5, 200)
+    expected = np.mean(scores[labels == 1, None] > scores[labels == 0])
+    assert metrics.auroc(squeeze(scores), labels) == pytest.approx(expected)

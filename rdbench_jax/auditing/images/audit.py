@@ -14,7 +14,6 @@ from rdbench_jax.auditing.images.photographs import (
     decode,
     describe_copies,
     full_paths,
-    in_several_classes,
     list_photographs,
     read_predictions,
     without_copies,
@@ -244,8 +243,8 @@ def _predict(
             outcomes = _own_outcomes(labels[rows], predicted[rows], classes)
         _check_errors(outcomes)
     except UserError as error:
-        if torn := in_several_classes(photographs):  # They may be all that is wrong with the data.
-            raise UserError(f"{error} {describe_copies(photographs, torn)}") from error
+        if photographs.in_several_classes:  # They may be all that is wrong with the data.
+            raise UserError(f"{error} {describe_copies(photographs)}") from error
         raise
     return pixels, parts, rows, outcomes
 
@@ -317,7 +316,7 @@ def audit_images(request: Request, outputs: tuple[Path, ...] = ()) -> Audit:
         "accuracy": float(np.mean(~outcomes.wrong)),
         "classes": classes,
         "in_several_classes": [
-            photographs.inputs[own].tolist() for own in in_several_classes(photographs)
+            photographs.inputs[own].tolist() for own in photographs.in_several_classes
         ],
         "notes": notes,
         "shortcuts": shortcuts,

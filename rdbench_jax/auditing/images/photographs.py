@@ -9,7 +9,6 @@ from rdbench_jax import tables
 from rdbench_jax._core.notes import note
 from rdbench_jax.data.copies import first_copies
 from rdbench_jax.data.examples import Examples, find_layout, read_examples
-from rdbench_jax.data.images.decoding import list_some
 from rdbench_jax.data.images.store import open_images
 from rdbench_jax.data.tabular.labelling import find_column, predicted_classes
 from rdbench_jax.errors import UserError
@@ -75,25 +74,14 @@ def decode(photographs: Examples, side: int) -> np.ndarray:
     return pixels
 
 
-def in_several_classes(photographs: Examples) -> list[np.ndarray]:
-    """The rows of each picture that is filed under more than one class."""
-    keys, labels = photographs.copies, photographs.labels.labels
-    torn = np.unique(keys[labels != labels[first_copies(keys)]])
-    return [np.flatnonzero(keys == key) for key in torn]
-
-
-def describe_copies(photographs: Examples, pictures: list[np.ndarray]) -> str:
-    listed = list_some([" = ".join(photographs.inputs[rows]) for rows in pictures], "; ")
-    return (
-        f"{len(pictures):,} picture(s) are filed under several classes, and are left out of the "
-        f"search: {listed}."
-    )
+def describe_copies(photographs: Examples) -> str:
+    return f"{photographs.describe_torn()} They are left out of the search."
 
 
 def without_copies(photographs: Examples, rows: np.ndarray) -> np.ndarray:
     """A copy would be predicted from its original, and count as fresh evidence in a test."""
-    if torn := in_several_classes(photographs):
-        note(describe_copies(photographs, torn))
+    if torn := photographs.in_several_classes:
+        note(describe_copies(photographs))
         rows = np.setdiff1d(rows, np.concatenate(torn))
     is_first = first_copies(photographs.copies[rows]) == np.arange(len(rows))
     if copies := np.count_nonzero(~is_first):

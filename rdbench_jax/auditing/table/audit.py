@@ -1,5 +1,6 @@
 """How biased a table is, which columns give its classes away, and where a model fails."""
 
+import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 
 from rdbench_jax import tables
 from rdbench_jax._core.notes import collect_notes
-from rdbench_jax.auditing.report import listed, with_flags
+from rdbench_jax.auditing.report import listed
 from rdbench_jax.auditing.table import measures, suspects
 from rdbench_jax.auditing.table.columns import (
     EMPTY,
@@ -25,11 +26,11 @@ from rdbench_jax.auditing.table.columns import (
 from rdbench_jax.auditing.table.failures import Coded, find_failures
 from rdbench_jax.auditing.table.measures import Figures
 from rdbench_jax.auditing.table.next_step import Request
+from rdbench_jax.auditing.table.rows import find_splits, rows_of_split, rows_where
 from rdbench_jax.auditing.table.sections import TableReport, table_report
 from rdbench_jax.auditing.table.texts import SAMPLED_CELLS, TextReader, Words, is_free_text
 from rdbench_jax.auditing.table.verdict import ABOUT_FREE_TEXT, FREE_TEXT, table_verdict
-from rdbench_jax.data.roles import column_for, model_outputs
-from rdbench_jax.data.splitting import part_named
+from rdbench_jax.data.roles import model_outputs
 from rdbench_jax.data.tabular.labelling import NO_PREDICTION, find_column, predicted_classes
 from rdbench_jax.errors import UserError
 from rdbench_jax.tables.frames import FRAME
@@ -52,23 +53,6 @@ class _Contents(NamedTuple):
     texts: dict[str, TextReader]  # of the columns that may be free text
     first_rows: dict[str, pa.Array]
     unlabelled: int  # rows without a class, which are left out
-
-
-def _rows_where(
-    table: tables.Table, name: str, value: str, is_split: bool
-) -> Iterator[list[pa.Array]]:
-    meaning = part_named if is_split and part_named(value) is not None else tables.category_key
-    index, key, found, example = table.names.index(name), meaning(value), 0, ""
-    for batch in table.batches:
-        encoded = batch[index].dictionary_encode()
-        spellings = encoded.dictionary.to_pylist()
-        fits = pa.array([meaning(cell) == key for cell in spellings], pa.bool_())
-        kept = fits.take(encoded.indices)
-        found += kept.true_count
-        example = example or ", ".join(repr(cell[:40]) for cell in spellings[:5])
-        yield [column.filter(kept) for column in batch]
-    if not found:
-        raise UserError(f"No row has {value!r} in {name!r}. Its values include {example}.")
 
 
 def _read(
@@ -157,15 +141,6 @@ def _note_empty_cells(figures: Mapping[str, Figures], classes: dict[str, int]) -
 def _score(name: str, predictions: Column, labels: Column) -> _Outcomes:
     predicted = predicted_classes(name, predictions.codes, predictions.values, labels.values)
     return _Outcomes(predicted != NO_PREDICTION, predicted == labels.codes)
-
-
-def _split_column(
-    first_rows: Mapping[str, pa.Array], named: Sequence[str], split: str | None
-) -> str | None:
-    """The one that training would read, unless the user names another."""
-    cells = {name: own.to_pylist() for name, own in first_rows.items() if name not in named}
-    with with_flags({"data.split": "--split"}):
-        return find_column(column_for("split", cells) if split is None else split, cells)
 
 
 def _values(column: Column) -> list[str]:
@@ -303,7 +278,8 @@ def audit_table(
         bins: how many ranges a numeric column is cut into; 0 keeps each value.
         threshold: the magnitude, in nats, above which a value is biased.
         smoothing: added to each group's count.
-        split: the column of train, val and test. By default it is found as training finds it.
+        split: the column of train, val and test, or "" for none. By default it is found as training
+            finds it. Its training rows are audited, or with `predictions` the others.
 
     Returns:
         A report that prints as the command's text, and has `json`, `to_frame` and `plot`.
@@ -320,11 +296,27 @@ def audit_table(
     _check_request(wanted, threshold, smoothing, bins)
     where = {_column_name(name): str(value) for name, value in (where or {}).items()}
     wanted += [*where, *filter(None, [split])]
-    with collect_notes() as notes:
-        with tables.open_table(path, wanted=wanted, names=names, only_wanted=bool(chosen)) as table:
+
+    @contextlib.contextmanager
+    def opened(only_wanted: bool) -> Iterator[tables.Table]:
+        with tables.open_table(path, wanted=wanted, names=names, only_wanted=only_wanted) as table:
             for name, value in where.items():
-                is_split = bool(find_column(name, [split or "split"]))
-                table = table._replace(batches=_rows_where(table, name, value, is_split))
+                table = rows_where(table, name, value, split)
+            yield table
+
+    with collect_notes(), opened(only_wanted=False) as table:  # The next reading gives the notes.
+        splits = find_splits(table, class_columns, split)
+    # A balanced test split would hide the data's bias, and training rows a model's failures.
+    by_split = splits.hold_out_rows and not find_column(str(splits.column), [*chosen, *where])
+    wanted += [str(splits.column)] * (by_split and split is None)
+    with collect_notes() as notes:
+        with opened(only_wanted=bool(chosen)) as table:
+            if by_split:
+                table = rows_of_split(table, str(splits.column), held_out=predictions is not None)
+                notes.append(
+                    f"Only the {'training' if predictions is None else 'held-out'} rows of the "
+                    f"column {splits.column!r} are audited. With --split= every row is."
+                )
             readers, texts, first_rows, unlabelled = _read(table, class_columns, chosen, text, bins)
         labels = readers.pop(target).finish()
         _check_classes(target, labels)
@@ -342,6 +334,9 @@ def audit_table(
             not_ranked[name] = "it is a model's output"
             del readers[name]
             texts.pop(name, None)
+        if by_split and not chosen:
+            not_ranked[str(splits.column)] = "it holds the splits"
+            del readers[str(splits.column)]
         for name, reader in readers.items():
             try:
                 column, counts = _tally(reader, labels, notes, is_suspect=not chosen)
@@ -366,9 +361,8 @@ def audit_table(
     }
     if not (figures or texts):
         reasons = "; ".join(f"{name[:40]!r}: {why}" for name, why in list(not_ranked.items())[:5])
-        remedy = (
-            ABOUT_FREE_TEXT if FREE_TEXT in not_ranked.values() else "Name one with --attribute."
-        )
+        remedy = "Add the columns that you suspect, or name one with --attribute."
+        remedy = ABOUT_FREE_TEXT if FREE_TEXT in not_ranked.values() else remedy
         raise UserError(
             f"{file} has no column to rank ({reasons or 'there is no other'}). {remedy}"
         )
@@ -408,5 +402,5 @@ def audit_table(
         ("smoothing", smoothing),
     ]
     flags = [(flag, value) for flag, value in flags if value != _DEFAULTS.get(flag)]
-    request = Request(flags, first_rows, can_rank, _split_column(first_rows, class_columns, split))
+    request = Request(flags, first_rows, can_rank, splits)
     return table_report(audit, table_verdict(audit, request))

@@ -1,7 +1,6 @@
 """The command that a table audit's verdict offers, which must work on that very table."""
 
 import re
-from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -10,9 +9,9 @@ import pyarrow as pa
 from rdbench_jax import tables
 from rdbench_jax.auditing.report import command_line, listed, short, training_command
 from rdbench_jax.auditing.table.measures import Figures
+from rdbench_jax.auditing.table.rows import Splits
 from rdbench_jax.auditing.table.texts import is_free_text
 from rdbench_jax.data.images.decoding import is_image_name
-from rdbench_jax.data.splitting import TRAIN, part_named
 from rdbench_jax.data.tabular.labelling import MOST_GROUPS, MOST_VALUES, find_column
 
 _MOST_TEXTS = 2
@@ -27,7 +26,7 @@ class Request(NamedTuple):
     flags: Sequence[tuple[str, object]]  # that repeat it, but for --attribute
     first_rows: Mapping[str, pa.Array]
     can_rank: bool  # whether it would work without --attribute
-    split: str | None  # the column that may hold the splits
+    splits: Splits
 
 
 class Step(NamedTuple):
@@ -47,18 +46,7 @@ def _can_be_attribute(audit: Figures, name: str | None) -> bool:
     return len(figures["counts"]) <= most
 
 
-def _rows_by_part(audit: Figures, request: Request) -> dict[int | None, Counter[str]]:
-    """Each split's classes, and under None those of the values that name no split."""
-    parts: dict[int | None, Counter[str]] = defaultdict(Counter)
-    if figures := audit["attributes"].get(request.split):
-        for value, counts in figures["counts"].items():
-            parts[part_named(value)] += Counter(counts)
-    elif request.split:
-        parts[part_named(request.first_rows[request.split][0].as_py())] += Counter(audit["classes"])
-    return parts
-
-
-def _input_fields(audit: Figures, ignored: list[str]) -> dict[str, str]:
+def _input_fields(audit: Figures, ignored: list[str], split: str | None) -> dict[str, str]:
     """Sets aside the columns that mix numbers with words, which training would refuse."""
     categorical = []
     for name, figures in audit["attributes"].items():
@@ -69,7 +57,8 @@ def _input_fields(audit: Figures, ignored: list[str]) -> dict[str, str]:
             ignored.append(name)
         elif any(map(_NUMERAL.fullmatch, values)):
             categorical.append(name)
-    fields = {"ignore": [*ignored, *audit["not_ranked"]], "categorical": categorical}
+    ignored += [name for name in audit["not_ranked"] if name != split]
+    fields = {"ignore": ignored, "categorical": categorical}
     return {field: listed(names) for field, names in fields.items() if names}
 
 
@@ -78,12 +67,11 @@ def training_step(audit: Figures, request: Request, column: str | None) -> Step 
     flags, cells = dict(request.flags), request.first_rows
     texts = [name for name in cells if name in audit["not_ranked"] and is_free_text(cells[name])]
     texts = [str(flags["text"])] if "text" in flags else texts
-    has_attribute = column != request.split and _can_be_attribute(audit, column)
-    parts = _rows_by_part(audit, request)
-    has_split = bool(parts.keys() - {None})
+    split, has_split = request.splits.column, request.splits.are_named
+    has_attribute = column != split and _can_be_attribute(audit, column)
     if (
         # Training can't use such a split, and drawing another in its place would flatter.
-        (has_split and (None in parts or parts[TRAIN].keys() != audit["classes"].keys()))
+        (has_split and not request.splits.suit_training)
         or flags.keys() & {"where", "names"}
         or len(texts) > _MOST_TEXTS
         or min(audit["classes"].values()) < _FEWEST_ROWS_OF_A_CLASS
@@ -97,12 +85,12 @@ def training_step(audit: Figures, request: Request, column: str | None) -> Step 
     attribute = [str(column)] * has_attribute
     fields = {"path": flags["table"], "target": audit["target"], "attribute": listed(attribute)}
     ignored = [str(flags["predictions"])] if audit["failures"] else []
-    if request.split or "split" in flags:
-        fields["split"] = listed([str(request.split)]) if has_split else ""
-        ignored += [request.split] if request.split and not has_split else []
+    if split or "split" in flags:
+        fields["split"] = listed([str(split)]) if has_split else ""
+        ignored += [split] if split and not has_split else []
     # Training gives these names a role unless it is told otherwise.
     fields |= {role: "" for role in ("filename", "text") if find_column(role, cells)}
-    fields |= {"text": listed(texts)} if texts else _input_fields(audit, ignored)
+    fields |= {"text": listed(texts)} if texts else _input_fields(audit, ignored, split)
 
     name = short(str(column))
     if not audit["failures"]:

@@ -122,6 +122,8 @@ def _load_images(config: ConfigDict, examples: Examples, task: str) -> Dataset:
             "the folders within each class are read as its attribute's values. If they aren't, "
             "pass --config.data.attribute= with no value."
         )
+    if examples.in_several_classes:
+        note(f"{examples.describe_torn()} Each copy keeps its class, so correct them.")
     labels, splits = examples.labels, members(examples.split())
     photos = Photos(np.asarray(examples.inputs), labels.labels, labels.attributes)
     return photo_dataset(

@@ -21,7 +21,7 @@ def category_key(cell: str) -> tuple[bool, Decimal | str]:
     text = cell.strip()
     if _NUMBER.fullmatch(text):
         return False, Decimal(text.replace(",", "."))
-    return True, unicodedata.normalize("NFC", text).casefold()
+    return True, unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ").casefold()
 
 
 def _name(cell: str) -> str:

@@ -41,6 +41,7 @@ def test_categories_merge_case_and_padding_under_the_commonest_spelling(caplog):
     assert (codes.tolist(), names) == ([0, 0, -1, 2, 0, 1], ["Male", "NA", "None"])
     assert "'sex'" in caplog.text
     assert "'male ' as 'Male'" in caplog.text
+    assert categories(["New York", "New\xa0York", "New York"])[1] == ["New York"]
 
 
 def test_categories_that_are_numbers_sort_by_size(caplog):

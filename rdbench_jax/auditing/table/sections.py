@@ -12,12 +12,9 @@ from rdbench_jax.metrics.display import Rows
 from rdbench_jax.report.page import COLORS, Block, Note, Section, Verdict, plot
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-
-if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 
 class TableReport(Report):

@@ -69,7 +69,7 @@ def test_sets_outside_tfds_refuse_it(tmp_path):
 
 def test_waterbirds_reads_both_tables_alike(tmp_path):
     waterbirds.write(tmp_path)
-    publishers = load(waterbirds, tmp_path)
+    publishers = load(waterbirds, tmp_path, squash=False)
     assert [
         publishers.counts(s).tolist() for s in publishers.splits().values()
     ] == waterbirds.COUNTS
@@ -81,7 +81,7 @@ def test_waterbirds_reads_both_tables_alike(tmp_path):
     (tmp_path / "waterbirds/metadata_waterbirds.csv").write_text(
         "\n".join(["ID;Filename;Split;Y;A", *rows])
     )
-    subpopbench = load(waterbirds, tmp_path)
+    subpopbench = load(waterbirds, tmp_path, squash=False)
     for one, other in zip(publishers.splits().values(), subpopbench.splits().values(), strict=True):
         np.testing.assert_equal(vars(one), vars(other))
 

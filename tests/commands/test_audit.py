@@ -24,6 +24,7 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_the_command_prints_and_writes_its_figures_without_the_training_stack(folder):
     root = Path(rdbench_jax.__file__).parents[1]
     flags = [

@@ -118,6 +118,7 @@ def test_features_get_a_row_each_in_order(
     assert_probabilities(table, scored)
 
 
+@pytest.mark.slow
 def test_a_head_on_features_is_one_layer_with_scaling_and_erasure_folded_in(on_features):
     assert_one_layer(*on_features)
 

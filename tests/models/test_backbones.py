@@ -37,6 +37,7 @@ def test_models_have_their_published_size(name, side, classes, parameters):
 
 
 @pytest.mark.parametrize("name", BACKBONES)
+@pytest.mark.slow
 def test_bfloat16_models_keep_float32_weights_statistics_and_outputs(name, tmp_path):
     is_text = "text" in BACKBONES[name].MODALITIES
     weights = write_tiny_bert(tmp_path, [], family=name) if is_text else ""

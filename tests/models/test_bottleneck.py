@@ -8,6 +8,7 @@ KEY = jax.random.key(0)
 ROWS = np.random.default_rng(0).normal(size=(32, 5)).astype(np.float32)
 
 
+@pytest.mark.slow
 def test_it_squashes_a_standardised_projection_of_the_plain_features():
     plain, narrow = build_model("mlp", 2), build_model("mlp", 2, bottleneck=3, bottleneck_gain=2.5)
     variables = narrow.init(KEY, ROWS)

@@ -45,6 +45,7 @@ def test_it_changes_no_gradient_statistic_or_dropout(name, tiny_bert):
 
 
 @pytest.mark.parametrize("name", ["resnet20", "vit"])
+@pytest.mark.slow
 def test_it_keeps_far_fewer_activations(name):
     images = jax.ShapeDtypeStruct((256, 32, 32, 3), np.float32)
 

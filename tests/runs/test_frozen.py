@@ -215,6 +215,7 @@ def test_did_shows_the_auxiliary_network_stored_draws_of_the_destroyed_images(co
     assert (which[:, 1:].mean(axis=0) < 0.8).all()
 
 
+@pytest.mark.slow
 def test_the_penalty_keeps_the_features_near_the_backbones(config, tmp_path):
     changes = []
     for penalty in (0.0, 100.0):
@@ -225,6 +226,7 @@ def test_the_penalty_keeps_the_features_near_the_backbones(config, tmp_path):
 
 
 @pytest.mark.parametrize("method", ["group_dro+bfr", "disent+did+erase"])
+@pytest.mark.slow
 def test_a_finished_run_predicts_from_files_and_exports_the_whole_model(config, tmp_path, method):
     results = run_experiment(config(method), tmp_path / "run")
     model = load_model(tmp_path / "run")

@@ -44,6 +44,7 @@ def finished(original, tmp_path, monkeypatch):
     return original[1:]
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_printed_without_its_data_but_not_with_broken_data(finished, tmp_path):
     (config, results), table = finished, tmp_path / "copy/data/things.csv"
     table.write_text(table.read_text().replace("size,y", "size,z"))

@@ -50,6 +50,7 @@ def test_more_benchmarks_train_only_what_is_new(sweep, capsys):
     assert "sweep.benchmark" in capsys.readouterr().err.partition("Error")[2]
 
 
+@pytest.mark.slow
 def test_more_trials_replace_only_the_runs_whose_winner_changes(sweep, tmp_path, capsys):
     grown = tmp_path / "grown"
     sweep(sweep__trials=1, **SEARCH)
@@ -122,6 +123,7 @@ def test_any_other_change_is_refused_and_changes_nothing(sweep, tmp_path, capsys
     assert {path: content for path, (content, _) in contents(tmp_path).items()} == before
 
 
+@pytest.mark.slow
 def test_interrupted_growth_resumes_and_shards_wait_for_each_other(
     sweep, tmp_path, capsys, monkeypatch
 ):

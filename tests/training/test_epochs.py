@@ -38,6 +38,7 @@ def test_two_lengths_are_refused(tmp_path):
         run_experiment(config, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_run_in_epochs_validates_after_each_goes_on_to_more_and_opens(tmp_path):
     for epochs in (1, 2):
         lengths = {"train__steps": 0, "train__epochs": epochs, "train__eval_every": 0}

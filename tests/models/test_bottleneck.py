@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pytest
 
 from rdbench_jax.models import build_model, load_backbone, trainable
 from rdbench_jax.models.tokenizer import encode

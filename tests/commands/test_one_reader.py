@@ -230,6 +230,17 @@ def test_a_table_audit_finds_bias_in_the_training_rows_and_errors_in_the_others(
     assert audit_table("t.parquet", "y", "s", split="").json["rows"] == 800
 
 
+@pytest.mark.parametrize("of_training_rows", [True, False])
+def test_training_is_offered_whichever_rows_have_predictions(of_training_rows):
+    table = biased_table(column="prediction_split")
+    guess = table["a"].map({"m": "0", "f": "1"})
+    table["guess"] = guess.where(of_training_rows | (table["prediction_split"] != 0), "")
+    table.to_csv("t.csv", index=False)
+    report = audit_table("t.csv", "y", predictions="guess", split="prediction_split")
+    assert report.json["failures"]["rows"] == 200
+    assert "--config.data.split=prediction_split" in offered_command(report)
+
+
 def test_a_split_that_training_cannot_read_is_not_replaced_by_a_drawn_one():
     biased_table(("train", "val", "holdout")).to_csv("t.csv", index=False)
     assert "rdbench_jax.main" not in audit_table("t.csv", "y").text

@@ -330,13 +330,15 @@ def audit_table(
 
         figures, columns, can_rank = {}, {}, False
         not_ranked = {} if text is None or chosen else {text: FREE_TEXT}
-        for name in () if chosen else model_outputs(list(readers), predictions is not None):
-            not_ranked[name] = "it is a model's output"
-            del readers[name]
-            texts.pop(name, None)
-        if by_split and not chosen:
-            not_ranked[str(splits.column)] = "it holds the splits"
-            del readers[str(splits.column)]
+        if not chosen:
+            outputs = model_outputs(list(readers), predictions is not None)
+            set_aside = dict.fromkeys(outputs, "it is a model's output")
+            if by_split:
+                set_aside[str(splits.column)] = "it holds the splits"
+            not_ranked |= set_aside
+            for name in set_aside:
+                del readers[name]
+                texts.pop(name, None)
         for name, reader in readers.items():
             try:
                 column, counts = _tally(reader, labels, notes, is_suspect=not chosen)

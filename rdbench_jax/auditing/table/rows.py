@@ -18,8 +18,8 @@ from rdbench_jax.errors import UserError
 
 class Splits(NamedTuple):
     column: str | None
-    # Of the rows that have a class and any prediction. None is for cells that name no split.
-    classes_by_part: Mapping[int | None, set[object]]
+    classes_by_part: Mapping[int | None, set[object]]  # None is for cells that name no split
+    usable_parts: set[int | None]  # those with a row that has a class and any prediction
 
     @property
     def are_named(self) -> bool:
@@ -32,7 +32,7 @@ class Splits(NamedTuple):
 
     @property
     def hold_out_rows(self) -> bool:
-        parts = self.classes_by_part
+        parts = self.usable_parts
         return None not in parts and TRAIN in parts and len(parts) > 1
 
 
@@ -76,9 +76,13 @@ def find_splits(table: tables.Table, class_columns: Sequence[str], split: str | 
     with with_flags({"data.split": "--split"}):
         column = find_column(column_for("split", cells) if split is None else split, cells)
     parts: dict[int | None, set[object]] = defaultdict(set)
+    usable = set()
     for batch in chain([first], table.batches) if column else ():
         read = {name: batch[table.names.index(name)] for name in (str(column), *class_columns)}
         for row in pa.table(read).group_by(list(read)).aggregate([]).to_pylist():
+            part, label = part_named(row[column]), row[class_columns[0]]
+            if label.strip():
+                parts[part].add(tables.category_key(label))
             if all(row[name].strip() for name in class_columns):
-                parts[part_named(row[column])].add(tables.category_key(row[class_columns[0]]))
-    return Splits(column, dict(parts))
+                usable.add(part)
+    return Splits(column, dict(parts), usable)

@@ -109,9 +109,8 @@ def auroc(
         >>> float(auroc([0.1, 0.6, 0.4, 0.9], [0, 0, 1, 1]))
         0.75
     """
-    return _auroc(*_read("scores", scores, labels, None, None, where, axis_name, only_order=True))[
-        0
-    ]
+    examples = _read("scores", scores, labels, None, None, where, axis_name, only_order=True)
+    return _auroc(*examples)[0]
 
 
 def auroc_by_attribute(

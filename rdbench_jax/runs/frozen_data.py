@@ -71,9 +71,6 @@ class _Work(NamedTuple):
     digests: np.ndarray
     passes: Sequence[BackbonePass]
 
-    def count_missing(self) -> int:
-        return sum(each.count_missing(self.split, self.digests) for each in self.passes)
-
 
 def _plan(config: ConfigDict, dataset: Dataset, passes: Sequence[BackbonePass]) -> dict[str, _Work]:
     """Tests are on inputs as they are, so the test split needs no views."""
@@ -85,14 +82,24 @@ def _plan(config: ConfigDict, dataset: Dataset, passes: Sequence[BackbonePass]) 
     }
 
 
+def _count_missing(plan: Mapping[str, _Work]) -> int:
+    """A pass keeps all splits in one store, which is read once for them."""
+    train, _, passes = plan["train"]
+    return sum(
+        each.count_missing(
+            train, np.concatenate([work.digests for work in plan.values() if each in work.passes])
+        )
+        for each in passes
+    )
+
+
 def count_missing(config: ConfigDict, dataset: Dataset, frozen: Frozen) -> int:
     """How many inputs the backbone has yet to run over, counting every view."""
-    plan = _plan(config, dataset, _passes(dataset, frozen))
-    return sum(work.count_missing() for work in plan.values())
+    return _count_missing(_plan(config, dataset, _passes(dataset, frozen)))
 
 
 def _announce(config: ConfigDict, plan: Mapping[str, _Work]) -> None:
-    if (missing := sum(work.count_missing() for work in plan.values())) < _FEWEST_WORTH_TIMING:
+    if (missing := _count_missing(plan)) < _FEWEST_WORTH_TIMING:
         return
     split, digests, passes = plan["train"]
     minutes = missing * passes[0].seconds_for_each(split, digests) / 60

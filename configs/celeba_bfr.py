@@ -15,6 +15,7 @@ from ml_collections import ConfigDict
 from rdbench_jax.configuration import (
     adapt_to_model,
     base_config,
+    by_batches,
     by_scale,
     rule_for_checkpoints,
     use_pretrained,
@@ -86,8 +87,7 @@ def frozen(options: str) -> ConfigDict:
     config.data.image_size = 96
     config.train.update(steps=400, batch_size=128, steps_per_dispatch=50, compare_with_erm=True)
     config.train.update(log_every=50, eval_every=400, checkpoint_every=400)
-    # Balanced batches repeat the rare groups, which only strong decay keeps from being memorised.
-    decay = 0.3 if config.train.sampler == "group_balanced" else 0.003
+    decay = by_batches(config, plain=0.003, balanced=0.3, guessed=0.1)
     config.optimizer.update(name="adam", learning_rate=3e-3, weight_decay=decay, schedule="cosine")
     config.bfr.update(weight=1000.0, normalize=True, corrected=True)
     config.did.update(transform="patch_shuffle", patch_size=4)

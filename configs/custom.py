@@ -6,6 +6,7 @@
 The model and the recipe follow the kind of data. They are starting points, tuned on none of yours.
 """
 
+import functools
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,11 +14,13 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from rdbench_jax.configuration import base_config, use_pretrained
-from rdbench_jax.data.examples import find_layout
+from rdbench_jax.configuration import base_config, by_batches, parse_options, use_pretrained
+from rdbench_jax.data.examples import find_layout, usual_side
 from rdbench_jax.data.features.stream import is_features_file
 from rdbench_jax.data.sets import custom
 from rdbench_jax.errors import MissingData, UserError
+from rdbench_jax.methods import guesses_groups
+from rdbench_jax.methods.did import TRANSFORMS
 from rdbench_jax.recipes import (
     frozen_recipe,
     photo_model,
@@ -36,10 +39,14 @@ def _start(options: str, model: str) -> ConfigDict:
     return base_config(options, data="custom", method="erm", bias="natural", model=model)
 
 
-def _images(options: str) -> ConfigDict:
-    config = _start(options, photo_model(options))
+def _images(options: str, side: int, names_weights: bool) -> ConfigDict:
+    """`side` is that of the photographs. Frozen, DINOv2 is far better than a ResNet."""
+    takes_dino = parse_options(options).get("scale") == "frozen" and not names_weights
+    config = _start(options, "vit" if takes_dino else photo_model(options))
     if config.scale == "frozen":
         frozen_recipe(config)
+        step = 112 if config.model == "vit" else 32  # Patches of 14 and of 16 both divide 112.
+        config.data.image_size = step * round(min(max(side, 96), 224) / step)
     elif config.scale == "small":
         small_photo_recipe(config, steps=200)
         pretrained_bfr(config)
@@ -88,8 +95,7 @@ def _features(options: str) -> ConfigDict:
         eval_every=400,
         checkpoint_every=400,
     )
-    # Balanced batches repeat the rare groups, which only strong decay keeps from being memorised.
-    decay = 0.1 if config.train.sampler == "group_balanced" else 0.003
+    decay = by_batches(config, plain=0.003, balanced=0.1, guessed=0.1)
     config.optimizer.update(name="adam", learning_rate=3e-3, weight_decay=decay, schedule="cosine")
     config.bfr.update(weight=1000.0, normalize=True, corrected=True)
     config.coral.weight = 30.0  # as at scale=frozen
@@ -113,21 +119,25 @@ def get_config(
         is_here = os.path.exists(data["path"])
         data["dir"] = os.getcwd() if is_here else os.environ.get("RDBENCH_DATA_DIR", "")
     try:
-        modality = "image"
+        modality, side = "image", 224
         if data["path"]:
             modality, found, _ = find_layout(custom.locate(data), asked)
+            if modality == "image" and parse_options(options).get("scale") == "frozen":
+                side = usual_side(custom.locate(data), asked)
             data |= found
     except MissingData:
         if not stored or stored.data.get("path") != data["path"]:
             raise
-        by_transform = {"word_shuffle": "text", "column_shuffle": "table"}
-        modality = by_transform.get(stored.did.transform, "image")
+        modality = TRANSFORMS[stored.did.transform]
         modality = "features" if is_features_file(Path(data["path"])) else modality
         data |= {field: stored.data[field] for field in _COLUMNS}
-    recipes = {"image": _images, "text": _texts, "table": _table, "features": _features}
-    config = recipes[modality](options)
+        side = stored.data.image_size
+    images = functools.partial(_images, side=side, names_weights="backbone.weights" in flags)
+    recipes = {"image": images, "text": _texts, "table": _table, "features": _features}
+    config = recipes[modality](options)  # type: ignore[operator]
     # A stored run goes on reading the columns that it found.
     config.data.update(dir=str(data["dir"]), **{field: data[field] for field in _COLUMNS})
     # The steps suit no size of data in particular, so validation says when to stop.
-    config.train.selection = "val_worst_class"
+    guesses = guesses_groups(config.method)
+    config.train.selection = "val_worst_inferred_group" if guesses else "val_worst_class"
     return config

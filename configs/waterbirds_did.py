@@ -1,80 +1,21 @@
-"""DiD on Waterbirds, with the recipe of Sagawa et al.
+"""Waterbirds without attribute labels, with `waterbirds_bfr`'s recipes.
 
-    python -m rdbench_jax.main --config=configs/waterbirds_did.py:scale=small
+    python -m rdbench_jax.main --config=configs/waterbirds_did.py:scale=frozen
 
-Compare published mean accuracies with `train_weighted_accuracy`, not with `accuracy`. Neither scale
-has been run on the real images.
+The full recipe trains the paper's `lff+did`. The frozen one trains GroupDRO on the groups that
+DiD's expert helps to guess. docs/results.md has the figures.
 """
 
 from ml_collections import ConfigDict
 
-from rdbench_jax.configuration import (
-    adapt_to_model,
-    base_config,
-    by_scale,
-    rule_for_checkpoints,
-    use_pretrained,
-)
+from rdbench_jax.configuration import load_config, parse_options
 
-
-def full(options: str) -> ConfigDict:
-    """Tunes all of a pretrained ResNet-50."""
-    config = base_config(
-        options, data="waterbirds", method="lff+did", bias="natural", model="resnet50"
-    )
-    use_pretrained(config, torchvision=True)
-    config.data.image_size = 224
-    config.train.update(steps=0, epochs=300, batch_size=128, eval_batch_size=128, eval_every=0)
-    config.train.selection = rule_for_checkpoints(config.method)
-    config.train.rematerialize = True  # or two networks don't fit a 24 GB card
-    base = config.method.split("+")[0]
-    # Without strong decay, these methods' training losses go to zero in every group.
-    rate, decay = (1e-5, 1.0) if base in ("group_dro", "jtt") else (1e-3, 1e-4)
-    config.optimizer.update(name="sgd", learning_rate=rate, weight_decay=decay)
-    config.did.update(transform="patch_shuffle", patch_size=32)
-    config.jtt.update(epochs=60, upweight=100)
-    config.xrm.steps = 5000
-    if base == "cnc":
-        config.cnc.update(first_learning_rate=1e-5, first_weight_decay=1.0)
-        config.optimizer.update(learning_rate=1e-4, weight_decay=1e-3)
-    return config
-
-
-def small(options: str) -> ConfigDict:
-    """Tunes the last stage of a pretrained ResNet-18."""
-    config = base_config(
-        options, data="waterbirds", method="poe+did", bias="natural", model="resnet18"
-    )
-    use_pretrained(config)
-    config.backbone.frozen = 4
-    config.data.image_size = 64
-    config.augment.flip = True
-    config.train.update(steps=200, batch_size=64, eval_batch_size=128, compare_with_erm=True)
-    config.train.update(log_every=10, eval_every=100, checkpoint_every=100)
-    config.optimizer.update(name="adam", learning_rate=1e-3, schedule="cosine")
-    config.did.update(transform="patch_shuffle", patch_size=8)
-    return adapt_to_model(config)
-
-
-def frozen(options: str) -> ConfigDict:
-    """Runs a pretrained ResNet-18 once, and trains an adapter on its features."""
-    config = base_config(
-        options, data="waterbirds", method="poe+did", bias="natural", model="resnet18"
-    )
-    use_pretrained(config)
-    config.data.image_size = 96
-    config.train.update(steps=400, batch_size=128, steps_per_dispatch=50, compare_with_erm=True)
-    config.train.update(log_every=50, eval_every=400, checkpoint_every=400)
-    # Balanced batches repeat the rare groups, which only strong decay keeps from being memorised.
-    decay = 0.3 if config.train.sampler == "group_balanced" else 0.003
-    config.optimizer.update(name="adam", learning_rate=3e-3, weight_decay=decay, schedule="cosine")
-    config.bfr.update(weight=1000.0, normalize=True, corrected=True)
-    config.did.update(transform="patch_shuffle", patch_size=4)
-    config.poe.candidates = (0.0, 0.5, 1.0, 2.0, 3.0)
-    config.coral.weight = 30.0
-    config.stress.inverse_l2 = 0.01
-    return adapt_to_model(config)
+_METHODS = {"small": "poe+did", "frozen": "group_dro+guess"}
 
 
 def get_config(options: str = "") -> ConfigDict:
-    return by_scale(options, full=full, small=small, frozen=frozen)
+    asked = parse_options(options)
+    structure = {"method": _METHODS.get(asked.get("scale", ""), "lff+did")} | asked
+    config = load_config("waterbirds_bfr:" + ",".join(f"{k}={v}" for k, v in structure.items()))
+    config.train.compare_with_erm = config.scale != "full"
+    return config

@@ -24,11 +24,12 @@ from rdbench_jax.evaluation.selection import BY_INFERRED_GROUPS
 from rdbench_jax.experiment import run_experiment
 from rdbench_jax.report.against_erm import BELOW_ERM, against_erm
 from rdbench_jax.report.comparison import Comparison
+from rdbench_jax.report.grid import absent_table, paper_files
 from rdbench_jax.report.tuning import format_choices
 from rdbench_jax.runs.folder import ERM, RESULTS, Folder, Stored
 from rdbench_jax.runs.growth import check_growth
 from rdbench_jax.runs.identity import default_folder, identity
-from rdbench_jax.sweep.absent import Absent, absent_table, split_off_absent
+from rdbench_jax.sweep.absent import Absent, split_off_absent
 from rdbench_jax.sweep.driver import Shard, run_sweep
 from rdbench_jax.sweep.dry_run import dry_run, members_of
 from rdbench_jax.sweep.plan import Cell, Member, plan_cells
@@ -139,10 +140,15 @@ def _run_sweep(
     failed, findings, choices = run_sweep(request, cells, workdir, shard)
     if choices:
         _show(f"{format_choices(choices)}\n")
-    if findings:
+    if findings and config.sweep.tables:
+        files = paper_files(findings, config.sweep.tables, absent)
+        for name, text in files.items():
+            folder.write_bytes(name, f"{text}\n".encode())
+        _show(f"{files['table.txt']}\n\nIn {workdir}: {', '.join(files)}")
+    elif findings:
         _show(Comparison.of(findings).terminal())
-    if absent:
-        _show(f"\n{absent_table(absent).terminal()}")
+        if absent:
+            _show(f"\n{absent_table(absent).terminal()}")
     if failed:
         raise UserError(
             f"These runs in {workdir} failed: {', '.join(failed)}. Each has the cause in its "

@@ -8,7 +8,7 @@ import math
 
 from ml_collections import ConfigDict
 
-from rdbench_jax.configuration import adapt_to_model, parse_options, use_pretrained
+from rdbench_jax.configuration import adapt_to_model, by_batches, parse_options, use_pretrained
 from rdbench_jax.errors import UserError
 from rdbench_jax.models import BACKBONES
 
@@ -85,8 +85,7 @@ def frozen_recipe(config: ConfigDict, *, steps: int = 400, pairs: bool = False) 
         checkpoint_every=steps,
         compare_with_erm=True,
     )
-    # Balanced batches repeat the rare groups, which only strong decay keeps from being memorised.
-    decay = 0.3 if config.train.sampler == "group_balanced" else 0.003
+    decay = by_batches(config, plain=0.003, balanced=0.3, guessed=0.1)
     config.optimizer.update(name="adam", learning_rate=3e-3, weight_decay=decay, schedule="cosine")
     config.bfr.update(weight=1000.0, normalize=True, corrected=True)
     config.coral.weight = 30.0  # At 1 the adapter's own penalty leaves it no effect.

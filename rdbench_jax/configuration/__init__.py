@@ -3,6 +3,7 @@
 from rdbench_jax.configuration.base import (
     adapt_to_model,
     base_config,
+    by_batches,
     by_scale,
     parse_options,
     use_pretrained,
@@ -13,6 +14,7 @@ from rdbench_jax.evaluation.selection import rule_for_checkpoints
 __all__ = [
     "adapt_to_model",
     "base_config",
+    "by_batches",
     "by_scale",
     "load_config",
     "parse_options",

@@ -8,7 +8,7 @@ from rdbench_jax.configuration.schema import SCALES, STRUCTURE, declared, descri
 from rdbench_jax.configuration.values import unflatten
 from rdbench_jax.data import DATASETS
 from rdbench_jax.errors import UserError, unknown
-from rdbench_jax.methods import METHODS, parse_method
+from rdbench_jax.methods import METHODS, guesses_groups, parse_method
 from rdbench_jax.models import BACKBONES, monitored_layers
 
 _TORCHVISION = {"resnet18": "timm/resnet18.tv_in1k", "resnet50": "timm/resnet50.tv_in1k"}
@@ -66,8 +66,9 @@ def base_config(options: str, *, data: str, method: str, bias: str, model: str) 
     config = unflatten({name: field.default for name, field in fields.items()} | structure)
     config.recipe = describe_structure(data, structure)
     config.train.update(sampler=METHODS[base].sampler, selection=METHODS[base].selection)
-    # A frozen backbone's own layers never change, so only the adapter's output is watched.
-    config.monitor.layers = monitored_layers(config.model)[-1 if config.scale == "frozen" else 0 :]
+    config.monitor.layers = monitored_layers(config.model)
+    if config.scale == "frozen":  # Only the adapter's output changes, and it is cheap to watch.
+        config.monitor.update(layers=config.monitor.layers[-1:], every=50)
     # A text model takes its vocabulary from its checkpoint, and a ViT its kind and sizes.
     if "text" in BACKBONES[config.model].MODALITIES or BACKBONES[config.model].SIZED_BY_WEIGHTS:
         use_pretrained(config)
@@ -88,6 +89,23 @@ def by_scale(options: str, **recipes: Callable[[str], ConfigDict]) -> ConfigDict
     if scale not in recipes:
         raise unknown("scale", scale, recipes)
     return recipes[scale](options)
+
+
+def by_batches(config: ConfigDict, *, plain: float, balanced: float, guessed: float) -> float:
+    """Picks a weight decay. Only a strong one keeps often repeated groups from being memorised.
+
+    Args:
+        config: from `base_config`.
+        plain: the value for batches that follow the data.
+        balanced: for those that hold every group equally often.
+        guessed: the same, if the groups are those of `+guess`.
+
+    Returns:
+        One of the three.
+    """
+    if config.train.sampler != "group_balanced":
+        return plain
+    return guessed if guesses_groups(config.method) else balanced
 
 
 def use_pretrained(config: ConfigDict, *, torchvision: bool = False) -> None:

@@ -140,7 +140,8 @@ class ConfigRequest:
         for benchmark in sweep.benchmark or ("",):
             source = self.parse(benchmark, {}) if benchmark else self
             pinned = source.structure if benchmark else {}
-            if any(self.structure.get(key, value) != value for key, value in pinned.items()):
+            # An option narrows the sweep, except for the scale, which a benchmark may lack.
+            if any(self.structure.get(k, v) != v for k, v in pinned.items() if k != "scale"):
                 continue
             axes = {key: sweep[key] for key in _RECIPE_AXES if sweep[key] and key not in pinned}
             for values in itertools.product(*axes.values()):

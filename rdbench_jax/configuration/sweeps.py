@@ -41,6 +41,12 @@ FIELDS = {
     "sweep.model": Field((), "The models to run."),
     "sweep.seed": _seeds("sweep.seed", "The seeds to run and report, as in 0,1,2."),
     "sweep.benchmark": Field((), "The configs to run.", parse=_entries(r",(?!\s*\w+=)")),
+    "sweep.tables": Field(
+        (),
+        "Figures such as test.accuracy. Each gets a table of benchmarks against methods, which is "
+        "printed and written as text, LaTeX and a page.",
+        free=True,
+    ),
     "sweep.settings": Field(
         (),
         "Values of other fields to report side by side, as in 'default; lff.q=0.5,0.9'.",
@@ -77,7 +83,9 @@ FIELDS = {
 
 
 def is_sweep(config: ConfigDict) -> bool:
-    return any(values for name, values in config.sweep.items() if name not in TUNING_FIELDS)
+    return any(
+        values for name, values in config.sweep.items() if name not in (*TUNING_FIELDS, "tables")
+    )
 
 
 def is_trial(config: ConfigDict) -> bool:

@@ -103,6 +103,7 @@ class Dataset:
     # What `prepare` gives. "image": float [N, H, W, 3]. "table": float [N, C]. "text": int32
     # [N, T, 3] of token, segment and word, the word being -1 if special and -2 if padding.
     modality: str = "image"
+    has_pairs: bool = False  # Each example is two texts.
     suspect_columns: np.ndarray | None = None  # bool [C]: what DiD's column shuffle keeps
     column_names: tuple[str, ...] = ()  # of a table's C prepared columns
     # Several attributes, each with its values. `attributes` is then their row-major joint code.

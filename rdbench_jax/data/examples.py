@@ -7,6 +7,7 @@ Commands that stream a table too large for memory use its parts: `first_rows`, `
 
 import dataclasses
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,7 @@ from rdbench_jax.data.images.checks import file_digests, file_white
 from rdbench_jax.data.images.class_folders import list_class_folders
 from rdbench_jax.data.images.decoding import list_some
 from rdbench_jax.data.images.near_copies import near_copies
+from rdbench_jax.data.images.pixels import short_side
 from rdbench_jax.data.roles import USUAL, FirstRows, Roles, column_for, find_roles, with_every_role
 from rdbench_jax.data.splitting import SPLIT_NAMES, TEST, TRAIN, VALIDATION, draw_parts, named_parts
 from rdbench_jax.data.tabular.labelling import Labels, named_columns, read_labels, with_targets
@@ -41,7 +43,7 @@ DEFAULTS = {
 }
 
 _HELD_OUT_SHARE = 0.15
-_ROWS_SAMPLED = 1000
+_ROWS_SAMPLED, _IMAGES_SAMPLED = 1000, 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -254,3 +256,11 @@ def read_examples(path: Path, asked: Mapping[str, Any], also: Sequence[str] = ()
         roles = roles._replace(attributes=[])
     given = named_parts(cells[roles.split[0]]) if roles.split else None
     return Examples(path, settings, modality, inputs, labels, given, roles, cells, folder)
+
+
+def usual_side(path: Path, asked: Mapping[str, Any]) -> int:
+    """The median short side, in pixels, of a sample of the images."""
+    with collect_notes():  # Loading the data gives them again.
+        examples = read_examples(path, asked)
+    names = np.sort(examples.inputs)[:: math.ceil(len(examples) / _IMAGES_SAMPLED)]
+    return int(np.median([short_side(str(examples.folder / name)) for name in names]))

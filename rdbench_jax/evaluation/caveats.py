@@ -6,6 +6,7 @@ from ml_collections import ConfigDict
 from rdbench_jax.data.dataset import Dataset
 from rdbench_jax.evaluation.label_use import selects_by_groups, selects_on_debiased_data
 from rdbench_jax.evaluation.scores import Figures
+from rdbench_jax.methods import guesses_groups
 from rdbench_jax.methods.stage import Stage
 
 _SMALL_GROUP = 30
@@ -34,7 +35,7 @@ def _small_validation_group(dataset: Dataset) -> list[str]:
 def before_training(config: ConfigDict, last: Stage, dataset: Dataset) -> list[str]:
     notes, reads_groups = (
         list(dataset.notes),
-        bool(last.refit and last.refit.reads_attributes),
+        bool(last.refit and last.refit.reads_attributes) and not guesses_groups(config.method),
     )
     if last.fits_on_validation:
         labels = ", with its group labels" * reads_groups

@@ -21,7 +21,7 @@ from rdbench_jax.evaluation.forward import forward, watched_layers
 from rdbench_jax.evaluation.scores import Figures, Scores, figure, score
 from rdbench_jax.evaluation.stress_scores import check_stress_settings, stress_test
 from rdbench_jax.methods.networks import Networks, Variables
-from rdbench_jax.methods.stage import AUXILIARY, MAIN, Guide, as_is
+from rdbench_jax.methods.stage import AUXILIARY, MAIN, as_is
 from rdbench_jax.models import FEATURE_LAYER
 
 FIELDS = {
@@ -30,6 +30,12 @@ FIELDS = {
         (),
         "The layers whose geometry is logged, such as backbone/block2. A wrong one lists them all. "
         "The backbone's output is always watched.",
+    ),
+    "monitor.every": Field(
+        0,
+        "Steps between two further validations, which are logged but never selected; 0 is none.",
+        between(0, 2**31 - 1),
+        free=True,
     ),
 }
 
@@ -69,25 +75,26 @@ class Inspector:
         other._dataset = dataset
         return other
 
-    def validate(self, variables: Variables, guide: Guide | None = None) -> Figures:
-        """The figures that are logged during training."""
+    def validate(self, variables: Variables, inferred: np.ndarray | None = None) -> Figures:
+        """The figures that are logged during training. `inferred` stand in for attributes."""
         split = self._dataset.validation
         logits, layers = self._predict(variables, split, self._layers)
         predictions = logits.argmax(axis=1)
         sections = {"validation": score(predictions, split, self._dataset).figures}
-        if guide and self._networks.last.infers_groups:
-            inferred = np.asarray(guide.validation_marks, np.int32)
-            sections["validation"]["worst_inferred_group_accuracy"] = figure(
-                metrics.worst_group_accuracy(
-                    predictions, split.labels, inferred, num_classes=self._dataset.num_classes
-                )
-            )
+        sections["validation"] |= self._by_inferred_groups(predictions, inferred)
         for layer, figures in self._geometry(variables, layers).items():
             sections[f"monitor/{layer}"] = figures
         sections["auxiliary"] = self._auxiliary(variables) or {}
         return {
             f"{s}/{k}": value for s, figures in sections.items() for k, value in figures.items()
         }
+
+    def _by_inferred_groups(self, predictions: np.ndarray, inferred: np.ndarray | None) -> Figures:
+        if inferred is None:
+            return {}
+        labels, size = self._dataset.validation.labels, self._dataset.num_classes
+        worst = metrics.worst_group_accuracy(predictions, labels, inferred, num_classes=size)
+        return {"worst_inferred_group_accuracy": figure(worst)}
 
     def assess(self, variables: Variables, with_stress_test: bool) -> Assessment:
         dataset, scores, layers, logits = self._dataset, {}, {}, {}

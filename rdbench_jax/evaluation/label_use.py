@@ -14,6 +14,7 @@ from rdbench_jax.evaluation.selection import (
     checkpoint_rule,
     settings_chosen_with_groups,
 )
+from rdbench_jax.methods import guesses_groups
 from rdbench_jax.methods.stage import Stage
 
 USES = ("training", "selection", "retraining")
@@ -42,39 +43,52 @@ def selects_by_groups(config: ConfigDict, last: Stage) -> bool:
     return RULES[checkpoint_rule(config, last)].reads_groups or settings_chosen_with_groups(config)
 
 
-def selects_on_debiased_data(config: ConfigDict, last: Stage, dataset: Dataset) -> bool:
+def _is_validation_debiased(dataset: Dataset) -> bool:
     """It takes attribute labels to build a validation split without the training split's bias."""
+    counts = dataset.counts(dataset.validation), dataset.train_counts
+    return dataset.debiased_validation or is_less_biased(*counts)
+
+
+def selects_on_debiased_data(config: ConfigDict, last: Stage, dataset: Dataset) -> bool:
     chooses = RULES[checkpoint_rule(config, last)].figure or config.sweep.rule
     chooses = chooses or any(stage.chooses_on_validation for stage in last.stages())
-    counts = dataset.counts(dataset.validation), dataset.train_counts
-    return bool(chooses) and (dataset.debiased_validation or is_less_biased(*counts))
+    return bool(chooses) and _is_validation_debiased(dataset)
 
 
 def group_label_uses(config: ConfigDict, last: Stage, dataset: Dataset) -> list[str]:
+    stages, gets_them = last.stages(), not guesses_groups(config.method)
+    refits_on_groups = last.refit and last.refit.reads_attributes and last.refit.split != "train"
     used = (
-        any(stage.knows_attributes or _trains_on_groups(config, stage) for stage in last.stages()),
+        any(s.knows_attributes or (gets_them and _trains_on_groups(config, s)) for s in stages),
         selects_by_groups(config, last) or selects_on_debiased_data(config, last, dataset),
-        last.refit and last.refit.reads_attributes and last.refit.split != "train",
+        refits_on_groups
+        and (gets_them or (last.fits_on_validation and _is_validation_debiased(dataset))),
     )
     return [use for use, is_used in zip(USES, used, strict=True) if is_used]
 
 
 def check_labels(config: ConfigDict, last: Stage, dataset: Dataset) -> None:
     """Refuses a method, sampler or rule that needs labels which the data lacks."""
-    rule, refit = checkpoint_rule(config, last), last.refit
-    if rule == BY_INFERRED_GROUPS and not last.infers_groups:
+    rule, refit, guesses = checkpoint_rule(config, last), last.refit, guesses_groups(config.method)
+    if rule == BY_INFERRED_GROUPS and not (last.infers_groups or guesses):
         raise UserError(
             f"train.selection={rule} needs a method that infers groups, as xrm does and "
             f"{config.method} doesn't. Choose another rule."
         )
+    needs_groups = any(_trains_on_groups(config, stage) for stage in last.stages())
+    needs_groups = needs_groups or bool(refit and refit.reads_attributes)
+    if guesses and not needs_groups:
+        raise UserError(
+            f"+guess changes nothing in {config.method}, which reads no groups. Use "
+            "group_dro+guess, dfr+guess or erm+erase+guess, for instance."
+        )
     if not dataset.has_attributes:
-        trains_on_groups = any(_trains_on_groups(config, stage) for stage in last.stages())
-        if trains_on_groups or (refit and refit.reads_attributes):
+        if needs_groups and not guesses:
             sampler = config.train.sampler
-            how = f" with the {sampler} sampler" * (sampler in SAMPLERS_THAT_READ_GROUPS)
+            how = f" with the {sampler} sampler" if sampler in SAMPLERS_THAT_READ_GROUPS else ""
             raise UserError(
-                f"{config.method}{how} needs attribute labels, "
-                f"and this {config.data.name} data has none. Use a method such as erm or poe+did."
+                f"{config.method}{how} needs attribute labels, and this {config.data.name} data "
+                f"has none. {config.method}+guess guesses them."
             )
         for field, name in (("train.selection", rule), ("sweep.rule", config.sweep.rule)):
             if name in RULES and RULES[name].reads_groups:

@@ -7,7 +7,7 @@ from ml_collections import ConfigDict
 
 from rdbench_jax._core.fields import Field
 from rdbench_jax._core.ranges import one_of
-from rdbench_jax.methods import METHODS, MODIFIERS, parse_method
+from rdbench_jax.methods import METHODS, MODIFIERS, guesses_groups, parse_method
 from rdbench_jax.methods.networks import Variables
 from rdbench_jax.methods.stage import Method, Modifier, Stage
 
@@ -27,7 +27,7 @@ RULES = {
     "val_fresh_worst_group": Rule("worst_group_accuracy", True, "validation_stress"),
     BY_INFERRED_GROUPS: Rule("worst_inferred_group_accuracy"),
 }
-# The stress test runs only at the end, and inferred groups differ from one run to the next.
+# The stress test runs only at the end, and not every method infers groups.
 FOR_CHECKPOINTS = [name for name, rule in RULES.items() if rule.section == "validation"]
 FOR_SETTINGS = [name for name, rule in RULES.items() if rule.figure and name != BY_INFERRED_GROUPS]
 
@@ -48,6 +48,8 @@ class Selected(NamedTuple):
 
 def rule_for_settings(method: str) -> str:
     """By the worst group only if the method needs attribute labels anyway."""
+    if guesses_groups(method):  # Unlike XRM's groups, these are the same in every trial.
+        return BY_INFERRED_GROUPS
     base, modifiers = parse_method(method)
     parts: list[Method | Modifier] = [METHODS[base], *(MODIFIERS[name] for name in modifiers)]
     has_labels = any(part.needs_attributes for part in parts)
@@ -63,7 +65,8 @@ def rule_for_checkpoints(method: str) -> str:
 def checkpoint_rule(config: ConfigDict, stage: Stage) -> str:
     """A stage that infers groups selects by those, and an earlier stage keeps its last step."""
     rule = stage.train_settings(config).selection
-    return BY_INFERRED_GROUPS if stage.infers_groups and RULES[rule].reads_groups else rule
+    infers_groups = stage.infers_groups or guesses_groups(config.method)
+    return BY_INFERRED_GROUPS if infers_groups and RULES[rule].reads_groups else rule
 
 
 def settings_chosen_with_groups(config: ConfigDict) -> bool:

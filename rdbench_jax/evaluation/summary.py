@@ -179,6 +179,16 @@ def describe_model(name: str, backbone: Mapping[str, Any]) -> str:
     return f"{name} with {backbone['frozen']} frozen layers" if backbone.get("frozen") else name
 
 
+def describe_guess(guess: Mapping[str, Any]) -> str:
+    text = "+guess found no strong shortcut, so the method changes little"
+    if guess["is_strong"]:
+        text = f"+guess found a strong shortcut, and took {guess['marked']:.0%} of the examples"
+        text += " to contradict it"
+        if (found := guess["marked_conflicting"]) is not None:
+            text += f". They include {found:.0%} of those that truly do"
+    return f"{text}."
+
+
 def summarize_results(results: Nested) -> str:
     """Of a run, or of a stress test alone."""
     parts = []
@@ -198,6 +208,8 @@ def summarize_results(results: Nested) -> str:
             f"{auxiliary['follows_attribute']:.1%} and the class in "
             f"{auxiliary['follows_class']:.1%}."
         )
+    if guess := results.get("guess"):
+        parts.append(describe_guess(guess))
     notes = [*note_empty_groups(empty_groups(results)), *results.get("notes", ())]
     return escape.terminal_lines("\n\n".join([*parts, *(f"Note: {note}" for note in notes)]))
 

@@ -81,6 +81,11 @@ def parse_method(name: str) -> tuple[str, list[str]]:
     return base, sorted(modifiers, key=lambda key: (MODIFIERS[key].order, key))
 
 
+def guesses_groups(name: str) -> bool:
+    """Whether the method `name` is given guessed attributes, and never the true ones."""
+    return "guess" in name.split("+")[1:]
+
+
 def idle_sections(name: str) -> set[str]:
     """The methods' and modifiers' config sections that the method `name` never reads."""
     base, modifiers = parse_method(name)
@@ -129,6 +134,8 @@ def _check_stages(name: str, last: Stage) -> None:
 def build_method(config: ConfigDict, task: Task) -> Stage:
     """The last stage of the config's method, with its modifiers applied."""
     base, modifiers = parse_method(config.method)
+    if guesses_groups(config.method):
+        task = task._replace(num_attributes=2, attribute_shape=(2,))
     stage = METHODS[base].build(config, task)
     _check_stages(base, stage)
     for modifier in modifiers:

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
@@ -13,6 +14,7 @@ from rdbench_jax._core import ranges
 from rdbench_jax._core.fields import Field
 from rdbench_jax.errors import UserError
 from rdbench_jax.methods.stage import MAIN, Modifier, Stage, Task, View
+from rdbench_jax.models.tokenizer import PADDING, SPECIAL
 
 # Each with the inputs that it suits.
 TRANSFORMS = {
@@ -21,6 +23,7 @@ TRANSFORMS = {
     "center_occlusion": "image",
     "thumbnail": "image",
     "word_shuffle": "text",
+    "second_text": "text",
     "column_shuffle": "table",
 }
 
@@ -31,6 +34,14 @@ def _word_shuffle(task: Task) -> View:
         return text.at[..., 0].set(tokens)
 
     return view
+
+
+def _second_text(key: jax.Array, text: jax.Array) -> jax.Array:
+    """A pair whose first text is empty. Its tokens become padding, at the end."""
+    words = text[..., 2]
+    is_first = (jnp.cumsum(words == SPECIAL, axis=1) == 1) & (words >= 0)
+    emptied = jnp.where(is_first[..., None], jnp.array([0, 0, PADDING], text.dtype), text)
+    return jnp.take_along_axis(emptied, jnp.argsort(is_first, stable=True)[..., None], axis=1)
 
 
 def _column_shuffle(task: Task) -> View:
@@ -51,6 +62,10 @@ def transform(settings: ConfigDict, task: Task) -> View:
             f"did.transform={settings.transform} doesn't suit {task.modality} data. Set "
             f"--config.did.transform to {suitable}."
         )
+    if settings.transform == "second_text":
+        if not task.has_pairs:
+            raise UserError("did.transform=second_text needs pairs of texts. Use word_shuffle.")
+        return _second_text
     if task.modality == "text":
         return _word_shuffle(task)
     if task.modality == "table":

@@ -45,6 +45,7 @@ class Frozen(NamedTuple):
     shapes: Any  # of its variables
     weights: str
     versions: tuple[tuple[View, int], ...]  # each view with the number of its draw; `as_is` first
+    experts_views: Mapping[str, View] = {}  # those of `+guess`, which only a sample is seen in
 
     def variables(self) -> dict[str, Any]:
         """Those of the backbone alone."""

@@ -16,7 +16,7 @@ from rdbench_jax._platform.compilation import quick_jit
 from rdbench_jax._platform.devices import AXIS
 from rdbench_jax.data.dataset import Dataset
 from rdbench_jax.errors import UserError
-from rdbench_jax.methods import frozen
+from rdbench_jax.methods import frozen, guess
 from rdbench_jax.methods.predictor import Erased, Predictor, TwoEncoders
 from rdbench_jax.methods.stage import (
     AUXILIARY,
@@ -26,6 +26,7 @@ from rdbench_jax.methods.stage import (
     Head,
     Stage,
     Task,
+    View,
     as_is,
     in_steps,
 )
@@ -116,15 +117,34 @@ class Networks:
         if self._weights:
             _check_weights(self.model, self.example, self._weights, weights_digest(self._weights))
         task = Task.of(dataset, inputs.shape[1:], outputs.features.shape[1], AXIS)
+        guesses = methods.guesses_groups(config.method)
+        views = guess.experts_views(task) if guesses and config.guess.sample else {}
         if config.scale == "frozen":
-            task = self._adapt(config, task)
+            task = self._adapt(config, task, views)
         else:
             self.last = methods.build_method(config, task)
+        # The backbone that runs before training, for the networks or for the guess alone.
+        self.first_pass = self.backbone
+        if guesses and not self.backbone and dataset.modality != "table":
+            self.first_pass = self._untuned(config, settings, task, views)
         if self.last.own_batches:  # Modifiers take its batch to be the one that MAIN saw.
             raise UserError(f"Only an earlier stage of {config.method} can have own_batches.")
         self.num_features = task.num_features * (2 if self.last.linked else 1)  # of the predictor
 
-    def _adapt(self, config: ConfigDict, task: Task) -> Task:
+    def _untuned(
+        self, config: ConfigDict, settings: dict[str, Any], task: Task, views: dict[str, View]
+    ) -> frozen.Frozen:
+        if not self._weights:
+            raise UserError(
+                f"+guess reads a pretrained backbone's features, and model={config.model} has no "
+                "weights here. Use a pretrained model, or a method such as xrm or poe+did."
+            )
+        settings = settings | {"bottleneck": 0, "frozen": 0}
+        model = build_model(config.model, task.num_classes, AXIS, config.train.dtype, **settings)
+        shapes = dict(_trace(model, self.example)[1])
+        return frozen.Frozen(model, shapes, self._weights, ((as_is, 0),), views)
+
+    def _adapt(self, config: ConfigDict, task: Task, views: dict[str, View]) -> Task:
         """Sets the backbone aside, and makes the networks adapters of its features."""
         backbone = self.model, self._shapes, self._weights
         self.model, self._weights = frozen.adapter_model(config, task.num_classes), ""
@@ -134,7 +154,7 @@ class Networks:
         self._shapes, task = dict(shapes), task._replace(num_features=outputs.features.shape[1])
         method = methods.build_method(config, task)
         self.last, versions = frozen.on_stored_views(method, config.adapter.draws)
-        self.backbone = frozen.Frozen(*backbone, versions)
+        self.backbone = frozen.Frozen(*backbone, versions, views)
         return task
 
     def _others(self, stage: Stage) -> Variables:

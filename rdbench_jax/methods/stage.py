@@ -37,6 +37,7 @@ class Task(NamedTuple):
     suspect_columns: tuple[bool, ...] = ()  # of a table
     attribute_shape: tuple[int, ...] = ()  # if attributes are the joint code of several
     train_size: int = 0
+    has_pairs: bool = False  # of texts
 
     @classmethod
     def of(
@@ -46,7 +47,7 @@ class Task(NamedTuple):
         suspects = () if dataset.suspect_columns is None else dataset.suspect_columns.tolist()
         sizes = dataset.num_classes, dataset.num_attributes, input_shape, num_features
         of_data = dataset.modality, tuple(suspects), dataset.attribute_shape, len(dataset.train)
-        return cls(*sizes, axis_name, *of_data)
+        return cls(*sizes, axis_name, *of_data, dataset.has_pairs)
 
 
 class Examples(NamedTuple):

@@ -42,6 +42,7 @@ from rdbench_jax.metrics.differences import holm_correction, paired_difference
 from rdbench_jax.metrics.distributions import RDBENCH_BIASES, biased_joint, rdbench_joint
 from rdbench_jax.metrics.erasure import erase, erasure_basis
 from rdbench_jax.metrics.geometry import ibmi, ibmi_from_centroids, w_ibmi, w_ibmi_from_centroids
+from rdbench_jax.metrics.guessing import GroupGuess, guess_groups
 from rdbench_jax.metrics.intervals import Difference, Estimate, wilson_interval
 from rdbench_jax.metrics.noise import corrected_w_ibmi_from_centroids
 from rdbench_jax.metrics.probabilities import (
@@ -68,6 +69,7 @@ __all__ = [
     "Estimate",
     "GroupAccuracy",
     "GroupCentroids",
+    "GroupGuess",
     "ProjectionEffect",
     "accuracy_by_membership",
     "attribute_directions",
@@ -87,6 +89,7 @@ __all__ = [
     "group_centroids",
     "group_counts",
     "group_kinds",
+    "guess_groups",
     "holm_correction",
     "ibmi",
     "ibmi_from_centroids",

@@ -99,11 +99,11 @@ def _details(comparison: Comparison, wording: Wording) -> list[Section]:
 
 
 def sections(
-    comparison: Comparison, step: Verdict, data_dir: str | None, with_examples: bool
+    comparison: Comparison, step: Verdict | None, data_dir: str | None, with_examples: bool
 ) -> list[Section]:
     """`data_dir` says where the data sets are now, if not where the runs read them."""
     wording = Wording(comparison, in_words=True)
-    opening = [*map(Verdict, verdict.overall(comparison)), step]
+    opening = [*map(Verdict, verdict.overall(comparison)), *filter(None, [step])]
     found = [Section("Verdict", opening), *_results(comparison, wording)]
     found += _details(comparison, wording)
     with_did = [row for row in comparison.rows if row.reads("did.transform")]

@@ -43,13 +43,13 @@ def _is_best(comparison: Comparison, cell: Cell) -> bool:
     return len(means) > 1 and means[row] == max(means.values())
 
 
-def _result(comparison: Comparison, cell: Cell) -> list[str]:
+def result(comparison: Comparison, cell: Cell) -> str:
     mean, _, rest = comparison.result(cell).partition(" ")
     if mean == UNDEFINED:
-        return ["--"]
+        return "--"
     mean = mean.replace("-", "$-$")
     mean = rf"\textbf{{{mean}}}" if _is_best(comparison, cell) else mean
-    return [f"{mean} {escape.latex(rest)}".strip() + _mark(comparison, cell)]
+    return f"{mean} {escape.latex(rest)}".strip() + _mark(comparison, cell)
 
 
 def _difference(comparison: Comparison, cell: Cell) -> list[str]:
@@ -84,6 +84,27 @@ def _pages(
     return pages
 
 
+def frame(
+    top: Sequence[str], left: Sequence[str], titles: Sequence[str], body: Sequence[str]
+) -> list[str]:
+    """The lines of one table, which shrinks to fit. `top` and `body` are LaTeX already."""
+    return [
+        r"\begin{table}",
+        r"\centering\small\setlength{\tabcolsep}{7.5pt}",
+        *top,
+        r"\smallskip",
+        r"\providecommand{\resizebox}[3]{#3}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        rf"\begin{{tabular}}{{{'l' * len(left)}{'r' * len(titles)}@{{\hspace{{1em}}}}}}",
+        r"\toprule",
+        " & ".join([*map(escape.latex, left), *map(_stacked, titles)]) + r" \\",
+        *body,
+        r"\bottomrule",
+        r"\end{tabular}}",
+        r"\end{table}",
+    ]
+
+
 def _table(
     wording: Wording,
     lines: Sequence[Line],
@@ -92,26 +113,11 @@ def _table(
     label: str,
 ) -> list[str]:
     left, titles = wording.label_headers(), wording.titles()
-    headers = [*map(escape.latex, left), *map(_stacked, titles)]
     # Every table says so, since any of them may be read alone.
     guessed = _GUESSED if any(row.has_guessed_groups for line in lines for row in line.rows) else ""
     text, top = [], [rf"\caption{{{caption}{guessed}}}", rf"\label{{{label}}}"]
-    for page in _pages(wording, lines, show, len(headers)):
-        text += [
-            r"\begin{table}",
-            r"\centering\small\setlength{\tabcolsep}{7.5pt}",
-            *top,
-            r"\smallskip",
-            r"\providecommand{\resizebox}[3]{#3}",
-            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"\begin{{tabular}}{{l{'r' * (len(headers) - 1)}@{{\hspace{{1em}}}}}}",
-            r"\toprule",
-            " & ".join(headers) + r" \\",
-            *page,
-            r"\bottomrule",
-            r"\end{tabular}}",
-            r"\end{table}",
-        ]
+    for page in _pages(wording, lines, show, len(left) + len(titles)):
+        text += frame(top, left, titles, page)
         top = [rf"\caption{{Table~\ref{{{label}}}, continued.{guessed}}}"]
     return text
 
@@ -137,7 +143,7 @@ def latex(comparison: Comparison) -> str:
         caption += " The best on the same data and model is in bold"
         caption += "; for a gap or an error, that is the lowest." if lower else "."
     if not (against and against.contrasts):
-        text += _table(wording, lines, lambda cell: _result(comparison, cell), caption, label)
+        text += _table(wording, lines, lambda cell: [result(comparison, cell)], caption, label)
         return "\n".join(text)
 
     marks = ", ".join(f"$^{{{mark}}}p < {level}$" for level, mark in reversed(_MARKS.items()))
@@ -145,7 +151,7 @@ def latex(comparison: Comparison) -> str:
         f" Stars mark a difference from {escape.latex(names.method(against.method))} in either "
         rf"direction, by the paired test of Table~\ref{{{label}-differences}}: {marks}."
     )
-    text += _table(wording, lines, lambda cell: _result(comparison, cell), caption, label)
+    text += _table(wording, lines, lambda cell: [result(comparison, cell)], caption, label)
     text += _table(
         wording,
         comparison.compared_lines(),

@@ -37,6 +37,7 @@ MODIFIERS = {
     "did": ("DiD", "shows the second network scrambled inputs, so that it can learn only the bias"),
     "bfr": ("BFR", "adds a loss that pulls the groups of each class together in the features"),
     "erase": ("erasure", "removes the directions of the features in which a class's groups differ"),
+    "guess": ("guessed groups", "gives the method groups that are guessed without any label"),
 }
 _DATA = {
     "adult": "Adult",

@@ -1,7 +1,9 @@
 """A data set as a frozen backbone's standardised features, and the way back to raw inputs."""
 
 import dataclasses
+import functools
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -21,6 +23,7 @@ from rdbench_jax.models.classifier import Classifier
 from rdbench_jax.runs.backbone_pass import BackbonePass, example_digests
 
 _MOST_BYTES_KEPT = 2**30
+_SAMPLE = "sample"
 _FEWEST_WORTH_TIMING, _MINUTES_WORTH_ADVICE, _QUICK_SIZE = 1000, 2, 112
 
 _log = logging.getLogger(__name__)
@@ -31,6 +34,8 @@ class FrozenData(NamedTuple):
     frozen: Frozen
     mean: np.ndarray  # [D], of the training split
     scale: np.ndarray
+    sample: np.ndarray  # the training rows that the experts of `+guess` see
+    destroyed: Mapping[str, np.ndarray]  # their features [M, D], in each of its views
 
     def on_raw_inputs(self, predictor: Predictor, with_backbone: bool = True) -> Predictor:
         """A model of these features, with the backbone and the standardisation put before it.
@@ -60,48 +65,62 @@ def _digests(config: ConfigDict, dataset: Dataset, name: str, split: Split) -> n
     )
 
 
-def _passes(dataset: Dataset, frozen: Frozen) -> list[BackbonePass]:
-    return [BackbonePass(frozen, dataset.prepare, *version) for version in frozen.versions]
+class _Passes(NamedTuple):
+    stored: Sequence[BackbonePass]  # over every example; that of the inputs as they are is first
+    sampled: Sequence[BackbonePass]
+
+    @classmethod
+    def of(cls, dataset: Dataset, frozen: Frozen) -> "_Passes":
+        make = functools.partial(BackbonePass, frozen, dataset.prepare)
+        sampled = [make(view, 0) for view in frozen.experts_views.values()]
+        return cls([make(*version) for version in frozen.versions], sampled)
 
 
 class _Work(NamedTuple):
-    """The passes over one split."""
+    """The passes over some rows of one split."""
 
+    rows: np.ndarray
     split: Split
     digests: np.ndarray
     passes: Sequence[BackbonePass]
 
 
-def _plan(config: ConfigDict, dataset: Dataset, passes: Sequence[BackbonePass]) -> dict[str, _Work]:
-    """Tests are on inputs as they are, so the test split needs no views."""
-    return {
-        name: _Work(
-            split, _digests(config, dataset, name, split), passes[:1] if name == "test" else passes
-        )
-        for name, split in dataset.splits().items()
-    }
+def _plan(config: ConfigDict, dataset: Dataset, passes: _Passes) -> dict[str, _Work]:
+    plan = {}
+    for name, split in dataset.splits().items():
+        # Tests are on inputs as they are, so the test split needs no views.
+        needed = passes.stored[:1] if name == "test" else passes.stored
+        digests = _digests(config, dataset, name, split)
+        plan[name] = _Work(np.arange(len(split)), split, digests, needed)
+    # Chosen by their contents, so that other seeds and biases find most of them in the cache.
+    _, train, digests, _ = plan["train"]
+    order = np.argsort(digests, kind="stable")
+    each = math.ceil(config.guess.sample / dataset.num_classes) if passes.sampled else 0
+    by_class = (order[train.labels[order] == y][:each] for y in range(dataset.num_classes))
+    rows = np.sort(np.concatenate(list(by_class)))
+    return plan | {_SAMPLE: _Work(rows, train.take(rows), digests[rows], passes.sampled)}
 
 
 def _count_missing(plan: Mapping[str, _Work]) -> int:
     """A pass keeps all splits in one store, which is read once for them."""
-    train, _, passes = plan["train"]
     return sum(
         each.count_missing(
-            train, np.concatenate([work.digests for work in plan.values() if each in work.passes])
+            plan["train"].split,
+            np.concatenate([work.digests for work in plan.values() if each in work.passes]),
         )
-        for each in passes
+        for each in (*plan["train"].passes, *plan[_SAMPLE].passes)
     )
 
 
 def count_missing(config: ConfigDict, dataset: Dataset, frozen: Frozen) -> int:
     """How many inputs the backbone has yet to run over, counting every view."""
-    return _count_missing(_plan(config, dataset, _passes(dataset, frozen)))
+    return _count_missing(_plan(config, dataset, _Passes.of(dataset, frozen)))
 
 
 def _announce(config: ConfigDict, plan: Mapping[str, _Work]) -> None:
     if (missing := _count_missing(plan)) < _FEWEST_WORTH_TIMING:
         return
-    split, digests, passes = plan["train"]
+    _, split, digests, passes = plan["train"]
     minutes = missing * passes[0].seconds_for_each(split, digests) / 60
     text = (
         f"{config.backbone.weights} runs over {missing:,} inputs, which takes about "
@@ -112,23 +131,22 @@ def _announce(config: ConfigDict, plan: Mapping[str, _Work]) -> None:
     _log.info(text)
 
 
-def _freeze(
-    config: ConfigDict, dataset: Dataset, frozen: Frozen, passes: Sequence[BackbonePass]
-) -> FrozenData:
+def _freeze(config: ConfigDict, dataset: Dataset, frozen: Frozen, passes: _Passes) -> FrozenData:
     """Runs the backbone over whatever the store on disk lacks."""
     _announce(config, plan := _plan(config, dataset, passes))
     features = {
-        name: np.stack([each.features(split, digests, name) for each in needed], axis=1)
-        for name, (split, digests, needed) in plan.items()
+        name: [each.features(split, digests, name) for each in needed]
+        for name, (_, split, digests, needed) in plan.items()
     }
-    standardize = Standardization.fit(features["train"][:, 0])
+    standardize = Standardization.fit(features["train"][0])
     splits = {}
     for name, split in dataset.splits().items():
-        standard = standardize(features.pop(name))
-        inputs = {FEATURES: standard if len(passes) > 1 else standard[:, 0]}
+        standard = standardize(np.stack(features.pop(name), axis=1))
+        inputs = {FEATURES: standard if len(passes.stored) > 1 else standard[:, 0]}
         splits[name] = dataclasses.replace(split, inputs=inputs)
     stored = dataclasses.replace(dataset, **splits, prepare=stored_features, encode=None)  # type: ignore[arg-type]
-    return FrozenData(stored, frozen, *standardize)
+    destroyed = dict(zip(frozen.experts_views, features[_SAMPLE], strict=True))
+    return FrozenData(stored, frozen, *standardize, plan[_SAMPLE].rows, destroyed)
 
 
 def _bytes(data: FrozenData) -> int:
@@ -146,8 +164,9 @@ class Freezer:
         self._kept: dict[tuple[Any, ...], FrozenData] = {}  # the most recently used last
 
     def freeze(self, config: ConfigDict, dataset: Dataset, frozen: Frozen) -> FrozenData:
-        passes = _passes(dataset, frozen)
-        key = dataset_key(config), *(each.store_name(dataset.train) for each in passes)
+        passes = _Passes.of(dataset, frozen)
+        stores = [tuple(each.store_name(dataset.train) for each in kind) for kind in passes]
+        key = dataset_key(config), config.guess.sample, *stores
         data = self._kept.pop(key, None) or _freeze(config, dataset, frozen, passes)
         while self._kept and sum(map(_bytes, [*self._kept.values(), data])) > _MOST_BYTES_KEPT:
             del self._kept[next(iter(self._kept))]

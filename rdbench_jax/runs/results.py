@@ -2,6 +2,7 @@
 
 from typing import Any, NotRequired, TypedDict
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax.data.dataset import KINDS, Dataset
@@ -13,6 +14,7 @@ from rdbench_jax.evaluation.probability_scores import score_probabilities
 from rdbench_jax.evaluation.scores import Figures, Group, Intervals, gaps
 from rdbench_jax.evaluation.selection import checkpoint_rule
 from rdbench_jax.methods.stage import Guide, Stage
+from rdbench_jax.runs.guessing import Guessed
 from rdbench_jax.runs.provenance import Versions, versions
 
 
@@ -32,6 +34,7 @@ class Results(TypedDict):
     notes: list[str]
     stages: list[dict[str, Any]]
     guide: Figures | None
+    guess: NotRequired[dict[str, Any]]
     test: Figures
     validation: Figures
     stress: Figures | None
@@ -51,13 +54,13 @@ class Results(TypedDict):
     versions: NotRequired[Versions]
 
 
-def _mean_marks(guide: Guide, dataset: Dataset) -> Figures:
-    """Which kinds of example a guide marked. Like the log, this is kept from the method."""
+def _mean_marks(marks: np.ndarray, dataset: Dataset) -> Figures:
+    """Which kinds of example were marked. Like the log, this is kept from the method."""
     kinds = dataset.group_kinds[dataset.train.labels, dataset.train.attributes]
-    subsets = {f"marked_{name}": guide.marks[kinds == kind] for name, kind in KINDS.items()}
-    return {"marked": float(guide.marks.mean())} | {
-        name: float(marks.mean()) if len(marks) and dataset.has_attributes else None
-        for name, marks in subsets.items()
+    subsets = {f"marked_{name}": marks[kinds == kind] for name, kind in KINDS.items()}
+    return {"marked": float(marks.mean())} | {
+        name: float(subset.mean()) if len(subset) and dataset.has_attributes else None
+        for name, subset in subsets.items()
     }
 
 
@@ -68,6 +71,7 @@ def make_results(
     step: int,
     guide: Guide | None,
     assessment: Assessment,
+    guessed: Guessed | None = None,
 ) -> Results:
     """`step` is the selected one, and `guide` that of the last stage."""
     scores = assessment.scores
@@ -87,7 +91,7 @@ def make_results(
         validation_held_out=not last.fits_on_validation,
         notes=notes + caveats.reversed_shortcut(figures["validation"], dataset),
         stages=[{"name": stage.name, "steps": stage.steps} for stage in last.earlier()],
-        guide=_mean_marks(guide, dataset) if guide and guide.marks.ndim == 1 else None,
+        guide=_mean_marks(guide.marks, dataset) if guide and guide.marks.ndim == 1 else None,
         test=figures["test"],
         validation=figures["validation"],
         stress=figures.get("stress"),
@@ -101,6 +105,9 @@ def make_results(
         data=describe_data(dataset),
         versions=versions(),
     )
+    if guessed:
+        evidence = {"is_strong": guessed.is_strong, "tails": guessed.tails}
+        results["guess"] = evidence | _mean_marks(guessed.is_rare, dataset)
     if "stress" in figures:
         results["validation_stress"] = figures["validation_stress"]
         results["validation_balanced_head"] = figures["validation_balanced_head"]

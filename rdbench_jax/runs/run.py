@@ -22,9 +22,11 @@ from rdbench_jax.evaluation import caveats
 from rdbench_jax.evaluation.description import describe_data
 from rdbench_jax.evaluation.inspector import Inspector
 from rdbench_jax.evaluation.label_use import check_labels
+from rdbench_jax.evaluation.scores import Figures
 from rdbench_jax.evaluation.selection import Selected, needs_stress_test
 from rdbench_jax.evaluation.summary import format_bias
-from rdbench_jax.methods import METHODS, MODIFIERS
+from rdbench_jax.methods import METHODS, MODIFIERS, guesses_groups
+from rdbench_jax.methods.frozen import Frozen
 from rdbench_jax.methods.networks import Networks, Variables
 from rdbench_jax.methods.predictor import Predictor
 from rdbench_jax.methods.stage import Guide, Stage, in_steps
@@ -34,6 +36,7 @@ from rdbench_jax.models.origin import Origin
 from rdbench_jax.runs.checkpoints import read_selected
 from rdbench_jax.runs.folder import MEMBERS, RESULTS, Folder, Stored
 from rdbench_jax.runs.frozen_data import Freezer, FrozenData
+from rdbench_jax.runs.guessing import Guessed, guess_attributes
 from rdbench_jax.runs.model_file import model_bytes
 from rdbench_jax.runs.portable import Portable, finite_outputs
 from rdbench_jax.runs.predictions import PREDICTIONS, encode_predictions
@@ -64,13 +67,27 @@ class Run:
     @functools.cached_property
     def _frozen_data(self) -> FrozenData | None:
         """Made on first use, so that every mistake is found before the backbone runs."""
-        backbone = self.networks.backbone
+        return self._freeze(self.networks.backbone)
+
+    def _freeze(self, backbone: Frozen | None) -> FrozenData | None:
         return self._freezer.freeze(self.config, self.raw_dataset, backbone) if backbone else None
+
+    @functools.cached_property
+    def _guessed(self) -> Guessed | None:
+        if not guesses_groups(self.config.method):
+            return None
+        features = self._frozen_data or self._freeze(self.networks.first_pass)
+        return guess_attributes(self.config, self.dataset, features)
 
     @property
     def dataset(self) -> Dataset:
         """The data as the networks read it."""
         return self._frozen_data.dataset if self._frozen_data else self.raw_dataset
+
+    @property
+    def taught(self) -> Dataset:
+        """The data that the method is given. With `+guess`, it lacks the true attributes."""
+        return self._guessed.dataset if self._guessed else self.dataset
 
     @functools.cached_property
     def inspector(self) -> Inspector:
@@ -118,6 +135,12 @@ class Run:
     def outputs(self, predictor: Predictor, prepare: Prepare, split: Split) -> Outputs:
         return finite_outputs(self.config, predictor, prepare, split)
 
+    def validate(self, variables: Variables, guide: Guide | None) -> Figures:
+        inferred = self.taught.validation.attributes if self._guessed else None
+        if guide and self.networks.last.infers_groups:
+            inferred = np.asarray(guide.validation_marks, np.int32)
+        return self.inspector.validate(variables, inferred)
+
     def assess(
         self, selected: Selected, guide: Guide | None, with_stress_test: bool
     ) -> tuple[Results, bytes]:
@@ -125,7 +148,8 @@ class Run:
         step, _, variables = selected
         assessment = self.inspector.assess(variables, with_stress_test)
         config, dataset = self.config, self.dataset
-        results = make_results(config, dataset, self.networks.last, step, guide, assessment)
+        last = self.networks.last
+        results = make_results(config, dataset, last, step, guide, assessment, self._guessed)
         return results, encode_predictions(config, dataset, assessment)
 
     def finish(self, selected: Selected, guide: Guide | None) -> Results:

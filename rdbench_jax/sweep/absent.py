@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from ml_collections import ConfigDict
 
-from rdbench_jax._core.table import Table
 from rdbench_jax.data import DatasetCache
 from rdbench_jax.errors import ImpossibleBias, MissingData, UserError
 from rdbench_jax.runs.folder import Folder
@@ -47,8 +46,3 @@ def split_off_absent(cells: Sequence[Cell], root: Folder) -> tuple[list[Cell], l
                 continue
         present.append(cell)
     return present, list(filter(None, probed.values()))
-
-
-def absent_table(absent: Sequence[Absent]) -> Table:
-    rows = [[each.config.data.name, each.config.bias, each.reason] for each in absent]
-    return Table(["Not run", "Bias", "Why"], rows, text_columns=3)

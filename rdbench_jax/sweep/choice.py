@@ -7,7 +7,7 @@ from etils import epath
 
 from rdbench_jax.errors import UserError
 from rdbench_jax.evaluation.figures import by_name
-from rdbench_jax.evaluation.selection import RULES
+from rdbench_jax.evaluation.selection import BY_INFERRED_GROUPS, RULES
 from rdbench_jax.runs.folder import FAILURE, Folder, Stored
 from rdbench_jax.runs.growth import length_field
 from rdbench_jax.runs.logs import LOG
@@ -40,9 +40,10 @@ class Choice(NamedTuple):
 
 def _held_out_figure(run: Stored) -> float | None:
     rule, results = RULES[run.config.sweep.rule], run.results
-    if results.get("validation_held_out", True) or rule.section != "validation":
+    is_held_out = results.get("validation_held_out", True) or rule.section != "validation"
+    if is_held_out and run.config.sweep.rule != BY_INFERRED_GROUPS:
         return by_name(results)[f"{rule.section}.{rule.figure}"].value
-    # Its last head was fitted on the validation split. The log has the figure from before that.
+    # The log has the inferred groups, and the figures from before a head was fitted on them.
     for line in run.log:
         if line["step"] == results["selection"]["step"]:
             return line[f"{rule.section}/{rule.figure}"]

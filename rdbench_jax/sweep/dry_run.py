@@ -46,7 +46,7 @@ def dry_run(members: Sequence[Member], root: Folder) -> str:
                 missing[f"{config.data.name}: {error}"] = checked[key] = "not at hand"
             else:
                 checked[key] = "at hand"
-                if backbone := run.networks.backbone:
+                if backbone := run.networks.first_pass:
                     left = count_missing(config, run.raw_dataset, backbone)
                     checked[key] = f"{left:,} features to compute" if left else "features cached"
         rows.append([name or config.method, _state(config, folder), checked[key]])

@@ -15,11 +15,12 @@ from rdbench_jax.runs.run import Run
 from rdbench_jax.training.step import Batch, Step
 
 
-def plan_calls(start: int, settings: ConfigDict) -> list[range]:
+def plan_calls(start: int, settings: ConfigDict, monitor_every: int = 0) -> list[range]:
     """The steps of each call to the devices. A call ends wherever something is due."""
-    calls, periods = [], (settings.log_every, settings.eval_every, settings.checkpoint_every)
+    calls = []
+    periods = (settings.log_every, settings.eval_every, settings.checkpoint_every, monitor_every)
     while start < settings.steps:
-        due = min(start - start % period + period for period in periods)
+        due = min(start - start % period + period for period in periods if period)
         calls.append(range(start, min(start + settings.steps_per_dispatch, due, settings.steps)))
         start = calls[-1].stop
     return calls
@@ -47,7 +48,7 @@ def read_batches(
 ) -> contextlib.AbstractContextManager[Iterator[list[Batch]]]:
     """Each call's batches, one for each run, read ahead and already on the devices."""
     sources = [
-        (run.dataset, guide, step_sampler(step, run.dataset.train, run.config.seed, guide))
+        (run.taught, guide, step_sampler(step, run.taught.train, run.config.seed, guide))
         for run, guide in zip(runs, guides, strict=True)
     ]
 

@@ -55,7 +55,7 @@ def train_stages(
             guides, stores = [], []
             for run, (variables, method_state) in zip(runs, previous, strict=True):
                 guides.append(guide := _guide(run, stage, variables, method_state))
-                state = jax.device_get(step.init(run.dataset, run.config.seed, guide, variables))
+                state = jax.device_get(step.init(run.taught, run.config.seed, guide, variables))
                 first = {"train": state, "selected": Selected(0, -math.inf, state.variables)}
                 stores.append(stack.enter_context(Checkpoints(run.folder_of(stage).path, first)))
             if start := max(set.intersection(*(store.sound_steps() for store in stores))):
@@ -67,7 +67,8 @@ def train_stages(
             del variables, state, first, saved  # The devices have their own copy.
             previous.clear()
 
-            calls = plan_calls(start, settings)
+            monitor_every = config.monitor.every if is_last else 0
+            calls = plan_calls(start, settings, monitor_every)
             batches = stack.enter_context(read_batches(step, runs, guides, calls))
             to_come = later_steps + sum(each.settings.steps for each in steps[position + 1 :])
             progress = Progress(_title(runs, stage), start, settings.steps, to_come, config.scale)
@@ -84,7 +85,8 @@ def train_stages(
                     progress.reach(call.start, loss)
                 now, is_end = call.stop, call.stop == settings.steps
                 logging_is_due = is_end or now % settings.log_every == 0
-                validation_is_due = is_end or now % settings.eval_every == 0
+                selection_is_due = is_end or now % settings.eval_every == 0
+                validation_is_due = selection_is_due or (monitor_every and now % monitor_every == 0)
                 saving_is_due = is_end or stopping or now % settings.checkpoint_every == 0
                 if not (logging_is_due or validation_is_due or saving_is_due):
                     continue
@@ -96,17 +98,17 @@ def train_stages(
                     loss = figures.get("train/loss", loss)
                     if validation_is_due or saving_is_due:
                         state = _on_host(state, store)
-                    if validation_is_due:
+                    if validation_is_due and is_last:
                         try:
-                            if is_last:
-                                figures |= run.inspector.validate(state.variables, guides[i])
+                            figures |= run.validate(state.variables, guides[i])
                         except FloatingPointError as error:
                             raise _diverged(store, "The model's outputs", now) from error
+                    if selection_is_due:
                         rule = checkpoint_rule(config, stage)
                         selected[i] = select(rule, selected[i], now, state.variables, figures)
                     if is_end and stage.refit:
                         refitted = refit_head(
-                            run.config, run.dataset, run.networks, selected[i].variables, guides[i]
+                            run.config, run.taught, run.networks, selected[i].variables, guides[i]
                         )
                         selected[i] = selected[i]._replace(variables=refitted)
                     logs[i].write(now, figures)
@@ -143,7 +145,7 @@ def _guide(run: Run, stage: Stage, previous: Variables, state: Any) -> Guide | N
         return None
     # Every host has looked before host 0 writes.
     if hosts.anywhere(not (guide := run.folder_of(stage).guide())):
-        guide = make_guide(run.config, run.dataset, run.networks, stage, previous, state)
+        guide = make_guide(run.config, run.taught, run.networks, stage, previous, state)
         if guide.warning:
             _log.warning(f"Note: {guide.warning}")
         run.folder_of(stage).write_guide(guide)

@@ -50,7 +50,7 @@ class Case(NamedTuple):
     def train(self, folder, dataset=TOY):
         run = toy_run(self.config, folder, dataset, self.networks)
         # What validation measures is tested elsewhere, and is slow to compile.
-        run.inspector.validate = lambda variables, guide: {}
+        run.validate = lambda variables, guide: {}
         (selected,), _ = train_stages([run], self.steps)
         return selected.variables
 

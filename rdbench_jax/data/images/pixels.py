@@ -101,6 +101,13 @@ def is_turned(file: File) -> bool:
     return False
 
 
+def short_side(file: File) -> int:
+    """In pixels, or 0 if it is unreadable. Only the header is read."""
+    with contextlib.suppress(*_PILLOWS_ERRORS), Image.open(file) as image:
+        return min(image.size)
+    return 0
+
+
 def _picture(image: Image.Image, upright: bool, white: int) -> Image.Image:
     rgb = _as_rgb(image, white)  # first, since loading a TIFF turns it and drops its tag
     turn = _turn(image) if upright else None

@@ -120,6 +120,7 @@ def text_dataset(
         task=f"{task}, {share}{length} tokens",
         natural_counts=counts.reshape(shape),
         modality="text",
+        has_pairs=texts.ndim == 2,
         identity_names=identity_names,
         encode=encode,
         # The fingerprint knows neither where a split ends nor what the classes are called.

@@ -1,0 +1,111 @@
+"""A paper's table: one figure, with a row for each benchmark and a column for each method."""
+
+import re
+import textwrap
+from collections.abc import Callable, Sequence
+
+from rdbench_jax._core import escape
+from rdbench_jax._core.table import Table
+from rdbench_jax.evaluation.label_use import USES
+from rdbench_jax.report import latex, names
+from rdbench_jax.report.baseline import LEVEL
+from rdbench_jax.report.comparison import Cell, Comparison
+from rdbench_jax.report.document import sections
+from rdbench_jax.report.figures import title
+from rdbench_jax.report.page import Section, render_page
+from rdbench_jax.report.wording import Wording
+from rdbench_jax.runs.finding import Findings
+from rdbench_jax.runs.pooling import Row, pool
+from rdbench_jax.sweep.absent import Absent
+
+_LABELS = ("Data", "Bias", "Model")
+
+
+def _label(row: Row, wording: Wording) -> list[str]:
+    config, target = row.config, wording.variant(row).get("data.target")
+    data = names.data(config.data) + (f", {target}" if target else "")
+    model = names.model(config.model)
+    if config.scale != "full":
+        model += f", {config.scale}"
+    return [data, names.bias(config.bias).removesuffix(" bias"), model]
+
+
+def _body(
+    comparison: Comparison, figure: str, show: Callable[[Cell], str]
+) -> tuple[list[str], list[tuple[list[str], list[str]]]]:
+    """The methods, and each benchmark that has the figure, with its label and its cells."""
+    wording = Wording(comparison)
+    methods = list(dict.fromkeys(map(wording.short_name, comparison.rows)))
+    body = []
+    for rows in comparison.benchmarks():
+        if any(row.mean(figure) is not None for row in rows):
+            by_method = {wording.short_name(row): row for row in rows}
+            cells = [show(Cell(by_method.get(method), figure)) for method in methods]
+            body.append((_label(rows[0], wording), cells))
+    return methods, body
+
+
+def _caption(comparison: Comparison, figure: str) -> str:
+    wording, sentences = Wording(comparison), []
+    seeds = names.listed(sorted({str(len(row.seeds)) for row in comparison.rows}), "or")
+    sentences.append(f"{title(figure)}, in %: mean ± standard deviation over {seeds} seed(s).")
+    if comparison.against:
+        baseline = names.method(comparison.against.method)
+        sentences.append(f"A star marks a difference from {baseline} that is beyond chance.")
+    for use in USES:
+        users = (wording.short_name(r) for r in comparison.rows if use in r.group_labels_used)
+        if methods := list(dict.fromkeys(users)):
+            sentences.append(f"Group labels in {use}, on some data: {names.listed(methods)}.")
+    return " ".join(sentences)
+
+
+def _absent_rows(absent: Sequence[Absent]) -> list[list[str]]:
+    return [
+        [names.data(each.config.data), names.bias(each.config.bias), each.reason] for each in absent
+    ]
+
+
+def absent_table(absent: Sequence[Absent]) -> Table:
+    return Table(["Not run", "Bias", "Why"], _absent_rows(absent), text_columns=3)
+
+
+def grid(comparison: Comparison, figure: str) -> Table:
+    def show(cell: Cell) -> str:
+        difference = comparison.difference(cell)
+        return comparison.result(cell) + ("*" if difference and difference.p < LEVEL else "")
+
+    methods, body = _body(comparison, figure, show)
+    rows = [[*label, *cells] for label, cells in body]
+    return Table([*_LABELS, *methods], rows, len(_LABELS), _caption(comparison, figure))
+
+
+def grid_in_latex(comparison: Comparison, figure: str, absent: Sequence[Absent]) -> str:
+    methods, body = _body(comparison, figure, lambda cell: latex.result(comparison, cell))
+    rows = [[*map(escape.latex, label), *cells] for label, cells in body]
+    for *label, reason in _absent_rows(absent):
+        spanning = rf"\multicolumn{{{len(methods) + 1}}}{{l}}{{{escape.latex(reason)}}}"
+        rows.append([*map(escape.latex, label), spanning])
+    caption = escape.latex(_caption(comparison, figure))
+    top = [rf"\caption{{{caption}}}", rf"\label{{tab:{re.sub('[^a-z0-9]+', '-', figure.lower())}}}"]
+    lines = [r"\midrule", *(" & ".join(row) + r" \\" for row in rows)]
+    return "\n".join(latex.frame(top, _LABELS, methods, lines))
+
+
+def paper_files(
+    findings: Findings, figures: Sequence[str], absent: Sequence[Absent]
+) -> dict[str, str]:
+    """The tables of these figures as text, LaTeX and a page, by their files' names."""
+    known = {name for row in pool(findings.runs)[0] for name in row.figures}
+    comparison = Comparison.of(findings, [figure for figure in figures if figure in known])
+    methods = {row.config.method for row in comparison.rows}
+    if "erm" in methods and len(methods) > 1:
+        comparison = comparison.with_baseline("erm")
+    tables = [table for figure in comparison.figures if (table := grid(comparison, figure)).rows]
+    tables += [absent_table(absent)] if absent else []
+    text = (f"{textwrap.fill(table.caption, 100)}\n{table.terminal()}".strip() for table in tables)
+    verdict, *others = sections(comparison, None, None, with_examples=False)
+    return {
+        "table.txt": "\n\n".join(text),
+        "table.tex": "\n".join(grid_in_latex(comparison, f, absent) for f in comparison.figures),
+        "report.html": render_page("Results", [verdict, Section("The tables", tables), *others]),
+    }

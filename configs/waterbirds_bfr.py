@@ -73,7 +73,9 @@ def frozen(options: str) -> ConfigDict:
     decay = by_batches(config, plain=0.003, balanced=0.3, guessed=0.1)
     config.optimizer.update(name="adam", learning_rate=3e-3, weight_decay=decay, schedule="cosine")
     config.bfr.update(weight=1000.0, normalize=True, corrected=True)
-    config.group_dro.update(step_size=0.1, adjustment=2.0)
+    config.group_dro.step_size = 0.1
+    if config.method.startswith("group_dro") and "guess" not in config.method:
+        config.group_dro.adjustment = 2.0  # for the 56 waterbirds on land, as its authors do
     config.did.update(transform="patch_shuffle", patch_size=8)
     config.poe.candidates = (0.0, 0.5, 1.0, 2.0, 3.0)
     config.coral.weight = 30.0

@@ -13,7 +13,7 @@ from rdbench_jax._core.arrays import example_keys
 from rdbench_jax._core.fields import Field
 from rdbench_jax._platform.devices import AXIS
 from rdbench_jax.errors import UserError
-from rdbench_jax.methods.stage import Stage, View, as_is
+from rdbench_jax.methods.stage import Stage, View, as_is, unscaled
 from rdbench_jax.models import BACKBONES, FEATURE_LAYER, load_backbone
 from rdbench_jax.models.adapter import Adapter
 from rdbench_jax.models.classifier import Classifier
@@ -109,9 +109,10 @@ def on_stored_views(last: Stage, draws: int) -> tuple[Stage, tuple[tuple[View, i
     def stored(view: View) -> View:
         if view is as_is:
             return view
+        count = 1 if view is unscaled else draws
         if (view, 0) not in versions:
-            versions.extend((view, draw) for draw in range(draws))
-        return _StoredDraw(versions.index((view, 0)), draws)
+            versions.extend((view, draw) for draw in range(count))
+        return _StoredDraw(versions.index((view, 0)), count)
 
     def convert(stage: Stage) -> Stage:
         views = {name: stored(view) for name, view in stage.views.items()}

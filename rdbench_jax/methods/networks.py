@@ -197,10 +197,14 @@ class Networks:
         """Each network's outputs on its view, its next batch statistics, and its own penalties."""
         outputs, penalties = {}, []
         statistics: Variables = {name: {} for name in self._others(stage)}
+        model = self.model
+        if self.backbone and stage.heads_only and not stage.starts_from:
+            # An adapter that never trains stays the identity.
+            model = model.clone(backbone=model.backbone.clone(units=0))
         for index, (name, view) in enumerate(stage.views.items()):
             own = inputs[index :: len(stage.views)] if stage.own_batches else inputs
             seen = view(jax.random.fold_in(key, index), own)
-            outputs[name], changed = self.model.apply(
+            outputs[name], changed = model.apply(
                 variables[name],
                 seen if view is as_is else materialize(seen),
                 train=not stage.heads_only,

@@ -144,6 +144,11 @@ def as_is(key: jax.Array, inputs: jax.Array) -> jax.Array:
     return inputs
 
 
+def unscaled(key: jax.Array, inputs: jax.Array) -> jax.Array:
+    """The same, except that at `scale=frozen` it shows the features before standardisation."""
+    return inputs
+
+
 def _unchanged(inputs: jax.Array, batch: Examples) -> tuple[jax.Array, None]:
     return inputs, None
 

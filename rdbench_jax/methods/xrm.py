@@ -37,6 +37,7 @@ from rdbench_jax.methods.stage import (
     as_is,
     cross_entropy,
     global_batch,
+    unscaled,
 )
 from rdbench_jax.models.classifier import Outputs
 
@@ -95,12 +96,16 @@ def _twins(config: ConfigDict, task: Task) -> Stage:
     if linear:
         rate = settings.learning_rate
         optimizer.update(name="sgd", learning_rate=rate, momentum=0.9, schedule="constant")
+    view, steps = as_is, math.ceil(config.train.steps / 2)
+    if linear and config.scale == "frozen":
+        # On centred features a bias learns so slowly that the larger class's labels flip first.
+        view, steps = unscaled, settings.frozen_steps or steps
     return Stage(
         init,
         loss,
-        views={name: as_is for pair in range(len(factors)) for name in _names(pair)},
+        views={name: view for pair in range(len(factors)) for name in _names(pair)},
         name="twins",
-        steps=settings.steps or math.ceil(config.train.steps / 2),
+        steps=settings.steps or steps,
         sampler="uniform",
         zero_heads=settings.zero_heads,
         heads_only=linear,
@@ -146,6 +151,13 @@ def build(config: ConfigDict, task: Task) -> Stage:
 
 _SETTINGS = {
     "steps": Field(0, "The twins' steps; 0 is half of train.steps.", ranges.between(0, 2**31 - 1)),
+    "frozen_steps": Field(
+        2000,
+        "What takes the place of that half for linear twins at scale=frozen.",
+        ranges.between(0, 2**31 - 1),
+        read_if=lambda config: config.scale == "frozen" and not config.xrm.steps,
+        before=0,
+    ),
     "zero_heads": Field(True, "The twins' heads start at zero.", before=False),
     "linear": Field(
         True, "On a pretrained network for images, the twins train only their heads.", before=False

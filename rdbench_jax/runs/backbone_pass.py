@@ -19,7 +19,7 @@ from rdbench_jax._platform.prefetch import prefetch
 from rdbench_jax.data.dataset import Prepare, Split
 from rdbench_jax.errors import UserError
 from rdbench_jax.methods.frozen import Frozen
-from rdbench_jax.methods.stage import View, as_is
+from rdbench_jax.methods.stage import View, as_is, unscaled
 from rdbench_jax.models.checkpoint import weights_digest
 from rdbench_jax.models.classifier import Backbone
 
@@ -72,6 +72,7 @@ class BackbonePass:
     """The features of one version of the examples. Every host computes its own."""
 
     def __init__(self, frozen: Frozen, prepare: Prepare, view: View, draw: int) -> None:
+        view = as_is if view is unscaled else view
         self._frozen, self._draw, self._name = frozen, draw, ""
         self._seen = jax.jit(functools.partial(_seen, prepare, view))
         self._title = "features" if view is as_is else f"features of the view, draw {draw + 1}"
@@ -82,9 +83,6 @@ class BackbonePass:
         compute = functools.partial(self._compute, split, digests)
         store = FeatureStore(self.store_name(split))
         return store.complete(digests, width, compute, f"{name} {self._title}", "example")
-
-    def count_missing(self, split: Split, digests: np.ndarray) -> int:
-        return FeatureStore(self.store_name(split)).count_missing(digests)
 
     def seconds_for_each(self, split: Split, digests: np.ndarray) -> float:
         """From a few examples, which run twice because the first time compiles."""

@@ -1,5 +1,6 @@
 """A data set as a frozen backbone's standardised features, and the way back to raw inputs."""
 
+import collections
 import dataclasses
 import functools
 import logging
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from ml_collections import ConfigDict
 
+from rdbench_jax._platform.feature_store import FeatureStore
 from rdbench_jax.data import dataset_key
 from rdbench_jax.data.dataset import Dataset, Split, digest
 from rdbench_jax.data.features.examples import Standardization
@@ -17,6 +19,7 @@ from rdbench_jax.data.images.cache import cached
 from rdbench_jax.data.images.store import decoded_version
 from rdbench_jax.methods.frozen import FEATURES, Frozen, stored_features
 from rdbench_jax.methods.predictor import Predictor
+from rdbench_jax.methods.stage import unscaled
 from rdbench_jax.models import FEATURE_LAYER
 from rdbench_jax.models.adapter import Adapted
 from rdbench_jax.models.classifier import Classifier
@@ -102,13 +105,14 @@ def _plan(config: ConfigDict, dataset: Dataset, passes: _Passes) -> dict[str, _W
 
 
 def _count_missing(plan: Mapping[str, _Work]) -> int:
-    """A pass keeps all splits in one store, which is read once for them."""
+    """A store holds all splits, and is read once for them."""
+    train, wanted = plan["train"].split, collections.defaultdict(list)
+    for work in plan.values():
+        for each in work.passes:
+            wanted[each.store_name(train)].append(work.digests)
     return sum(
-        each.count_missing(
-            plan["train"].split,
-            np.concatenate([work.digests for work in plan.values() if each in work.passes]),
-        )
-        for each in (*plan["train"].passes, *plan[_SAMPLE].passes)
+        FeatureStore(name).count_missing(np.unique(np.concatenate(digests)))
+        for name, digests in wanted.items()
     )
 
 
@@ -141,7 +145,8 @@ def _freeze(config: ConfigDict, dataset: Dataset, frozen: Frozen, passes: _Passe
     standardize = Standardization.fit(features["train"][0])
     splits = {}
     for name, split in dataset.splits().items():
-        standard = standardize(np.stack(features.pop(name), axis=1))
+        versions = zip(features.pop(name), frozen.versions, strict=False)
+        standard = np.stack([x if v is unscaled else standardize(x) for x, (v, _) in versions], 1)
         inputs = {FEATURES: standard if len(passes.stored) > 1 else standard[:, 0]}
         splits[name] = dataclasses.replace(split, inputs=inputs)
     stored = dataclasses.replace(dataset, **splits, prepare=stored_features, encode=None)  # type: ignore[arg-type]
@@ -166,7 +171,8 @@ class Freezer:
     def freeze(self, config: ConfigDict, dataset: Dataset, frozen: Frozen) -> FrozenData:
         passes = _Passes.of(dataset, frozen)
         stores = [tuple(each.store_name(dataset.train) for each in kind) for kind in passes]
-        key = dataset_key(config), config.guess.sample, *stores
+        raw = tuple(view is unscaled for view, _ in frozen.versions)
+        key = dataset_key(config), config.guess.sample, raw, *stores
         data = self._kept.pop(key, None) or _freeze(config, dataset, frozen, passes)
         while self._kept and sum(map(_bytes, [*self._kept.values(), data])) > _MOST_BYTES_KEPT:
             del self._kept[next(iter(self._kept))]

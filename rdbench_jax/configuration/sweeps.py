@@ -12,6 +12,7 @@ from rdbench_jax._core import ranges
 from rdbench_jax._core.fields import Field
 from rdbench_jax.configuration.values import parse
 from rdbench_jax.errors import UserError, unknown
+from rdbench_jax.evaluation.scores import SUMMARIES
 from rdbench_jax.evaluation.selection import FOR_SETTINGS
 
 AXES = ("method", "bias", "model", "seed")  # fields that have a list of their own
@@ -22,6 +23,11 @@ TUNING_FIELDS = (*BUDGET_FIELDS, "rule", "search_seed")
 MOST_RUNS = 10_000
 USUAL_TUNING_SEED = 1000  # of a random search
 
+_OF_THE_STRESS_TEST = ("worst_group", "class_balanced_worst_group", "probe", "mlp_probe")
+_FOR_TABLES = (
+    *(f"test.{name}" for name in SUMMARIES),
+    *(f"stress.{name}_accuracy" for name in _OF_THE_STRESS_TEST),
+)
 _AS_THE_RECIPE = "default"
 _VALUE = re.compile(r"\([^)]*\)|\[[^\]]*\]|[^,]+")
 
@@ -188,5 +194,7 @@ def check_sweep(sweep: ConfigDict) -> None:
             raise UserError(f"{name} has a list of its own. Use sweep.{name}.")
         if name in ("scale", "recipe", "data.name") or name.startswith("sweep."):
             raise UserError(f"{name} can't be swept. For several data sets, use sweep.benchmark.")
+    for figure in sorted({*sweep.tables} - {*_FOR_TABLES}):
+        raise unknown("figure in sweep.tables:", figure, _FOR_TABLES)
     if any(sweep[name] for name in TUNING_FIELDS):
         _check_tuning(sweep)

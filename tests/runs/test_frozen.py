@@ -31,6 +31,7 @@ from rdbench_jax.trained import load_model
 from tests.fake_data import write_celeba
 from tests.fake_models import write_tiny_bert
 from tests.full_disk import files_limited_to
+from tests.tiny_runs import read_log
 
 KERNEL = np.random.default_rng(0).normal(0, 0.05, (12, 8 * 8 * 3)).astype(np.float32)
 FACES = 96
@@ -322,6 +323,7 @@ def test_every_config_of_photographs_or_text_has_a_frozen_recipe():
         "cmnist_did",
         "did_ablation",
         "rdbench",
+        "rdbench_paper",
         "quickstart",
     }
 
@@ -338,3 +340,38 @@ def test_bfr_without_an_adapter_gets_a_note(config):
     for units in (0, 4):
         run = start(config("group_dro+bfr", adapter__units=units))
         assert ("+bfr changes nothing" in run.describe()) == (units == 0)
+
+
+def test_the_monitor_draws_curves_and_changes_no_result(config, tmp_path):
+    watched, plain = (
+        run_experiment(
+            config(monitor__every=every, train__selection="val_accuracy"), tmp_path / f"{every}"
+        )
+        for every in (4, 0)
+    )
+    log = read_log(tmp_path / "4")
+    assert [line["step"] for line in log if "monitor/backbone/w_ibmi" in line] == [4, 8, 10]
+    assert (watched["selection"], watched["geometry"]) == (plain["selection"], plain["geometry"])
+
+
+def test_xrms_twins_see_the_features_before_standardisation(config):
+    run = start(config("xrm"))
+    seen = run.networks.last.previous.views["twin_a"]
+    versions = run.dataset.train.inputs["features"]
+    shown = jax.vmap(seen, (None, 0), axis_name=AXIS)(jax.random.key(0), versions[None])[0]
+    np.testing.assert_allclose(shown, by_hand(run.raw_dataset.train.inputs["image"]), atol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_tuned_network_gets_the_guess_of_a_frozen_pass(config, computed):
+    frozen = config("group_dro+guess", guess__sample=20)
+    fields = {"data.dir": frozen.data.dir, "backbone.weights": frozen.backbone.weights}
+    fields |= {"data.image_size": 8, "guess.sample": 20, "backbone.frozen": 0}
+    tuned = load_config("celeba_bfr:scale=small,model=projection,method=group_dro+guess", fields)
+    first = start(frozen)._guessed
+    assert FACES < sum(computed) <= FACES + 2 * 20
+    second = start(tuned)._guessed
+    assert sum(computed) <= FACES + 2 * 20
+    assert [*first.dataset.train.inputs, *second.dataset.train.inputs] == ["features", "image"]
+    assert list(first.tails) == ["classes", "thumbnail", "patch_shuffle"]
+    assert first.tails == second.tails

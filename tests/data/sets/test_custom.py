@@ -281,3 +281,15 @@ def test_a_run_loads_from_another_folder_and_predicts_new_rows(save, tmp_path, m
     monkeypatch.setenv("RDBENCH_DATA_DIR", str(tmp_path / "benchmarks"))
     new = pd.DataFrame({"size": [3.2, -0.1], "coat": ["long", "curly"], "a": [0, 1]})
     assert load_model(tmp_path / "run").predict(new).tolist() == ["dog", "cat"]
+
+
+@pytest.mark.parametrize(
+    ("side", "options", "expected"),
+    [(40, "", ("vit", 112)), (500, "", ("vit", 224)), (150, ",model=resnet18", ("resnet18", 160))],
+)
+def test_the_frozen_size_follows_the_photographs(tmp_path, side, options, expected):
+    for name in ("cat", "dog"):
+        (tmp_path / name).mkdir()
+        Image.new("RGB", (2 * side, side)).save(tmp_path / name / "photo.jpg")
+    config = load_config(f"custom:scale=frozen{options}", {"data.path": str(tmp_path)})
+    assert (config.model, config.data.image_size) == expected

@@ -73,9 +73,10 @@ def frozen(options: str) -> ConfigDict:
     decay = by_batches(config, plain=0.003, balanced=0.3, guessed=0.1)
     config.optimizer.update(name="adam", learning_rate=3e-3, weight_decay=decay, schedule="cosine")
     config.bfr.update(weight=1000.0, normalize=True, corrected=True)
-    config.group_dro.step_size = 0.1
-    if config.method.startswith("group_dro") and "guess" not in config.method:
-        config.group_dro.adjustment = 2.0  # for the 56 waterbirds on land, as its authors do
+    if "guess" not in config.method:  # which has one setting for all data
+        config.group_dro.step_size = 0.1
+        if config.method.startswith("group_dro"):
+            config.group_dro.adjustment = 2.0  # as its authors have it, for the group of 56
     config.did.update(transform="patch_shuffle", patch_size=8)
     config.poe.candidates = (0.0, 0.5, 1.0, 2.0, 3.0)
     config.coral.weight = 30.0

@@ -50,11 +50,11 @@ def small(options: str) -> ConfigDict:
     )
     use_pretrained(config)
     config.backbone.frozen = 4
-    config.data.image_size = 64
+    config.data.image_size = 96
     config.augment.flip = True
-    config.train.update(steps=200, batch_size=64, eval_batch_size=128)
-    config.train.update(log_every=10, eval_every=100, checkpoint_every=100)
-    config.optimizer.update(name="adam", learning_rate=1e-3, schedule="cosine")
+    config.train.update(steps=60, batch_size=64, eval_batch_size=128)
+    config.train.update(log_every=10, eval_every=60, checkpoint_every=30)
+    config.optimizer.update(name="adam", learning_rate=5e-3, schedule="cosine")
     config.did.update(transform="patch_shuffle", patch_size=8)
     if "bfr" in config.method.split("+"):
         config.bfr.update(weight=10.0, normalize=True, corrected=True, running_decay=0.9)

@@ -3,6 +3,9 @@
 import re
 import textwrap
 from collections.abc import Callable, Sequence
+from pathlib import PurePath
+
+from ml_collections import ConfigDict
 
 from rdbench_jax._core import escape
 from rdbench_jax._core.table import Table
@@ -21,13 +24,18 @@ from rdbench_jax.sweep.absent import Absent
 _LABELS = ("Data", "Bias", "Model")
 
 
+def _bias(config: ConfigDict) -> str:
+    return names.bias(config.bias).removesuffix(" bias")
+
+
 def _label(row: Row, wording: Wording) -> list[str]:
     config, target = row.config, wording.variant(row).get("data.target")
     data = names.data(config.data) + (f", {target}" if target else "")
-    model = names.model(config.model)
+    # The weights say more than the model's name: `bert` may be MiniLM.
+    model = PurePath(config.backbone.weights).name or names.model(config.model)
     if config.scale != "full":
         model += f", {config.scale}"
-    return [data, names.bias(config.bias).removesuffix(" bias"), model]
+    return [data, _bias(config), model]
 
 
 def _body(
@@ -46,9 +54,9 @@ def _body(
 
 
 def _caption(comparison: Comparison, figure: str) -> str:
-    wording, sentences = Wording(comparison), []
-    seeds = names.listed(sorted({str(len(row.seeds)) for row in comparison.rows}), "or")
-    sentences.append(f"{title(figure)}, in %: mean ± standard deviation over {seeds} seed(s).")
+    wording, counts = Wording(comparison), sorted({len(row.seeds) for row in comparison.rows})
+    spread = f"mean ± standard deviation over {names.listed([*map(str, counts)], 'or')} seeds"
+    sentences = [f"{title(figure)}, in %: {'one run each' if counts == [1] else spread}."]
     if comparison.against:
         baseline = names.method(comparison.against.method)
         sentences.append(f"A star marks a difference from {baseline} that is beyond chance.")
@@ -60,9 +68,7 @@ def _caption(comparison: Comparison, figure: str) -> str:
 
 
 def _absent_rows(absent: Sequence[Absent]) -> list[list[str]]:
-    return [
-        [names.data(each.config.data), names.bias(each.config.bias), each.reason] for each in absent
-    ]
+    return [[names.data(each.config.data), _bias(each.config), each.reason] for each in absent]
 
 
 def absent_table(absent: Sequence[Absent]) -> Table:
@@ -102,10 +108,12 @@ def paper_files(
         comparison = comparison.with_baseline("erm")
     tables = [table for figure in comparison.figures if (table := grid(comparison, figure)).rows]
     tables += [absent_table(absent)] if absent else []
-    text = (f"{textwrap.fill(table.caption, 100)}\n{table.terminal()}".strip() for table in tables)
+    text = [f"{textwrap.fill(table.caption, 100)}\n{table.terminal()}".strip() for table in tables]
+    notes = "\n".join(f"Note: {escape.terminal(note)}" for note in comparison.notes_in_words())
+    in_latex = (grid_in_latex(comparison, figure, absent) for figure in comparison.figures)
     verdict, *others = sections(comparison, None, None, with_examples=False)
     return {
-        "table.txt": "\n\n".join(text),
-        "table.tex": "\n".join(grid_in_latex(comparison, f, absent) for f in comparison.figures),
+        "table.txt": "\n\n".join([*text, notes]).strip(),
+        "table.tex": "\n".join([*latex.comments(comparison), *in_latex]),
         "report.html": render_page("Results", [verdict, Section("The tables", tables), *others]),
     }

@@ -122,18 +122,17 @@ def _table(
     return text
 
 
+def comments(comparison: Comparison) -> list[str]:
+    """The lines that open a file: the packages that it needs, the data and the runs' notes."""
+    needs = r"Needs \usepackage{booktabs}. With \usepackage{graphicx}, it shrinks to fit the page."
+    notes = needs, *map(names.without_folders, comparison.tasks()), *comparison.notes_in_words()
+    return [f"% {escape.terminal(note)}" for note in notes]
+
+
 def latex(comparison: Comparison) -> str:
     """The results, and with a baseline a second table of the differences from it."""
     wording, lines, against = Wording(comparison), comparison.lines(), comparison.against
-    needs = r"Needs \usepackage{booktabs}. With \usepackage{graphicx}, it shrinks to fit the page."
-    text = [
-        f"% {escape.terminal(note)}"
-        for note in (
-            needs,
-            *map(names.without_folders, comparison.tasks()),
-            *comparison.notes_in_words(),
-        )
-    ]
+    text = comments(comparison)
     subject = " ".join(dict.fromkeys(names.data(row.config.data) for row in comparison.rows))
     label = "-".join(["tab:results", *re.findall("[a-z0-9]+", subject.lower())])
 

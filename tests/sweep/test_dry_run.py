@@ -20,7 +20,7 @@ def test_a_missing_set_is_a_row_that_says_where_to_get_it(command, training, tmp
     status, printed = command()
     assert (status, training.runs) == (0, ["quickstart-erm-hmlp-mlp-seed0"])
     assert len(read_results(tmp_path / "runs")["rows"]) == 1
-    assert printed.out.splitlines()[-1].split()[:4] == ["BAR", "natural", "bias", "Missing:"]
+    assert printed.out.splitlines()[-1].split()[:4] == ["BAR", "natural", "Missing:", "see"]
     assert "bar is left out" in printed.err
 
 

@@ -26,6 +26,7 @@ __all__ = [
     "column_shuffle",
     "patch_shuffle",
     "pixel_shuffle",
+    "second_text",
     "thumbnail",
     "word_shuffle",
 ]
@@ -220,6 +221,32 @@ def word_shuffle(
     ranks = _permutations(example_keys(key, size, axis_name), length)
     word_ranks = jnp.take_along_axis(ranks, words, axis=1)
     return jax.lax.sort((blocks, word_ranks, tokens), num_keys=2, is_stable=True)[2]
+
+
+def second_text(pairs: ArrayLike) -> jax.Array:
+    """Empties the first text of each pair, such as the premise. Its tokens become padding.
+
+    Args:
+        pairs: [N, T, 3], each position's token id, segment and word id. The word id is -1 for a
+            special token, of which one opens the pair and one ends each text, and -2 for padding.
+
+    Returns:
+        [N, T, 3], with the new padding at the end.
+
+    References:
+        Ours, after the hypothesis-only baseline of https://arxiv.org/abs/1803.02324.
+
+    Examples:
+        >>> pair = [[101, 0, -1], [7, 0, 0], [102, 0, -1], [9, 1, 1], [102, 1, -1]]
+        >>> second_text([pair])[0, :, 0].tolist()
+        [101, 102, 9, 102, 0]
+    """
+    pairs = jnp.asarray(pairs)
+    check_shape("pairs", pairs, ["N", "T", 3])
+    words = pairs[..., 2]
+    is_first = (jnp.cumsum(words == -1, axis=1) == 1) & (words >= 0)
+    emptied = jnp.where(is_first[..., None], jnp.array([0, 0, -2], pairs.dtype), pairs)
+    return jnp.take_along_axis(emptied, jnp.argsort(is_first, stable=True)[..., None], axis=1)
 
 
 def _as_rows(rows: ArrayLike, where: ArrayLike | None) -> jax.Array:

@@ -41,6 +41,7 @@ from rdbench_jax.methods.stage import (
     global_batch,
     global_mean,
     stateless,
+    unscaled,
 )
 from rdbench_jax.models import register_backbone
 from rdbench_jax.models.classifier import Backbone, Outputs
@@ -97,4 +98,5 @@ __all__ = [
     "stateless",
     "sum_by_group",
     "total",
+    "unscaled",
 ]

@@ -103,7 +103,6 @@ class Dataset:
     # What `prepare` gives. "image": float [N, H, W, 3]. "table": float [N, C]. "text": int32
     # [N, T, 3] of token, segment and word, the word being -1 if special and -2 if padding.
     modality: str = "image"
-    has_pairs: bool = False  # Each example is two texts.
     suspect_columns: np.ndarray | None = None  # bool [C]: what DiD's column shuffle keeps
     column_names: tuple[str, ...] = ()  # of a table's C prepared columns
     # Several attributes, each with its values. `attributes` is then their row-major joint code.
@@ -121,6 +120,7 @@ class Dataset:
     # The validation split was made less biased than the training one, which took attribute labels.
     debiased_validation: bool = False
     guessed_groups: bool = False  # A model guessed the attribute, or one of several.
+    has_pairs: bool = False  # Each example is two texts.
 
     def __post_init__(self) -> None:
         for name, split in self.splits().items():

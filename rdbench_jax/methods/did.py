@@ -2,10 +2,10 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
@@ -14,7 +14,6 @@ from rdbench_jax._core import ranges
 from rdbench_jax._core.fields import Field
 from rdbench_jax.errors import UserError
 from rdbench_jax.methods.stage import MAIN, Modifier, Stage, Task, View
-from rdbench_jax.models.tokenizer import PADDING, SPECIAL
 
 # Each with the inputs that it suits.
 TRANSFORMS = {
@@ -26,6 +25,7 @@ TRANSFORMS = {
     "second_text": "text",
     "column_shuffle": "table",
 }
+_THUMBNAIL_SIZE, _PATCHES_ACROSS = 4, 24
 
 
 def _word_shuffle(task: Task) -> View:
@@ -34,14 +34,6 @@ def _word_shuffle(task: Task) -> View:
         return text.at[..., 0].set(tokens)
 
     return view
-
-
-def _second_text(key: jax.Array, text: jax.Array) -> jax.Array:
-    """A pair whose first text is empty. Its tokens become padding, at the end."""
-    words = text[..., 2]
-    is_first = (jnp.cumsum(words == SPECIAL, axis=1) == 1) & (words >= 0)
-    emptied = jnp.where(is_first[..., None], jnp.array([0, 0, PADDING], text.dtype), text)
-    return jnp.take_along_axis(emptied, jnp.argsort(is_first, stable=True)[..., None], axis=1)
 
 
 def _column_shuffle(task: Task) -> View:
@@ -65,7 +57,7 @@ def transform(settings: ConfigDict, task: Task) -> View:
     if settings.transform == "second_text":
         if not task.has_pairs:
             raise UserError("did.transform=second_text needs pairs of texts. Use word_shuffle.")
-        return _second_text
+        return lambda key, text: destroy.second_text(text)
     if task.modality == "text":
         return _word_shuffle(task)
     if task.modality == "table":
@@ -87,6 +79,20 @@ def transform(settings: ConfigDict, task: Task) -> View:
             "whole patches. Set --config.did.patch_size to a smaller divisor of their size."
         )
     return functools.partial(destroy.patch_shuffle, patch_size=patch_size, axis_name=task.axis_name)
+
+
+def experts_views(task: Task) -> dict[str, View]:
+    """For `+guess`: the transforms that leave least of a class. The evidence picks one."""
+    settings = {"thumbnail_size": _THUMBNAIL_SIZE}
+    if task.modality == "image":
+        names, side = ["thumbnail", "patch_shuffle"], math.gcd(*task.input_shape[:2])
+        sizes = range(1, max(side // _PATCHES_ACROSS, 1) + 1)
+        settings["patch_size"] = max(size for size in sizes if side % size == 0)
+    elif task.modality == "text":
+        names = ["second_text"] if task.has_pairs else ["word_shuffle"]
+    else:  # To destroy a table's class, one must know its attribute.
+        names = []
+    return {name: transform(ConfigDict({**settings, "transform": name}), task) for name in names}
 
 
 def modify(stage: Stage, config: ConfigDict, task: Task) -> Stage:

@@ -16,7 +16,7 @@ from rdbench_jax._platform.compilation import quick_jit
 from rdbench_jax._platform.devices import AXIS
 from rdbench_jax.data.dataset import Dataset
 from rdbench_jax.errors import UserError
-from rdbench_jax.methods import frozen, guess
+from rdbench_jax.methods import did, frozen
 from rdbench_jax.methods.predictor import Erased, Predictor, TwoEncoders
 from rdbench_jax.methods.stage import (
     AUXILIARY,
@@ -118,7 +118,7 @@ class Networks:
             _check_weights(self.model, self.example, self._weights, weights_digest(self._weights))
         task = Task.of(dataset, inputs.shape[1:], outputs.features.shape[1], AXIS)
         guesses = methods.guesses_groups(config.method)
-        views = guess.experts_views(task) if guesses and config.guess.sample else {}
+        views = did.experts_views(task) if guesses and config.guess.sample else {}
         if config.scale == "frozen":
             task = self._adapt(config, task, views)
         else:

@@ -15,7 +15,9 @@ def test_only_a_full_recipes_resnet_starts_from_torchvisions_weights(name):
     for model in ("resnet18", "resnet50"):
         for scale, kind in (("full", "tv"), ("small", "a1"), ("frozen", "a1")):
             weights = load_config(f"{name}:model={model},scale={scale}").backbone.weights
-            assert weights == f"timm/{model}.{kind}_in1k"
+            # Waterbirds' published figures on frozen features are those of torchvision's.
+            is_published = (name, model, scale) == ("waterbirds_did", "resnet50", "frozen")
+            assert weights == f"timm/{model}.{'tv' if is_published else kind}_in1k"
     assert load_config(f"{name}:model=vit").backbone.weights == "facebook/dinov2-small"
 
 

@@ -51,6 +51,14 @@ def before_training(config: ConfigDict, last: Stage, dataset: Dataset) -> list[s
     return notes
 
 
+def no_shortcut_guessed(has_groups: bool) -> str:
+    groups = "an expert's many errors" if has_groups else "the classes themselves"
+    return (
+        "+guess saw no sign of a strong shortcut, which doesn't rule one out. The method's groups "
+        f"were only {groups}."
+    )
+
+
 def reversed_shortcut(validation: Figures, dataset: Dataset) -> list[str]:
     """A method that weights the conflicting examples too much learns the bias the other way."""
     aligned, conflicting = validation["aligned_accuracy"], validation["conflicting_accuracy"]

@@ -180,13 +180,10 @@ def describe_model(name: str, backbone: Mapping[str, Any]) -> str:
 
 
 def describe_guess(guess: Mapping[str, Any]) -> str:
-    text = "+guess found no strong shortcut, so the method changes little"
-    if guess["is_strong"]:
-        text = f"+guess found a strong shortcut, and took {guess['marked']:.0%} of the examples"
-        text += " to contradict it"
-        if (found := guess["marked_conflicting"]) is not None:
-            text += f". They include {found:.0%} of those that truly do"
-    return f"{text}."
+    text = f"+guess found a strong shortcut, and took {guess['marked']:.0%} of the examples"
+    if (found := guess["marked_conflicting"]) is None:
+        return f"{text} to contradict it."
+    return f"{text} to contradict it. They include {found:.0%} of those that truly do."
 
 
 def summarize_results(results: Nested) -> str:
@@ -208,7 +205,7 @@ def summarize_results(results: Nested) -> str:
             f"{auxiliary['follows_attribute']:.1%} and the class in "
             f"{auxiliary['follows_class']:.1%}."
         )
-    if guess := results.get("guess"):
+    if (guess := results.get("guess")) and guess["is_strong"]:  # Otherwise there is a note.
         parts.append(describe_guess(guess))
     notes = [*note_empty_groups(empty_groups(results)), *results.get("notes", ())]
     return escape.terminal_lines("\n\n".join([*parts, *(f"Note: {note}" for note in notes)]))

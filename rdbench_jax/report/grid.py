@@ -10,11 +10,12 @@ from ml_collections import ConfigDict
 from rdbench_jax._core import escape
 from rdbench_jax._core.table import Table
 from rdbench_jax.evaluation.label_use import USES
+from rdbench_jax.evaluation.stress_scores import show_c
 from rdbench_jax.report import latex, names
 from rdbench_jax.report.baseline import LEVEL
 from rdbench_jax.report.comparison import Cell, Comparison
 from rdbench_jax.report.document import sections
-from rdbench_jax.report.figures import title
+from rdbench_jax.report.figures import depends_on_c, direction, title
 from rdbench_jax.report.page import Section, render_page
 from rdbench_jax.report.wording import Wording
 from rdbench_jax.runs.finding import Findings
@@ -53,17 +54,22 @@ def _body(
     return methods, body
 
 
-def _caption(comparison: Comparison, figure: str) -> str:
+def _caption(comparison: Comparison, figure: str, stars: str) -> str:
     wording, counts = Wording(comparison), sorted({len(row.seeds) for row in comparison.rows})
     spread = f"mean ± standard deviation over {names.listed([*map(str, counts)], 'or')} seeds"
-    sentences = [f"{title(figure)}, in %: {'one run each' if counts == [1] else spread}."]
+    what = re.sub(" all$", " on all examples", title(figure))
+    sentences = [f"{what}: test accuracy in %, {'one run each' if counts == [1] else spread}."]
+    sentences.append("Each method has its benchmark's recipe, with its own weight decay.")
+    if depends_on_c(figure):
+        sentences.append(f"C = {names.listed([*map(show_c, comparison.values_of_c())], 'or')}.")
     if comparison.against:
-        baseline = names.method(comparison.against.method)
-        sentences.append(f"A star marks a difference from {baseline} that is beyond chance.")
+        sentences.append(f"Paired test against ERM, with Holm's correction: {stars}.")
     for use in USES:
-        users = (wording.short_name(r) for r in comparison.rows if use in r.group_labels_used)
-        if methods := list(dict.fromkeys(users)):
-            sentences.append(f"Group labels in {use}, on some data: {names.listed(methods)}.")
+        users = [row for row in comparison.rows if use in row.group_labels_used]
+        if methods := list(dict.fromkeys(map(wording.short_name, users))):
+            is_always = len(users) == sum(wording.short_name(r) in methods for r in comparison.rows)
+            where = use if is_always else f"{use}, on some data"
+            sentences.append(f"Group labels in {where}: {names.listed(methods)}.")
     return " ".join(sentences)
 
 
@@ -82,7 +88,8 @@ def grid(comparison: Comparison, figure: str) -> Table:
 
     methods, body = _body(comparison, figure, show)
     rows = [[*label, *cells] for label, cells in body]
-    return Table([*_LABELS, *methods], rows, len(_LABELS), _caption(comparison, figure))
+    caption = _caption(comparison, figure, f"* is p below {LEVEL}")
+    return Table([*_LABELS, *methods], rows, len(_LABELS), caption)
 
 
 def grid_in_latex(comparison: Comparison, figure: str, absent: Sequence[Absent]) -> str:
@@ -91,7 +98,8 @@ def grid_in_latex(comparison: Comparison, figure: str, absent: Sequence[Absent])
     for *label, reason in _absent_rows(absent):
         spanning = rf"\multicolumn{{{len(methods) + 1}}}{{l}}{{{escape.latex(reason)}}}"
         rows.append([*map(escape.latex, label), spanning])
-    caption = escape.latex(_caption(comparison, figure))
+    caption = _caption(comparison, figure, f"* is p below {LEVEL}, and ** below {LEVEL / 5}")
+    caption = escape.latex(caption + (" A row's best is in bold." if direction(figure) else ""))
     top = [rf"\caption{{{caption}}}", rf"\label{{tab:{re.sub('[^a-z0-9]+', '-', figure.lower())}}}"]
     lines = [r"\midrule", *(" & ".join(row) + r" \\" for row in rows)]
     return "\n".join(latex.frame(top, _LABELS, methods, lines))

@@ -106,6 +106,8 @@ def make_results(
         versions=versions(),
     )
     if guessed:
+        if not guessed.is_strong:
+            results["notes"].append(caveats.no_shortcut_guessed(guessed.is_rare.any()))
         evidence = {"is_strong": guessed.is_strong, "tails": guessed.tails}
         results["guess"] = evidence | _mean_marks(guessed.is_rare, dataset)
     if "stress" in figures:

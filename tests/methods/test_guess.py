@@ -69,6 +69,19 @@ def test_a_search_chooses_by_the_guessed_groups(tmp_path):
     assert all(0.6 < each["score"] < 0.95 for each in summary["choices"][0]["candidates"])
 
 
+@pytest.mark.slow
+def test_without_a_shortcut_the_groups_are_the_classes_and_a_note_says_so(tmp_path):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(3, size=2000)
+    features = rng.normal(size=(2000, 8)) + 3 * np.eye(8)[labels]
+    np.savez(tmp_path / "plain.npz", features=features, labels=labels)
+    fields = {"data.path": str(tmp_path / "plain.npz"), "optimizer.learning_rate": 0.02}
+    results = run_experiment(load_config("custom:method=rwg+guess", fields), tmp_path / "run")
+    assert results["guess"]["marked"] == 0
+    assert results["test"]["accuracy"] > 0.9
+    assert "only the classes themselves" in results["notes"][-1]
+
+
 def test_it_is_refused_where_it_could_do_nothing(refusal, tmp_path):
     path = f"--config.data.path={write(tmp_path / 'true.npz')}"
     assert "reads no groups" in refusal("--config=custom:method=erm+guess", path)

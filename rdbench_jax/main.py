@@ -141,10 +141,10 @@ def _run_sweep(
     if choices:
         _show(f"{format_choices(choices)}\n")
     if findings and config.sweep.tables:
-        files = paper_files(findings, config.sweep.tables, absent)
+        tables, files = paper_files(findings, config.sweep.tables, absent)
         for name, text in files.items():
             folder.write_bytes(name, f"{text}\n".encode())
-        _show(f"{files['table.txt']}\n\nIn {workdir}: {', '.join(files)}")
+        _show(f"{tables}\n\nRead the runs' notes before quoting: {', '.join(files)} in {workdir}")
     elif findings:
         _show(Comparison.of(findings).terminal())
         if absent:

@@ -107,8 +107,8 @@ def grid_in_latex(comparison: Comparison, figure: str, absent: Sequence[Absent])
 
 def paper_files(
     findings: Findings, figures: Sequence[str], absent: Sequence[Absent]
-) -> dict[str, str]:
-    """The tables of these figures as text, LaTeX and a page, by their files' names."""
+) -> tuple[str, dict[str, str]]:
+    """The tables of these figures as text, and the files that hold them with their notes."""
     known = {name for row in pool(findings.runs)[0] for name in row.figures}
     comparison = Comparison.of(findings, [figure for figure in figures if figure in known])
     methods = {row.config.method for row in comparison.rows}
@@ -120,7 +120,7 @@ def paper_files(
     notes = "\n".join(f"Note: {escape.terminal(note)}" for note in comparison.notes_in_words())
     in_latex = (grid_in_latex(comparison, figure, absent) for figure in comparison.figures)
     verdict, *others = sections(comparison, None, None, with_examples=False)
-    return {
+    return "\n\n".join(text), {
         "table.txt": "\n\n".join([*text, notes]).strip(),
         "table.tex": "\n".join([*latex.comments(comparison), *in_latex]),
         "report.html": render_page("Results", [verdict, Section("The tables", tables), *others]),

@@ -27,7 +27,7 @@ def test_every_form_has_the_runs_mean_and_a_row_for_the_missing_set(tmp_path, ca
     assert main([*tiny_flags(**fields), f"--workdir={tmp_path}/runs"]) == 0
     runs = (read_results(path) for path in tmp_path.glob("runs/quickstart-rwg-*"))
     mean = f"{100 * np.mean([run['test']['accuracy'] for run in runs]):.1f}"
-    assert (tmp_path / "runs/table.txt").read_text().strip() in capsys.readouterr().out
+    assert mean in capsys.readouterr().out
     for name in ("table.txt", "table.tex", "report.html"):
         text = (tmp_path / "runs" / name).read_text()
         assert all(part in text for part in (mean, "NICO", "Missing: see")), name

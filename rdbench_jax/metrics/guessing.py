@@ -140,7 +140,7 @@ def _odds_against(
     return jax.nn.logsumexp(logits, axis=1, where=~own) - logits.sum(axis=1, where=own)
 
 
-def _cuts(odds: jax.Array, labels: jax.Array, counts: jax.Array, share: jax.Array) -> jax.Array:
+def _cuts(odds: jax.Array, labels: jax.Array, counts: jax.Array, share: ArrayLike) -> jax.Array:
     """[K]: the value that `share` of each class exceeds, midway between two examples."""
     ranked, ends = odds[jnp.lexsort((odds, labels))], jnp.cumsum(counts).astype(int)
     rare = jnp.round(share * counts).astype(int)

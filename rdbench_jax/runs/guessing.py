@@ -21,7 +21,7 @@ class Guessed(NamedTuple):
 
 
 def _features(dataset: Dataset, split: Split) -> np.ndarray:
-    features = np.asarray(dataset.prepare(split.read(np.arange(len(split)))))
+    features = np.asarray(dataset.prepare(split.read(np.arange(len(split)))))  # type: ignore[arg-type]
     return features[:, 0] if features.ndim == 3 else features
 
 
@@ -29,7 +29,7 @@ def guess_attributes(config: ConfigDict, dataset: Dataset, frozen: FrozenData | 
     """The guess reads the features in `frozen`, or else a table's own columns."""
     source, sample, destroyed = dataset, np.zeros(0, int), dict[str, np.ndarray]()
     if frozen:
-        source, sample, destroyed = frozen.dataset, frozen.sample, frozen.destroyed
+        source, sample, destroyed = frozen.dataset, frozen.sample, dict(frozen.destroyed)
     first = source.train.take(np.r_[sample, np.setdiff1d(np.arange(len(source.train)), sample)])
     guess = metrics.guess_groups(
         _features(source, first),

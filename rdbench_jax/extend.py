@@ -16,7 +16,7 @@ from rdbench_jax.methods.choice import Strengths, choosing
 from rdbench_jax.methods.disent import disent_stage
 from rdbench_jax.methods.erm import erm_stage
 from rdbench_jax.methods.group_dro import group_dro_stage
-from rdbench_jax.methods.lff import BiasLoss, lff_stage
+from rdbench_jax.methods.lff import BiasLoss, gce_exponent, lff_stage
 from rdbench_jax.methods.mixup import mixing_stage
 from rdbench_jax.methods.stage import (
     AUXILIARY,
@@ -83,6 +83,7 @@ __all__ = [
     "erm_stage",
     "example_keys",
     "fingerprint",
+    "gce_exponent",
     "global_batch",
     "global_mean",
     "group_dro_stage",

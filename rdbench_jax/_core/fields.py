@@ -25,6 +25,8 @@ class Field:
         parse: reads a flag's text, where the type alone doesn't say how.
         search: where a random search draws its values from. Without it, searches leave it alone.
         displaces: other fields, with the values that make way for this one when a flag sets it.
+        traced: a method's number that only its `loss`, `batch_view` and `rate_factor` compute with.
+            It is an argument of the compiled step, so all trials of a search share that step.
     """
 
     default: Any
@@ -37,6 +39,7 @@ class Field:
     parse: Callable[[str], Any] | None = None
     search: Search | None = None
     displaces: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    traced: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.allowed, Range | None):

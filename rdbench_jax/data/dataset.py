@@ -68,11 +68,11 @@ class Split:
         """The stored inputs of `indices`, which may have any shape."""
         return {name: rows[indices] for name, rows in self.inputs.items()}
 
-    def take(self, rows: np.ndarray) -> "Split":
-        """The examples at the integer positions `rows`. Streamed inputs stay streamed."""
+    def take(self, rows: np.ndarray, lazily: bool = False) -> "Split":
+        """The examples at the integer positions `rows`. Lazily taken inputs count as streamed."""
         return Split(
             {
-                name: stored[rows] if isinstance(stored, np.ndarray) else _SomeRows(stored, rows)
+                name: _SomeRows(stored, rows) if lazily or self.streamed else stored[rows]
                 for name, stored in self.inputs.items()
             },
             self.labels[rows],

@@ -15,7 +15,7 @@ from ml_collections import ConfigDict
 from rdbench_jax import metrics
 from rdbench_jax._core import ranges
 from rdbench_jax._core.fields import Field
-from rdbench_jax.data.dataset import Dataset
+from rdbench_jax.data.dataset import Dataset, Split
 from rdbench_jax.errors import ImpossibleBias, UserError, unknown
 
 NATURAL = "natural"
@@ -140,6 +140,22 @@ def _largest(dataset: Dataset, designs: Sequence[_Design]) -> tuple[list[_Design
     return turned(best), list(itertools.compress(dataset.factors or ["the attribute"], best))
 
 
+def _largest_sample(dataset: Dataset, split: Split, joint: np.ndarray, seed: int) -> np.ndarray:
+    """The rows of a random sample whose groups have the shares `joint` [K, A]."""
+    quotas = np.round(joint * _capacity(dataset.counts(split), joint)).astype(int).ravel()
+    groups = split.labels * dataset.num_attributes + split.attributes
+    order = np.random.default_rng([seed, _SUBSAMPLING_STREAM]).permutation(len(split))
+    return np.sort(np.concatenate([order[groups[order] == g][:n] for g, n in enumerate(quotas)]))
+
+
+def with_biased_validation(dataset: Dataset) -> Dataset:
+    """As much of the validation split as has the training split's shares. No seed changes it."""
+    shares = dataset.train_counts * (dataset.counts(dataset.validation) > 0)
+    rows = _largest_sample(dataset, dataset.validation, shares / shares.sum(), seed=0)
+    thinned = dataset.validation.take(rows)
+    return dataclasses.replace(dataset, validation=thinned, debiased_validation=False)
+
+
 def subsample(dataset: Dataset, config: ConfigDict) -> Dataset:
     """The largest training split with the config's bias. The held-out splits stay whole."""
     if not dataset.has_attributes:
@@ -173,17 +189,17 @@ def subsample(dataset: Dataset, config: ConfigDict) -> Dataset:
             f"{dataset.class_names[y]!r} with {dataset.attribute_names[a]!r}, and there are none. "
             "Leave bias= out."
         )
-    quotas = np.round(joint * _capacity(counts, joint)).astype(int).ravel()
     train = dataset.train
-    groups = train.labels * dataset.num_attributes + train.attributes
-    order = np.random.default_rng([config.seed, _SUBSAMPLING_STREAM]).permutation(len(train))
-    rows = np.sort(np.concatenate([order[groups[order] == g][:n] for g, n in enumerate(quotas)]))
+    rows = _largest_sample(dataset, train, joint, config.seed)
     strength = f" at {correlation:.3g}" if num_biased else ""
     if reversed_names:
         strength += f", against the natural leaning of {' and '.join(reversed_names)}"
     return dataclasses.replace(
         dataset,
-        train=train.take(rows),
+        # A frozen run reads a photograph only if its features aren't cached.
+        train=train.take(
+            rows, lazily=dataset.modality == "image" and config.get("scale") == "frozen"
+        ),
         task=f"{dataset.task}; {len(rows):,} of {len(train):,} training examples kept{strength}",
         designed_targets=targets if len(designs) == 1 else None,
     )

@@ -37,6 +37,11 @@ FIELDS = {
         "The rule that picks the final weights among the validated steps.",
         one_of(*FOR_CHECKPOINTS),
     ),
+    "train.biased_validation": Field(
+        False,
+        "Thins the validation split until it is as biased as the training split, as a user's "
+        "would be. Runs that read attribute labels anyway keep all of it.",
+    ),
 }
 
 
@@ -72,6 +77,11 @@ def checkpoint_rule(config: ConfigDict, stage: Stage) -> str:
 def settings_chosen_with_groups(config: ConfigDict) -> bool:
     """Whether a sweep chose this run's settings by a rule that reads group labels."""
     return config.sweep.rule in RULES and RULES[config.sweep.rule].reads_groups
+
+
+def has_thinned_validation(config: ConfigDict) -> bool:
+    rule = config.sweep.rule or rule_for_settings(config.method)
+    return config.train.biased_validation and not RULES[rule].reads_groups
 
 
 def needs_stress_test(config: ConfigDict) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from ml_collections import ConfigDict
 
+from rdbench_jax._core.fields import as_field
 from rdbench_jax._core.registry import check_new_name, discover
 from rdbench_jax.data.sampling import SAMPLERS
 from rdbench_jax.errors import UserError, unknown
@@ -90,6 +91,19 @@ def idle_sections(name: str) -> set[str]:
     """The methods' and modifiers' config sections that the method `name` never reads."""
     base, modifiers = parse_method(name)
     return {*METHODS, *MODIFIERS} - {base, *METHODS[base].builds_on, *modifiers}
+
+
+def traced_settings(config: ConfigDict) -> dict[str, float]:
+    """The method's fields that are declared `traced`, by dotted name."""
+    base, modifiers = parse_method(config.method)
+    # A user's method may branch on a field of the one that it builds on.
+    shared = METHODS[base].builds_on if base in _TAKEN else ()
+    return {
+        f"{part}.{key}": config[part][key]
+        for part in (base, *shared, *modifiers)
+        for key, setting in (METHODS | MODIFIERS)[part].settings.items()
+        if as_field(setting).traced
+    }
 
 
 def _faults(last: Stage) -> Iterator[str]:

@@ -117,12 +117,17 @@ def _terms_beyond_centroids(
     return total
 
 
-def _weight(default: float, term: str, tried: search.Search | None = None) -> Field:
-    return Field(default, f"The weight of the term that {term}.", ranges.NOT_NEGATIVE, search=tried)
+def _weight(default: float, term: str, **options: Any) -> Field:
+    return Field(default, f"The weight of the term that {term}.", ranges.NOT_NEGATIVE, **options)
 
 
 _SETTINGS = {
-    "weight": _weight(1.0, "pulls each class's centroids together, BFR itself", search.Around(10)),
+    "weight": _weight(
+        1.0,
+        "pulls each class's centroids together, BFR itself",
+        search=search.Around(10),
+        traced=True,
+    ),
     "normalize": Field(False, "Divides that term by the features' total variance."),
     "corrected": Field(False, "Takes the centroids' sampling noise out of that term."),
     "running_decay": Field(

@@ -23,7 +23,7 @@ from rdbench_jax._core.arrays import divide_or_zero
 from rdbench_jax._core.fields import Field
 from rdbench_jax.errors import UserError
 from rdbench_jax.methods.disent import disent_stage
-from rdbench_jax.methods.lff import BiasLoss, lff_stage
+from rdbench_jax.methods.lff import BiasLoss, gce_exponent, lff_stage
 from rdbench_jax.methods.stage import (
     Evaluation,
     Evidence,
@@ -49,7 +49,7 @@ def _build(
     config: ConfigDict,
     task: Task,
 ) -> Stage:
-    settings, q = config[name], config.lff.q or None
+    settings, q = config[name], gce_exponent(config, task)
     if settings.votes > settings.members:
         raise UserError(
             f"{name}.votes={settings.votes} is more than {name}.members={settings.members} can "

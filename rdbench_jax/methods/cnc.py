@@ -97,12 +97,14 @@ _SETTINGS = {
         "The contrastive term's weight. The cross-entropy has the rest of 1.",
         ranges.BELOW_ONE,
         search=search.Uniform(0.5, 0.95),
+        traced=True,
     ),
     "temperature": Field(
         0.1,
         "What the features' cosines are divided by.",
         ranges.POSITIVE,
         search=search.LogUniform(0.05, 0.2),
+        traced=True,
     ),
     "first_share": Field(
         0.1,

@@ -63,6 +63,8 @@ def build(config: ConfigDict, task: Task) -> Stage:
 
 
 _SETTINGS = {
-    "weight": Field(1.0, "The penalty's weight.", ranges.NOT_NEGATIVE, search=search.Around(10))
+    "weight": Field(
+        1.0, "The penalty's weight.", ranges.NOT_NEGATIVE, search=search.Around(10), traced=True
+    )
 }
 METHODS = {"coral": Method(build, settings=_SETTINGS, needs_attributes=True)}

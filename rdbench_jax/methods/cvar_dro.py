@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 import jax.numpy as jnp
-import numpy as np
 from ml_collections import ConfigDict
 
 from rdbench_jax._core import ranges, search
@@ -27,7 +26,7 @@ def build(config: ConfigDict, task: Task) -> Stage:
         losses = global_batch(cross_entropy(outputs[MAIN].logits, batch.labels), task)
         count = config.cvar_dro.share * len(losses)
         # If the count isn't whole, the example at the edge counts in part.
-        weights = np.clip(count - np.arange(len(losses)), 0, 1) / count
+        weights = jnp.clip(count - jnp.arange(len(losses)), 0, 1) / count
         return Evaluation(jnp.sum(weights * jnp.sort(losses, descending=True)), state, {})
 
     return Stage(stateless, loss)
@@ -39,6 +38,7 @@ _SETTINGS = {
         "The share of each batch, from the highest loss down, that is trained on. 1 is ERM.",
         ranges.UP_TO_ONE,
         search=search.LogUniform(0.03, 1),
+        traced=True,
     )
 }
 METHODS = {"cvar_dro": Method(build, settings=_SETTINGS)}

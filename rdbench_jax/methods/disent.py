@@ -19,7 +19,7 @@ from ml_collections import ConfigDict
 from rdbench_jax import losses
 from rdbench_jax._core import ranges, search
 from rdbench_jax._core.fields import Field
-from rdbench_jax.methods.lff import BiasLoss
+from rdbench_jax.methods.lff import BiasLoss, gce_exponent
 from rdbench_jax.methods.stage import (
     AUXILIARY,
     AUXILIARY_LINK,
@@ -54,10 +54,10 @@ def _swap(key: jax.Array, tree: Any, task: Task) -> Any:
 
 def disent_stage(config: ConfigDict, task: Task, bias_loss: BiasLoss | None = None) -> Stage:
     """DisEnt's stage. `bias_loss` takes the place of GCE."""
-    first_swap = round(config.disent.swap_start * config.train.steps)
+    first_swap = jnp.round(config.disent.swap_start * config.train.steps)
 
     def gce(logits: jax.Array, batch: Examples) -> jax.Array:
-        return losses.generalized_cross_entropy(logits, batch.labels, config.lff.q or None)
+        return losses.generalized_cross_entropy(logits, batch.labels, gce_exponent(config, task))
 
     bias_loss = bias_loss or gce
 
@@ -102,12 +102,14 @@ _SETTINGS = {
         "The share of the steps after which swapping starts.",
         ranges.between(0, 1),
         search=search.Uniform(0.1, 0.5),
+        traced=True,
     ),
     "swap_weight": Field(
         1.0,
         "The weight of the two swapped losses.",
         ranges.NOT_NEGATIVE,
         search=search.LogUniform(0.1, 10),
+        traced=True,
     ),
     "decay_every": Field(
         10_000,

@@ -55,6 +55,7 @@ _SETTINGS = {
         "How fast a group's weight follows its loss.",
         ranges.NOT_NEGATIVE,
         search=search.LogUniform(0.001, 0.1),
+        traced=True,
     ),
     "adjustment": Field(
         0.0,

@@ -52,7 +52,7 @@ def _risk_and_penalty(
 
 
 def _penalized(config: ConfigDict, task: Task, weights: Strengths) -> Stage:
-    start = round(config.irm.start * config.train.steps)
+    start = jnp.round(config.irm.start * config.train.steps)
 
     def init(train: Examples) -> jax.Array:
         return jnp.zeros((), jnp.int32)
@@ -84,6 +84,7 @@ _SETTINGS = {
         ranges.NOT_NEGATIVE,
         read_if=lambda config: not config.irm.choose_weight,
         search=search.LogUniform(0.1, 1000),
+        traced=True,
         displaces={"irm.choose_weight": False},
     ),
     "choose_weight": Field(
@@ -100,6 +101,7 @@ _SETTINGS = {
         "The share of train.steps for which the penalty's weight is at most 1.",
         ranges.BELOW_ONE,
         search=search.Uniform(0, 0.5),
+        traced=True,
     ),
 }
 METHODS = {"irm": Method(build, settings=_SETTINGS, needs_attributes=True)}

@@ -5,6 +5,7 @@ the two networks' cross-entropies, each divided by its class's maximum over the 
 """
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import jax
 from ml_collections import ConfigDict
@@ -29,6 +30,12 @@ from rdbench_jax.models.classifier import Outputs
 BiasLoss = Callable[[jax.Array, Examples], jax.Array]
 
 
+def gce_exponent(config: ConfigDict, task: Task) -> Any:
+    """GCE's q, where 0 stands for the one that suits the number of classes."""
+    q = config.lff.q
+    return q + (q == 0) * 0.7 * losses.easy_emphasis(task.num_classes)
+
+
 def lff_stage(config: ConfigDict, task: Task, bias_loss: BiasLoss | None = None) -> Stage:
     """LfF's stage (https://arxiv.org/abs/2007.02561). `bias_loss` takes the place of GCE."""
 
@@ -39,7 +46,7 @@ def lff_stage(config: ConfigDict, task: Task, bias_loss: BiasLoss | None = None)
             outputs[AUXILIARY].logits,
             batch.labels,
             batch.indices,
-            q=config.lff.q or None,
+            q=gce_exponent(config, task),
             decay=config.lff.decay,
             auxiliary_losses=bias_loss(outputs[AUXILIARY].logits, batch) if bias_loss else None,
             axis_name=task.axis_name,
@@ -55,6 +62,7 @@ _SETTINGS = {
         "GCE's exponent: how much it favours easy examples. 0 is 0.7 (classes - 1) / 9, up to 0.7.",
         ranges.between(0, 1),
         search=search.Uniform(0.05, 0.95),
+        traced=True,
     ),
     "decay": Field(0.7, "The old loss's share in an example's moving average.", ranges.BELOW_ONE),
 }

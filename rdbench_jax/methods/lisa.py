@@ -46,12 +46,14 @@ _SETTINGS = {
         "Each example's share is drawn from Beta(alpha, alpha).",
         ranges.POSITIVE,
         search=search.LogUniform(0.1, 10),
+        traced=True,
     ),
     "within_class": Field(
         0.5,
         "The share of batches that mix within classes. The others mix within attribute values.",
         ranges.between(0, 1),
         search=search.Uniform(0, 1),
+        traced=True,
     ),
 }
 METHODS = {

@@ -52,6 +52,7 @@ _SETTINGS = {
         "What log P(class given attribute) is multiplied by. 0 is ERM.",
         ranges.NOT_NEGATIVE,
         search=search.Uniform(0.5, 2),
+        traced=True,
     )
 }
 METHODS = {"logit_adjust": Method(build, settings=_SETTINGS, needs_attributes=True)}

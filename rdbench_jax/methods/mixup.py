@@ -76,6 +76,7 @@ _SETTINGS = {
         "A batch's share is drawn from Beta(alpha, alpha). Near 0 it hardly mixes.",
         ranges.POSITIVE,
         search=search.LogUniform(0.1, 10),
+        traced=True,
     )
 }
 METHODS = {"mixup": Method(build, settings=_SETTINGS)}

@@ -1,7 +1,10 @@
 """A config's model and method, put together for a data set. It neither trains nor evaluates."""
 
+import copy
+import dataclasses
 import functools
 import operator
+from collections.abc import Mapping
 from typing import Any
 
 import flax.linen as nn
@@ -130,6 +133,19 @@ class Networks:
         if self.last.own_batches:  # Modifiers take its batch to be the one that MAIN saw.
             raise UserError(f"Only an earlier stage of {config.method} can have own_batches.")
         self.num_features = task.num_features * (2 if self.last.linked else 1)  # of the predictor
+        self._config, self._task = config, task
+
+    def with_settings(self, stage: Stage, settings: Mapping[str, jax.Array]) -> Stage:
+        """The stage, computing with these values in place of its `methods.traced_settings`."""
+        if not settings:
+            return stage
+        config = copy.deepcopy(self._config)
+        with config.ignore_type():
+            config.update_from_flattened_dict(settings)
+        new = methods.build_method(config, self._task).stages()[len(stage.earlier())]
+        return dataclasses.replace(
+            stage, loss=new.loss, batch_view=new.batch_view, rate_factor=new.rate_factor
+        )
 
     def _untuned(
         self, config: ConfigDict, settings: dict[str, Any], task: Task, views: dict[str, View]

@@ -66,6 +66,7 @@ _SETTINGS = {
         ranges.NOT_NEGATIVE,
         read_if=lambda config: not config.poe.choose_strength,
         search=search.Uniform(0.5, 3),
+        traced=True,
         displaces={"poe.choose_strength": False},
     ),
     "choose_strength": Field(

@@ -61,7 +61,7 @@ def _digests(config: ConfigDict, dataset: Dataset, name: str, split: Split) -> n
     if not (split.streamed and dataset.contents):
         return example_digests(split)
     # Hashing streamed photographs means decoding them all, so the result is kept.
-    source = f"{config.data.to_json()} {config.bias} {config.seed}"
+    source = f"{config.data.to_json()} {config.bias} {config.seed} {len(split)}"
     version = digest([split.labels, split.attributes], dataset.contents, dataset.fingerprint)
     return cached(
         source, f"{name}-digests", decoded_version(version), lambda: example_digests(split)
@@ -172,7 +172,7 @@ class Freezer:
         passes = _Passes.of(dataset, frozen)
         stores = [tuple(each.store_name(dataset.train) for each in kind) for kind in passes]
         raw = tuple(view is unscaled for view, _ in frozen.versions)
-        key = dataset_key(config), config.guess.sample, raw, *stores
+        key = dataset_key(config), len(dataset.validation), config.guess.sample, raw, *stores
         data = self._kept.pop(key, None) or _freeze(config, dataset, frozen, passes)
         while self._kept and sum(map(_bytes, [*self._kept.values(), data])) > _MOST_BYTES_KEPT:
             del self._kept[next(iter(self._kept))]

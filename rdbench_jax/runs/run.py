@@ -17,13 +17,14 @@ from rdbench_jax.configuration.sweeps import is_sweep, is_trial
 from rdbench_jax.data import BUILT_IN, DATASETS, DatasetCache
 from rdbench_jax.data.dataset import Dataset, Prepare, Split
 from rdbench_jax.data.encoders import Encoder
+from rdbench_jax.data.subsampling import with_biased_validation
 from rdbench_jax.errors import MissingData, NotConverged, UserError
 from rdbench_jax.evaluation import caveats
 from rdbench_jax.evaluation.description import describe_data
 from rdbench_jax.evaluation.inspector import Inspector
 from rdbench_jax.evaluation.label_use import check_labels
 from rdbench_jax.evaluation.scores import Figures
-from rdbench_jax.evaluation.selection import Selected, needs_stress_test
+from rdbench_jax.evaluation.selection import Selected, has_thinned_validation, needs_stress_test
 from rdbench_jax.evaluation.summary import format_bias
 from rdbench_jax.methods import METHODS, MODIFIERS, guesses_groups
 from rdbench_jax.methods.frozen import Frozen
@@ -58,6 +59,7 @@ class Run:
         freezer: Freezer | None = None,
     ) -> None:
         """Runs that differ only in their seed may share their `networks`."""
+        dataset = with_biased_validation(dataset) if has_thinned_validation(config) else dataset
         self.config, self.raw_dataset, self.folder = config, dataset, folder
         self.networks = networks or Networks(config, dataset)
         self._freezer = freezer or Freezer()

@@ -17,7 +17,7 @@ SCHEDULES: dict[str, Callable[[float, int], optax.ScalarOrSchedule]] = {
 }
 
 
-def _changed_settings(settings: ConfigDict, changes: Mapping[str, Any]) -> ConfigDict:
+def changed_settings(settings: ConfigDict, changes: Mapping[str, Any]) -> ConfigDict:
     """The `optimizer` section with a stage's own values."""
     for key, value in changes.items():
         if key not in settings:
@@ -28,17 +28,16 @@ def _changed_settings(settings: ConfigDict, changes: Mapping[str, Any]) -> Confi
 
 
 def build_optimizer(
-    settings: ConfigDict, stage: Stage, steps: int, frozen: Any
+    settings: ConfigDict, stage: Stage, steps: int, frozen: Any, learning_rate: Any, decay: Any
 ) -> optax.GradientTransformation:
     """`frozen` is None, or has a bool for each parameter that says whether it stays as it is."""
-    settings = _changed_settings(settings, stage.optimizer)
-    rate = SCHEDULES[settings.schedule](settings.learning_rate, steps)
+    rate = SCHEDULES[settings.schedule](learning_rate, steps)
     if settings.name == "adamw":
-        optimizer = optax.adamw(rate, weight_decay=settings.weight_decay)
+        optimizer = optax.adamw(rate, weight_decay=decay)
     else:
         plain = optax.adam(rate) if settings.name == "adam" else optax.sgd(rate, settings.momentum)
         # Decay joins the gradient, as in PyTorch, for which the published recipes were tuned.
-        optimizer = optax.chain(optax.add_decayed_weights(settings.weight_decay), plain)
+        optimizer = optax.chain(optax.add_decayed_weights(decay), plain)
     if stage.rate_factor:
         optimizer = optax.chain(optimizer, optax.scale_by_schedule(stage.rate_factor))
     return optimizer if frozen is None else optax.selective_transform(optimizer, freeze_mask=frozen)

@@ -15,15 +15,21 @@ from rdbench_jax._platform import devices
 from rdbench_jax.data.dataset import KINDS, Dataset
 from rdbench_jax.data.images.augmentation import augment
 from rdbench_jax.errors import UserError
+from rdbench_jax.methods import traced_settings
 from rdbench_jax.methods.networks import Networks, Variables
 from rdbench_jax.methods.stage import Evaluation, Examples, Guide, Stage, in_steps
-from rdbench_jax.training.optimizers import build_optimizer
+from rdbench_jax.training.optimizers import build_optimizer, changed_settings
+
+_RATE_AND_DECAY = ("learning_rate", "weight_decay")
 
 
 class Batch(NamedTuple):
     inputs: Mapping[str, Any]  # as the data set stores them
     examples: Examples
     kinds: Any  # for the log only: no method sees them
+    # The rate, the decay and the method's weights, repeated for each example. As arguments, they
+    # let the trials of a search share one compiled program.
+    numbers: Mapping[str, Any]
 
 
 class TrainState(NamedTuple):
@@ -70,17 +76,27 @@ class Step:
     def __init__(self, config: ConfigDict, networks: Networks, stage: Stage) -> None:
         config = in_steps(config, networks.train_size)
         self.networks, self.stage, self.settings = networks, stage, stage.train_settings(config)
-        frozen = networks.frozen(stage) if config.backbone.frozen or stage.heads_only else None
-        self._optimizer = build_optimizer(config.optimizer, stage, self.settings.steps, frozen)
+        is_partly_frozen = config.backbone.frozen or stage.heads_only
+        self._frozen = networks.frozen(stage) if is_partly_frozen else None
+        self._optimizer = changed_settings(config.optimizer, stage.optimizer)
+        self._numbers = traced_settings(config)
+        self._numbers |= {name: self._optimizer[name] for name in _RATE_AND_DECAY}
         self._augment = config.augment.to_dict()
         self._init = jax.jit(self._first_state)
         self._on_devices = devices.data_parallel(self.dispatch, donate=True)
+
+    def _at(self, batch: Batch) -> tuple[Stage, optax.GradientTransformation]:
+        """The stage and its optimiser, with the batch's numbers."""
+        numbers = {name: values[0] for name, values in batch.numbers.items()}
+        rate, decay = map(numbers.pop, _RATE_AND_DECAY)
+        stage, steps = self.networks.with_settings(self.stage, numbers), self.settings.steps
+        return stage, build_optimizer(self._optimizer, stage, steps, self._frozen, rate, decay)
 
     def loss(
         self, params: dict[str, Any], state: TrainState, batch: Batch
     ) -> tuple[jax.Array, tuple[Evaluation, Variables]]:
         """Of the global batch, with the method's evaluation and the next batch statistics."""
-        networks, stage = self.networks, self.stage
+        networks, (stage, _) = self.networks, self._at(batch)
         key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
         inputs = materialize(networks.prepare(jax.tree.map(materialize, batch.inputs)))
         flip, shift = self._augment["flip"], self._augment["shift"]
@@ -104,12 +120,12 @@ class Step:
         return evaluation.loss, (evaluation, statistics)
 
     def update(self, state: TrainState, batch: Batch) -> TrainState:
-        params = _params(state.variables)
+        params, (_, optimizer) = _params(state.variables), self._at(batch)
         gradients, (evaluation, statistics) = jax.grad(self.loss, has_aux=True)(
             params, state, batch
         )
         # The loss is already global, so each device holds its own part times their number.
-        updates, moments = self._optimizer.update(devices.mean(gradients), state.optimizer, params)
+        updates, moments = optimizer.update(devices.mean(gradients), state.optimizer, params)
         params = optax.apply_updates(params, updates)
 
         window_is_open = state.step % self.settings.log_every != 0
@@ -149,7 +165,8 @@ class Step:
     def read_batch(self, dataset: Dataset, guide: Guide | None, indices: np.ndarray) -> Batch:
         train = dataset.train
         kinds = dataset.group_kinds[train.labels[indices], train.attributes[indices]]
-        return Batch(train.read(indices), self._examples(dataset, guide, indices), kinds)
+        numbers = {k: np.full(indices.shape, v, np.float32) for k, v in self._numbers.items()}
+        return Batch(train.read(indices), self._examples(dataset, guide, indices), kinds, numbers)
 
     def advance(
         self, states: list[TrainState], batches: list[Batch], count: int, wants_stop: bool
@@ -198,7 +215,7 @@ class Step:
             step=jnp.zeros((), jnp.int32),
             key=jax.random.key_data(key),
             variables=variables,
-            optimizer=self._optimizer.init(_params(variables)),
+            optimizer=self._at(sample)[1].init(_params(variables)),
             method=self.stage.init(everyone),
             window={},
             diverged_at=jnp.zeros((), jnp.int32),

@@ -14,7 +14,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from rdbench_jax.configuration import base_config, by_batches, parse_options, use_pretrained
+from rdbench_jax.configuration import base_config, parse_options, use_pretrained, use_weight_decay
 from rdbench_jax.data.examples import find_layout, usual_side
 from rdbench_jax.data.features.stream import is_features_file
 from rdbench_jax.data.sets import custom
@@ -95,8 +95,8 @@ def _features(options: str) -> ConfigDict:
         eval_every=400,
         checkpoint_every=400,
     )
-    decay = by_batches(config, plain=0.003, balanced=0.1, guessed=0.1)
-    config.optimizer.update(name="adam", learning_rate=3e-3, weight_decay=decay, schedule="cosine")
+    config.optimizer.update(name="adam", learning_rate=3e-3, schedule="cosine")
+    use_weight_decay(config, plain=0.003, balanced=0.1, guessed=0.1)
     config.bfr.update(weight=1000.0, normalize=True, corrected=True)
     config.coral.weight = 30.0  # as at scale=frozen
     config.stress.inverse_l2 = 0.01

@@ -11,10 +11,10 @@ from ml_collections import ConfigDict
 from rdbench_jax.configuration import (
     adapt_to_model,
     base_config,
-    by_batches,
     by_scale,
     rule_for_checkpoints,
     use_pretrained,
+    use_weight_decay,
 )
 
 
@@ -62,8 +62,8 @@ def frozen(options: str) -> ConfigDict:
     config.data.image_size = 96
     config.train.update(steps=400, batch_size=128, steps_per_dispatch=50, compare_with_erm=True)
     config.train.update(log_every=50, eval_every=400, checkpoint_every=400)
-    decay = by_batches(config, plain=0.003, balanced=0.3, guessed=0.1)
-    config.optimizer.update(name="adam", learning_rate=3e-3, weight_decay=decay, schedule="cosine")
+    config.optimizer.update(name="adam", learning_rate=3e-3, schedule="cosine")
+    use_weight_decay(config, plain=0.003, balanced=0.3, guessed=0.1)
     config.bfr.update(weight=1000.0, normalize=True, corrected=True)
     config.did.update(transform="thumbnail", patch_size=4)  # A coat's colour survives a thumbnail.
     config.poe.candidates = (0.0, 0.5, 1.0, 2.0, 3.0)

@@ -15,9 +15,9 @@ from ml_collections import ConfigDict
 from rdbench_jax.configuration import (
     adapt_to_model,
     base_config,
-    by_batches,
     by_scale,
     use_pretrained,
+    use_weight_decay,
 )
 
 
@@ -58,8 +58,8 @@ def frozen(options: str) -> ConfigDict:
     config.data.update(image_size=96, crop=1.0, opacity=0.8, max_classes=10, max_per_class=500)
     config.train.update(steps=400, batch_size=128, steps_per_dispatch=50, compare_with_erm=True)
     config.train.update(log_every=50, eval_every=400, checkpoint_every=400)
-    decay = by_batches(config, plain=0.003, balanced=0.3, guessed=0.1)
-    config.optimizer.update(name="adam", learning_rate=3e-3, weight_decay=decay, schedule="cosine")
+    config.optimizer.update(name="adam", learning_rate=3e-3, schedule="cosine")
+    use_weight_decay(config, plain=0.003, balanced=0.3, guessed=0.1)
     config.bfr.update(weight=1000.0, normalize=True, corrected=True)
     config.did.update(transform="patch_shuffle", patch_size=4)
     config.poe.candidates = (0.0, 0.5, 1.0, 2.0, 3.0)

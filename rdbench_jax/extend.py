@@ -13,6 +13,7 @@ from rdbench_jax.data.splitting import balanced_subset, ranks_within
 from rdbench_jax.errors import UserError
 from rdbench_jax.methods import register_method, register_modifier
 from rdbench_jax.methods.choice import Strengths, choosing
+from rdbench_jax.methods.did import experts_views
 from rdbench_jax.methods.disent import disent_stage
 from rdbench_jax.methods.erm import erm_stage
 from rdbench_jax.methods.group_dro import group_dro_stage
@@ -82,6 +83,7 @@ __all__ = [
     "divide_or_zero",
     "erm_stage",
     "example_keys",
+    "experts_views",
     "fingerprint",
     "gce_exponent",
     "global_batch",

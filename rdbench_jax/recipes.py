@@ -8,7 +8,12 @@ import math
 
 from ml_collections import ConfigDict
 
-from rdbench_jax.configuration import adapt_to_model, by_batches, parse_options, use_pretrained
+from rdbench_jax.configuration import (
+    adapt_to_model,
+    parse_options,
+    use_pretrained,
+    use_weight_decay,
+)
 from rdbench_jax.errors import UserError
 from rdbench_jax.models import BACKBONES
 
@@ -85,8 +90,8 @@ def frozen_recipe(config: ConfigDict, *, steps: int = 400, pairs: bool = False) 
         checkpoint_every=steps,
         compare_with_erm=True,
     )
-    decay = by_batches(config, plain=0.003, balanced=0.3, guessed=0.1)
-    config.optimizer.update(name="adam", learning_rate=3e-3, weight_decay=decay, schedule="cosine")
+    config.optimizer.update(name="adam", learning_rate=3e-3, schedule="cosine")
+    use_weight_decay(config, plain=0.003, balanced=0.3, guessed=0.1)
     config.bfr.update(weight=1000.0, normalize=True, corrected=True)
     config.coral.weight = 30.0  # At 1 the adapter's own penalty leaves it no effect.
     config.poe.candidates = (0.0, 0.5, 1.0, 2.0, 3.0)  # Each costs little here.

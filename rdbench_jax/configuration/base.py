@@ -91,21 +91,21 @@ def by_scale(options: str, **recipes: Callable[[str], ConfigDict]) -> ConfigDict
     return recipes[scale](options)
 
 
-def by_batches(config: ConfigDict, *, plain: float, balanced: float, guessed: float) -> float:
-    """Picks a weight decay. Only a strong one keeps often repeated groups from being memorised.
+def use_weight_decay(config: ConfigDict, *, plain: float, balanced: float, guessed: float) -> None:
+    """Sets the decay that suits the method. Only a strong one keeps rare groups unmemorised.
 
     Args:
-        config: from `base_config`.
-        plain: the value for batches that follow the data.
-        balanced: for those that hold every group equally often.
-        guessed: the same, if the groups are those of `+guess`.
-
-    Returns:
-        One of the three.
+        config: from `base_config`. It is changed in place.
+        plain: the value for a method that leaves the groups as they are.
+        balanced: for one that draws every group equally often, or erases their differences.
+        guessed: the same, if `+guess` has found the groups.
     """
-    if config.train.sampler != "group_balanced":
-        return plain
-    return guessed if guesses_groups(config.method) else balanced
+    needs_more = config.train.sampler == "group_balanced" or "erase" in config.method.split("+")
+    config.optimizer.weight_decay = plain
+    if needs_more and guesses_groups(config.method):
+        config.guess.decay_factor = guessed / plain
+    elif needs_more:
+        config.optimizer.weight_decay = balanced
 
 
 def use_pretrained(config: ConfigDict, *, torchvision: bool = False) -> None:

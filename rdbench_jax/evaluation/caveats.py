@@ -15,6 +15,10 @@ _CHOSEN_ON_DEBIASED_DATA = (
     "The validation split was made less biased than the training split, which takes attribute "
     "labels. Choosing on it counts as using them in selection."
 )
+NO_SHORTCUT_GUESSED = (
+    "+guess saw no sign of a strong shortcut, which doesn't rule one out. The method's groups "
+    "were only the classes themselves."
+)
 _NOTHING_TO_MOVE = "With adapter.units=0 the features are fixed, so +bfr changes nothing."
 
 
@@ -49,14 +53,6 @@ def before_training(config: ConfigDict, last: Stage, dataset: Dataset) -> list[s
     if config.scale == "frozen" and not (config.adapter.units or config.backbone.bottleneck):
         notes += [_NOTHING_TO_MOVE] * ("bfr" in config.method.split("+"))
     return notes
-
-
-def no_shortcut_guessed(has_groups: bool) -> str:
-    groups = "an expert's many errors" if has_groups else "the classes themselves"
-    return (
-        "+guess saw no sign of a strong shortcut, which doesn't rule one out. The method's groups "
-        f"were only {groups}."
-    )
 
 
 def reversed_shortcut(validation: Figures, dataset: Dataset) -> list[str]:

@@ -68,8 +68,9 @@ def choosing(
         )
         return Guide(np.full(len(train.labels), chosen, np.float32), warning=note)
 
+    first = stage_for(networks)
     first = dataclasses.replace(
-        stage_for(networks), name="strengths", steps=config.train.steps, intact=tuple(networks)
+        first, name="strengths", steps=config.train.steps, intact=(*first.intact, *networks)
     )
     last = stage_for({MAIN: lambda batch: batch.marks[0]})
     return dataclasses.replace(last, previous=first, guide=guide, chooses_on_validation=True)

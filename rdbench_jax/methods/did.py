@@ -82,7 +82,7 @@ def transform(settings: ConfigDict, task: Task) -> View:
 
 
 def experts_views(task: Task) -> dict[str, View]:
-    """For `+guess`: the transforms that leave least of a class. The evidence picks one."""
+    """The transforms that leave least of a class, by name, for a method that picks among them."""
     settings = {"thumbnail_size": _THUMBNAIL_SIZE}
     if task.modality == "image":
         names, side = ["thumbnail", "patch_shuffle"], math.gcd(*task.input_shape[:2])

@@ -12,6 +12,11 @@ _SETTINGS = {
     "share": Field(
         0.07, "The rare part of each class, under a strong shortcut.", ranges.between(0.001, 0.49)
     ),
+    "decay_factor": Field(
+        1.0,
+        "What multiplies the weight decay if rare groups are found, so that they aren't memorised.",
+        ranges.POSITIVE,
+    ),
     "sample": Field(
         3000,
         "How many photographs or texts are also destroyed, for the experts. With 0 there are none.",

@@ -167,20 +167,14 @@ def _guess(
     best = candidates[1 + tails[1:].argmax()] if destroyed else space.means
 
     both = sum(divide_or_zero(means, jnp.linalg.norm(means)) for means in (best, space.means))
-    refined = _discriminant(space, _along(jnp.asarray(both), space.means))
-    refined = jax.lax.fori_loop(0, _EM_STEPS, lambda _, head: _em_step(space, *head), refined)
-    # Balancing an expert's errors only stops the model from using what that expert knows.
-    mild = _discriminant(space, best)
-    errors = space.weights @ ((space.points @ mild[0] + mild[1][0]).argmax(axis=1) != labels)
-    kernel, offsets, share = jax.lax.cond(
-        is_strong,
-        lambda: (*refined, jnp.asarray(share, errors.dtype)),
-        lambda: (*mild, errors * bool(destroyed)),
-    )
+    first = _discriminant(space, _along(jnp.asarray(both), space.means))
+    kernel, offsets = jax.lax.fori_loop(0, _EM_STEPS, lambda _, h: _em_step(space, *h), first)
 
     kernel = space.basis @ kernel
     offsets -= space.origin @ kernel
-    cuts = _cuts(_odds_against(features, labels, kernel, offsets), labels, counts, share)
+    cuts = _cuts(
+        _odds_against(features, labels, kernel, offsets), labels, counts, share * is_strong
+    )
     valid = jnp.all(labels >= 0) & jnp.isfinite(tails).all()
     return GroupGuess(kernel, offsets, nan_unless(valid, cuts), nan_unless(valid, tails), is_strong)
 
@@ -200,9 +194,8 @@ def guess_groups(
     along the direction of each *expert*, a linear head that sees only destroyed inputs.
 
     With such evidence, a mixture is fitted in which the attribute moves all classes alike, and the
-    `share` of each class whose attribute most likely points elsewhere is rare. Without it, the rare
-    examples are the many that the best expert's direction gets wrong, so balancing them changes
-    little. With no expert either, no example is rare.
+    `share` of each class whose attribute most likely points elsewhere is rare. Without it, no
+    example is rare.
 
     Args:
         features: [N, D], best those of a pretrained network that wasn't tuned on these examples.

@@ -107,7 +107,7 @@ def make_results(
     )
     if guessed:
         if not guessed.is_strong:
-            results["notes"].append(caveats.no_shortcut_guessed(bool(guessed.is_rare.any())))
+            results["notes"].append(caveats.NO_SHORTCUT_GUESSED)
         evidence = {"is_strong": guessed.is_strong, "tails": guessed.tails}
         results["guess"] = evidence | _mean_marks(guessed.is_rare, dataset)
     if "stress" in figures:

@@ -91,6 +91,10 @@ class Run:
         """The data that the method is given. With `+guess`, it lacks the true attributes."""
         return self._guessed.dataset if self._guessed else self.dataset
 
+    @property
+    def decay_factor(self) -> float:
+        return self.config.guess.decay_factor if self._guessed and self._guessed.is_strong else 1.0
+
     @functools.cached_property
     def inspector(self) -> Inspector:
         return self._inspector.on(self.dataset)

@@ -48,17 +48,18 @@ def read_batches(
 ) -> contextlib.AbstractContextManager[Iterator[list[Batch]]]:
     """Each call's batches, one for each run, read ahead and already on the devices."""
     sources = [
-        (run.taught, guide, step_sampler(step, run.taught.train, run.config.seed, guide))
+        (run, guide, step_sampler(step, run.taught.train, run.config.seed, guide))
         for run, guide in zip(runs, guides, strict=True)
     ]
 
     def read(position: int) -> list[Batch]:
         batches = []
-        for dataset, guide, sample in sources:
+        for run, guide, sample in sources:
             indices = np.stack([sample(number) for number in calls[position]])
             # A short call is padded to the compiled shape; the padding isn't run.
             indices = np.resize(indices, (step.settings.steps_per_dispatch, indices.shape[1]))
-            batches.append(step.read_batch(dataset, guide, devices.local_share(indices)))
+            own = devices.local_share(indices)
+            batches.append(step.read_batch(run.taught, guide, own, run.decay_factor))
         return devices.scatter(batches)
 
     return prefetch(read, len(calls), runs[0].dataset.train.streamed)

@@ -162,10 +162,13 @@ class Step:
         sample = self.read_batch(dataset, guide, np.zeros(self.stage.batches_per_step, int))
         return self._init(step_key, variables, everyone, sample)._replace(variables=variables)
 
-    def read_batch(self, dataset: Dataset, guide: Guide | None, indices: np.ndarray) -> Batch:
+    def read_batch(
+        self, dataset: Dataset, guide: Guide | None, indices: np.ndarray, decay_factor: float = 1.0
+    ) -> Batch:
         train = dataset.train
         kinds = dataset.group_kinds[train.labels[indices], train.attributes[indices]]
         numbers = {k: np.full(indices.shape, v, np.float32) for k, v in self._numbers.items()}
+        numbers["weight_decay"] *= decay_factor
         return Batch(train.read(indices), self._examples(dataset, guide, indices), kinds, numbers)
 
     def advance(

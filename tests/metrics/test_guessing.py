@@ -50,17 +50,10 @@ def test_the_evidence_is_the_skewness_along_fishers_direction():
 
 @pytest.mark.parametrize("seed", range(5))
 def test_without_a_shortcut_no_example_is_rare(seed):
-    features, labels, *_ = draw(0.5, seed=seed)
-    guess = metrics.guess_groups(features, labels)
-    assert not guess.is_strong
-    assert not guess.is_rare(features, labels).any()
-
-
-def test_an_expert_that_knows_nothing_divides_each_class_in_half():
-    features, labels, _, view = draw(0.5)
+    features, labels, _, view = draw(0.5, seed=seed)
     guess = metrics.guess_groups(features, labels, [view[:1000]])
     assert not guess.is_strong
-    assert 0.4 < guess.is_rare(features, labels).mean() < 0.55
+    assert not guess.is_rare(features, labels).any()
 
 
 def test_an_expert_finds_a_shortcut_that_the_classes_own_direction_hides():

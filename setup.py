@@ -5,6 +5,7 @@ from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
 GCSFS = "gcsfs>=2026.12,<2028"
+ONNX = "onnx>=1.16,<2"
 
 setup(
     name="rdbench-jax",
@@ -56,8 +57,11 @@ setup(
             "pytest-xdist>=3.6,<4",
             "ipykernel>=6",
             "nbclient>=0.10",
+            "onnxruntime>=1.18,<2",
+            ONNX,
             GCSFS,
         ],
+        "onnx": [ONNX],
         "parity": ["sentencepiece>=0.2,<1", "torch>=2.6,<3", "transformers>=5,<6"],
         "gcs": [GCSFS],
         "benchmarks": ["torch>=2.6,<3"],

@@ -13,6 +13,7 @@ from benchmarks.timing import compare, stopwatch
 from rdbench_jax._platform import devices
 from rdbench_jax.configuration import load_config
 from rdbench_jax.data.dataset import Split
+from rdbench_jax.data.images.pixels import Framing
 from rdbench_jax.data.images.store import open_images
 from rdbench_jax.methods.networks import Networks
 from rdbench_jax.runs.backbone_pass import BackbonePass, example_digests
@@ -34,7 +35,7 @@ def _frozen_pass(model: str, twin: str, count: int, rounds: int) -> None:
                 mock.patch.dict(os.environ, RDBENCH_CACHE_DIR=cache),
             ):
                 (pixels,), _ = open_images(
-                    Path(folder), [paths], _SIDE, config.data.memory_limit_mb
+                    Path(folder), [paths], Framing(_SIDE), config.data.memory_limit_mb
                 )
                 split = Split({"image": pixels}, *np.zeros((2, count), np.int32))
                 backbone_pass.features(split, example_digests(split), "benchmark")

@@ -63,7 +63,7 @@ def _decoding(title: str, width: int, height: int, rounds: int) -> None:
     batches = 4 * usable_cores()
     with tempfile.TemporaryDirectory() as folder:
         paths = write_jpegs(Path(folder), _BATCH, width, height)
-        files, kilobytes = ImageFiles(paths, 224), os.path.getsize(paths[0]) // 1000
+        files, kilobytes = ImageFiles(paths, Framing(224)), os.path.getsize(paths[0]) // 1000
 
         def seconds_an_image(read: Callable[[int], object]) -> float:
             def stream() -> None:

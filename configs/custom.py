@@ -1,27 +1,34 @@
 """Any method on your own images, texts, table or features. docs/custom.md has their forms.
 
-    python -m rdbench_jax.main --config=custom:scale=small --config.data.path=FOLDER_OR_TABLE
+    python -m rdbench_jax.main --config=custom:scale=frozen --config.data.path=FOLDER_OR_TABLE
     python -m rdbench_jax.main --config=custom:method=group_dro --config.data.path=FEATURES.npz
 
-The model and the recipe follow the kind of data. They are starting points, tuned on none of yours.
+The method, the model and the recipe follow the data, and any classifier of yours that is given as
+backbone.weights. They are starting points, tuned on none of your data.
 """
 
 import functools
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
+from rdbench_jax._core.notes import collect_notes
 from rdbench_jax.configuration import base_config, parse_options, use_pretrained, use_weight_decay
-from rdbench_jax.data.examples import find_layout, usual_side
+from rdbench_jax.data.examples import find_layout, read_examples, usual_side
 from rdbench_jax.data.features.stream import is_features_file
 from rdbench_jax.data.sets import custom
+from rdbench_jax.data.tabular.labelling import match_classes
 from rdbench_jax.errors import MissingData, UserError
 from rdbench_jax.methods import guesses_groups
 from rdbench_jax.methods.did import TRANSFORMS
+from rdbench_jax.models import BACKBONES
+from rdbench_jax.models.bert_sizes import read_sizes
+from rdbench_jax.models.preprocessing import read_framing
 from rdbench_jax.recipes import (
+    default_method,
     frozen_recipe,
     photo_model,
     pretrained_bfr,
@@ -30,6 +37,7 @@ from rdbench_jax.recipes import (
     table_recipe,
     text_model,
 )
+from rdbench_jax.runs.imported import describe_checkpoint
 
 # The fields that a table's header may decide.
 _COLUMNS = ("target", "attribute", "split", "filename")
@@ -79,6 +87,7 @@ def _texts(options: str) -> ConfigDict:
 def _table(options: str) -> ConfigDict:
     config = _start(options, "mlp")
     table_recipe(config, steps=1000 if config.scale == "small" else 5000)
+    config.train.compare_with_erm = True
     return config
 
 
@@ -94,6 +103,7 @@ def _features(options: str) -> ConfigDict:
         log_every=50,
         eval_every=400,
         checkpoint_every=400,
+        compare_with_erm=True,
     )
     config.optimizer.update(name="adam", learning_rate=3e-3, schedule="cosine")
     use_weight_decay(config, plain=0.003, balanced=0.1, guessed=0.1)
@@ -101,6 +111,47 @@ def _features(options: str) -> ConfigDict:
     config.coral.weight = 30.0  # as at scale=frozen
     config.stress.inverse_l2 = 0.01
     return config
+
+
+class _Found(NamedTuple):
+    """What the data and the weights decide."""
+
+    modality: str
+    structure: dict[str, str]
+    fields: dict[str, Any]
+    side: int = 224  # of the photographs
+
+
+def _own_preprocessing(weights: str, modality: str) -> dict[str, Any]:
+    """The user's own classifier goes on seeing its inputs as it was trained to."""
+    if modality == "text":
+        return {"data.max_tokens": min(128, read_sizes(weights).positions)}
+    framing = read_framing(weights)
+    return {"data.image_size": framing.pop("size")} | {f"data.{k}": v for k, v in framing.items()}
+
+
+@collect_notes()  # Loading the data gives them again.
+def _look_at(path: Path, asked: dict[str, Any], given: dict[str, str], weights: str) -> _Found:
+    modality, settings, roles = find_layout(path, asked)
+    examples = functools.cache(lambda: read_examples(path, asked))
+    found = _Found(modality, {}, {f"data.{name}": settings[name] for name in _COLUMNS})
+    if "method" not in given:
+        found.structure["method"] = default_method(bool((roles or examples().roles).attributes))
+    checkpoint = describe_checkpoint(weights) if weights else None
+    if checkpoint and modality in BACKBONES[checkpoint.model].MODALITIES:
+        found.structure["model"] = checkpoint.model
+        if match_classes(checkpoint.class_names, examples().labels.class_names) is not None:
+            found.fields.update(_own_preprocessing(weights, modality))
+    is_sized = modality == "image" and given.get("scale") == "frozen"
+    return found._replace(side=usual_side(examples())) if is_sized else found
+
+
+def _as_stored(stored: ConfigDict) -> _Found:
+    is_features = is_features_file(Path(stored.data.path))
+    modality = "features" if is_features else TRANSFORMS[stored.did.transform]
+    names = (*_COLUMNS, "image_size", "crop", "squash", "resample", "max_tokens")
+    fields = {f"data.{name}": stored.data[name] for name in names}
+    return _Found(modality, {"method": stored.method, "model": stored.model}, fields)
 
 
 def get_config(
@@ -118,25 +169,22 @@ def get_config(
     if "data.dir" not in flags:
         is_here = os.path.exists(data["path"])
         data["dir"] = os.getcwd() if is_here else os.environ.get("RDBENCH_DATA_DIR", "")
+    weights, given = str(flags.get("backbone.weights", "")), parse_options(options)
+    found = _Found("image", {"method": "erm"}, {})
     try:
-        modality, side = "image", 224
-        if data["path"]:
-            modality, found, _ = find_layout(custom.locate(data), asked)
-            if modality == "image" and parse_options(options).get("scale") == "frozen":
-                side = usual_side(custom.locate(data), asked)
-            data |= found
+        found = _look_at(custom.locate(data), asked, given, weights) if data["path"] else found
     except MissingData:
         if not stored or stored.data.get("path") != data["path"]:
             raise
-        modality = TRANSFORMS[stored.did.transform]
-        modality = "features" if is_features_file(Path(data["path"])) else modality
-        data |= {field: stored.data[field] for field in _COLUMNS}
-        side = stored.data.image_size
-    images = functools.partial(_images, side=side, names_weights="backbone.weights" in flags)
+        found = _as_stored(stored)
+    options = ",".join(f"{key}={value}" for key, value in (found.structure | given).items())
+    images = functools.partial(_images, names_weights=bool(weights), side=found.side)
     recipes = {"image": images, "text": _texts, "table": _table, "features": _features}
-    config = recipes[modality](options)  # type: ignore[operator]
+    config = recipes[found.modality](options)  # type: ignore[operator]
+    if config.scale == "frozen" and config.method in ("group_dro", "group_dro+guess"):
+        config.adapter.units = 0  # It gains nothing here, and only a plain head fits transformers.
     # A stored run goes on reading the columns that it found.
-    config.data.update(dir=str(data["dir"]), **{field: data[field] for field in _COLUMNS})
+    config.update_from_flattened_dict({"data.dir": str(data["dir"]), **found.fields})
     # The steps suit no size of data in particular, so validation says when to stop.
     guesses = guesses_groups(config.method)
     config.train.selection = "val_worst_inferred_group" if guesses else "val_worst_class"

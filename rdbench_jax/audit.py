@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import functools
 import json
 import os
 import sys
@@ -10,10 +11,17 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from rdbench_jax._platform import command
 from rdbench_jax._platform.outputs import check_outputs, write_outputs
+from rdbench_jax.auditing.report import Report
+from rdbench_jax.data.examples import read_examples
+from rdbench_jax.data.splitting import TRAIN
+from rdbench_jax.errors import UserError
 from rdbench_jax.report import page
+from rdbench_jax.runs.classifying import classify
+from rdbench_jax.runs.opening import ABOUT_MODELS, open_model
 
 __all__ = ["main"]
 
@@ -22,12 +30,13 @@ _SETTINGS = ("predictions", "split", "text", "where", "names", "bins", "threshol
 _FLAGS = {
     "images": (
         *("target", "predictions", "split", "image_dir", "words", "groups", "no_examples"),
-        *("weights", "backbone", "image_size", "seed"),
+        *("weights", "backbone", "image_size", "seed", "model"),
     ),
-    "table": ("target", "attribute", *_SETTINGS),
+    "table": ("target", "attribute", "model", *_SETTINGS),
     "features": ("attribute",),
     "paper": ("data_dir", "threshold", "plot"),
 }
+_ANSWERS = "model's prediction"
 _OUTPUTS = ("json", "html", "groups", "plot")
 
 
@@ -87,6 +96,7 @@ def _parser() -> argparse.ArgumentParser:
         help="the suspect columns (default: rank every column), or arrays of --features",
     )
     add("--predictions", metavar="COL", help="your model's predicted classes")
+    add("--model", help=f"or the model itself, for photographs or --text: {ABOUT_MODELS}")
     add(
         "--split",
         metavar="COL",
@@ -100,7 +110,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--smoothing", type=float, help="added to each group's count (default: 0)")
     add("--data-dir", type=_path, metavar="DIR", help="for --paper (default: $RDBENCH_DATA_DIR)")
     add = parser.add_argument_group(
-        "photographs (also --target, --predictions and --split)"
+        "photographs (also --target, --predictions, --model and --split)"
     ).add_argument
     add("--image-dir", type=_path, metavar="DIR", help="where a table's file names start")
     add("--words", type=_path, metavar="FILE", help="your own words, one on each line")
@@ -109,6 +119,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--image-size", type=int, metavar="PX", help="the side that both see (default: 128)")
     add("--seed", type=int, help="decides which half chooses the words (default: 0)")
     add = parser.add_argument_group("outputs").add_argument
+    add("--verbose", action="store_true", help="prints every section")
     add("--json", type=_path, metavar="OUT", help="every figure")
     add("--html", type=_path, metavar="OUT", help="a self-contained page with plots")
     add("--no-examples", action="store_true", default=None, help="for --images: no photographs")
@@ -124,6 +135,10 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     for flag in sorted({flag for flags in _FLAGS.values() for flag in flags} - {*_FLAGS[kind]}):
         if getattr(arguments, flag) is not None:
             parser.error(f"--{flag.replace('_', '-')} doesn't go with --{kind}.")
+    if arguments.model and arguments.predictions:
+        parser.error("--model makes the predictions. Leave --predictions out.")
+    if kind == "table" and arguments.model and not arguments.text:
+        parser.error("--model needs --text, the column that it reads.")
     if kind == "table" and not arguments.target:
         parser.error("--table needs --target, the column of classes.")
     if conditions := arguments.where:
@@ -145,16 +160,42 @@ def _given(arguments: argparse.Namespace, flags: Iterable[str]) -> dict[str, Any
     return {flag: value for flag in flags if (value := getattr(arguments, flag)) is not None}
 
 
+def _audit_text_model(arguments: argparse.Namespace, settings: dict[str, Any]) -> Report:
+    """The table audit, with the model's answers as one more column."""
+    from rdbench_jax.auditing.table.audit import audit_table
+
+    if arguments.names:
+        raise UserError("--model needs a table with a header. Add one, and leave --names out.")
+    model = open_model(arguments.model).model
+    asked = _given(arguments, ("target", "text", "split"))
+    examples = read_examples(arguments.table, asked | {"attribute": "", "filename": ""})
+    assert examples.cells is not None
+    is_held_out = (
+        np.zeros(len(examples), bool) if examples.given is None else examples.given != TRAIN
+    )
+    rows = np.flatnonzero(is_held_out) if is_held_out.any() else np.arange(len(examples))
+    answers, names = np.full(len(examples), "", object), [*examples.labels.class_names, "(another)"]
+    answers[rows] = np.array(names)[np.maximum(classify(model, examples, rows), -1)]
+    table = examples.cells.assign(**{_ANSWERS: answers})
+    settings = settings | {"predictions": _ANSWERS}
+    return audit_table(table, arguments.target, arguments.attribute or (), **settings)
+
+
 def _run(argv: list[str]) -> None:
     arguments = _parse(argv)
     settings = _given(arguments, _SETTINGS)
     contents = {}
     if arguments.images:
         outputs = _check_outputs(arguments, _given(arguments, ("images", "words")).values())
-        from rdbench_jax.auditing.images.audit import Request, audit_images
+        from rdbench_jax.auditing.images.audit import OwnModel, Request, audit_images
 
         request = Request(arguments.images, **_given(arguments, _FLAGS["images"]))
-        report, groups_table = audit_images(request, outputs)
+        own = None
+        if arguments.model:
+            model, files, _ = open_model(arguments.model)
+            check_outputs(outputs, files)
+            own = OwnModel(functools.partial(classify, model), model.is_imported)
+        report, groups_table = audit_images(request, outputs, own)
         if groups_table:
             contents[arguments.groups] = groups_table.encode()
     elif arguments.features:
@@ -163,6 +204,9 @@ def _run(argv: list[str]) -> None:
 
         chosen = {"attributes": arguments.attribute} if arguments.attribute else {}
         report = audit_features(arguments.features, **chosen)
+    elif arguments.model:
+        _check_outputs(arguments, [arguments.table])
+        report = _audit_text_model(arguments, settings)
     elif arguments.table:
         _check_outputs(arguments, [arguments.table])
         from rdbench_jax.auditing.table.audit import audit_table
@@ -184,7 +228,7 @@ def _run(argv: list[str]) -> None:
     if arguments.html:
         contents[arguments.html] = page.render_page(report.title, report.sections()).encode()
     write_outputs(contents)
-    command.show(report.text)
+    command.show(report.text if arguments.verbose or arguments.paper else report.brief)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -194,7 +238,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 if __name__ == "__main__":
     # Counting needs no accelerator, and starting one would take most of its memory.
-    may_need_one = ("--images", "--features", "--flagfile")
+    may_need_one = ("--images", "--features", "--model", "--flagfile")
     if not any(argument.startswith(may_need_one) for argument in sys.argv):
         jax.config.update("jax_platforms", "cpu")
     command.launch(main)

@@ -31,6 +31,10 @@ class InUse(UserError):
     """Another process holds the folder."""
 
 
+class FallsShort(Exception):
+    """A model doesn't pass `evaluate`. Nothing went wrong, so this has its own exit status."""
+
+
 class Preempted(SystemExit):
     """SIGTERM arrived, and the run was saved. Uncaught, it exits with the signal's usual status."""
 

@@ -14,15 +14,18 @@ _log = logging.getLogger("rdbench_jax")
 
 
 def _run(argv: list[str]) -> None:
-    parser = command.make_parser("export", "Writes a finished model as one safetensors file.")
+    parser = command.make_parser("export", "Writes a finished model for use elsewhere.")
     add_model_flags(parser)
-    parser.add_argument("--out", required=True, help="the .safetensors file to write")
+    parser.add_argument(
+        "--out", required=True, help="the folder, or else the .safetensors file, to write"
+    )
     parser.add_argument(
         "--form",
         choices=list(FORMS),
         default="whole",
-        help="whole (the default) is for predict and load_model; linear is PyTorch's nn.Linear, "
-        "for a model of a features file; torch is a ResNet or a ViT under its original names",
+        help="transformers and onnx write a folder for pipeline() or ONNX Runtime. The others "
+        "write a file: whole (the default) for predict and load_model, linear for PyTorch's "
+        "nn.Linear on a features file, and torch for a ResNet or a ViT under its original names",
     )
     arguments = parser.parse_args(argv)
     export(model_from_flags(arguments), arguments.out, arguments.form)

@@ -9,6 +9,7 @@ from typing import cast
 
 from ml_collections import ConfigDict
 
+from rdbench_jax._core import escape
 from rdbench_jax._platform import command, devices, hosts
 from rdbench_jax.configuration.flags import parse_overrides
 from rdbench_jax.configuration.loading import ConfigRequest, shipped_configs
@@ -19,16 +20,22 @@ from rdbench_jax.configuration.schema import (
     unused_fields,
 )
 from rdbench_jax.configuration.sweeps import fields_in
-from rdbench_jax.errors import UserError
+from rdbench_jax.data import DatasetCache
+from rdbench_jax.errors import MissingData, UserError
 from rdbench_jax.evaluation.selection import BY_INFERRED_GROUPS
 from rdbench_jax.experiment import run_experiment
-from rdbench_jax.report.against_erm import BELOW_ERM, against_erm
+from rdbench_jax.recipes import why_this_method
+from rdbench_jax.report.answer import BELOW_ERM, Answer, answer_run, answer_sweep
 from rdbench_jax.report.comparison import Comparison
+from rdbench_jax.report.contest import Contest, Side, differences_of, scores_of
+from rdbench_jax.report.differences import Scored
 from rdbench_jax.report.grid import absent_table, paper_files
 from rdbench_jax.report.tuning import format_choices
-from rdbench_jax.runs.folder import ERM, RESULTS, Folder, Stored
+from rdbench_jax.runs.classifying import original_predictions
+from rdbench_jax.runs.folder import ERM, PAGE, RESULTS, Folder, Stored
 from rdbench_jax.runs.growth import check_growth
 from rdbench_jax.runs.identity import default_folder, identity
+from rdbench_jax.runs.predictions import OWN_HEAD
 from rdbench_jax.sweep.absent import Absent, split_off_absent
 from rdbench_jax.sweep.driver import Shard, run_sweep
 from rdbench_jax.sweep.dry_run import dry_run, members_of
@@ -63,6 +70,7 @@ def _parser() -> argparse.ArgumentParser:
         action="store_true",
         help="list the runs, the data that is missing and what is cached, and train nothing",
     )
+    add("--verbose", action="store_true", help="print every table, and each step of the work")
     add("-h", "--help", action="store_true", help="with --config, explains its fields")
     # These decide which other fields there are, so they are read first.
     for key in STRUCTURE:
@@ -91,18 +99,34 @@ def _erm_config(request: ConfigRequest) -> ConfigDict:
     return config
 
 
-def _compare_with_erm(request: ConfigRequest, folder: Folder) -> str:
+def _against_erm(request: ConfigRequest, folder: Folder, datasets: DatasetCache) -> Contest:
     """Trains ERM beside a finished run. If the run ends below it, its results get a note."""
-    _log.info("\nFor comparison, ERM follows. --noconfig.train.compare_with_erm leaves it out.")
     beside = Folder(folder.path / ERM)
-    run_experiment(_erm_config(request), beside.path)
+    run_experiment(_erm_config(request), beside.path, datasets)
     run, erm = (cast(Stored, each.stored()) for each in (folder, beside))
-    table, shortfall = against_erm(run, erm)
+    contest = Contest.against_erm(run, erm)
     notes = [note for note in run.results["notes"] if BELOW_ERM not in note]
-    notes += [shortfall] if shortfall else []
+    if shortfall := contest.shortfall():
+        notes.append(f"{run.config.method} {BELOW_ERM} {shortfall}.")
     if notes != run.results["notes"]:
         folder.write(RESULTS, {**run.results, "notes": notes})
-    return f"\n{table}\n\nNote: {shortfall}" if shortfall else f"\n{table}"
+    return contest
+
+
+def _against_original(folder: Folder, datasets: DatasetCache) -> Contest | None:
+    """If the run repairs a model of the user's, its results get that model's figures."""
+    run = cast(Stored, folder.stored())
+    if not (original := run.results.get("original")) and run.config.data.name == "custom":
+        dataset = datasets.load(run.config)
+        if (theirs := original_predictions(run.config, dataset)) is not None:
+            own = Scored(run).predictions.heads[OWN_HEAD]
+            original = scores_of(theirs, dataset)
+            original["difference"] = differences_of(own, theirs, dataset)
+            folder.write(RESULTS, {**run.results, "original": original})
+    if not original:
+        return None
+    sides = Side("This run", run.results), Side("Your model", original, "your model")
+    return Contest.of(*sides, original["difference"])
 
 
 def _show(text: str) -> None:
@@ -110,25 +134,41 @@ def _show(text: str) -> None:
         command.show(text)
 
 
-def _run_alone(request: ConfigRequest, config: ConfigDict, workdir: str) -> None:
-    results = run_experiment(config, workdir)
-    _show(results.summary())
-    if config.method == "erm":
-        return
-    if not config.train.compare_with_erm:
-        _log.info(
-            "\nA method can end below plain training. To check this one, repeat the command with "
-            "--config.train.compare_with_erm."
-        )
-        return
+def _conclude(answer: Answer, folder: Folder, details: str) -> None:
+    page, content = folder.path / PAGE, answer.page.encode()
+    if hosts.anywhere(not (page.exists() and page.read_bytes() == content)):
+        folder.write_bytes(PAGE, content)
+    ending = escape.terminal(f"Every figure: {page}")
+    _show("\n".join([*filter(None, [details and f"{details}\n"]), answer.text, ending]))
+
+
+def _run_alone(request: ConfigRequest, config: ConfigDict, workdir: str, verbose: bool) -> None:
+    folder, datasets, contest = Folder(workdir), DatasetCache(), None
+    if config.data.name == "custom" and "method" not in request.structure:
+        _log.info(escape.terminal(why_this_method(config)))
+    results = run_experiment(config, workdir, datasets)
     try:
-        _show(_compare_with_erm(request, Folder(workdir)))
+        contest = _against_original(folder, datasets)
+        if not contest and config.method != "erm" and config.train.compare_with_erm:
+            contest = _against_erm(request, folder, datasets)
+    except MissingData:
+        pass  # A finished run can be read where its data is absent.
     except UserError as error:  # The run itself has succeeded.
-        _log.warning(f"Note: this run couldn't be compared with ERM. {error}")
+        _log.warning(f"Note: this run couldn't be compared with its baseline. {error}")
+    if not contest and config.method != "erm":
+        _log.info("A method can end below plain training. --config.train.compare_with_erm checks.")
+    run = cast(Stored, folder.stored())
+    answer = answer_run(run, contest or Contest(Side("This run", run.results)))
+    _conclude(answer, folder, results.summary() if verbose else "")
 
 
 def _run_sweep(
-    request: ConfigRequest, config: ConfigDict, cells: Sequence[Cell], workdir: str, shard: Shard
+    request: ConfigRequest,
+    config: ConfigDict,
+    cells: Sequence[Cell],
+    workdir: str,
+    shard: Shard,
+    verbose: bool,
 ) -> None:
     folder, absent = Folder(workdir), list[Absent]()
     if config.sweep.benchmark:
@@ -138,7 +178,7 @@ def _run_sweep(
     for each in absent:
         _log.warning(f"Note: {each.config.data.name} is left out. {each.error}")
     failed, findings, choices = run_sweep(request, cells, workdir, shard)
-    if choices:
+    if choices and verbose:
         _show(f"{format_choices(choices)}\n")
     if findings and config.sweep.tables:
         tables, files = paper_files(findings, config.sweep.tables, absent)
@@ -146,7 +186,8 @@ def _run_sweep(
             folder.write_bytes(name, f"{text}\n".encode())
         _show(f"{tables}\n\nRead the runs' notes before quoting: {', '.join(files)} in {workdir}")
     elif findings:
-        _show(Comparison.of(findings).terminal())
+        details = Comparison.of(findings).terminal() if verbose else ""
+        _conclude(answer_sweep(findings), folder, details)
         if absent:
             _show(f"\n{absent_table(absent).terminal()}")
     if failed:
@@ -162,6 +203,7 @@ def _run(argv: list[str]) -> None:
     if arguments.help and not arguments.config:
         parser.print_help()
         return
+    _log.setLevel(logging.DEBUG if arguments.verbose else logging.INFO)
     if not arguments.config:
         parser.error("--config is required. Try --config=quickstart.")
     structure = {key: value for key in STRUCTURE if (value := getattr(arguments, key)) is not None}
@@ -195,9 +237,9 @@ def _run(argv: list[str]) -> None:
     if arguments.dry_run:
         _show(dry_run(list(members_of(cells)) or [Member("", config)], Folder(workdir)))
     elif cells:
-        _run_sweep(request, config, cells, workdir, shard)
+        _run_sweep(request, config, cells, workdir, shard, arguments.verbose)
     else:
-        _run_alone(request, config, workdir)
+        _run_alone(request, config, workdir, arguments.verbose)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

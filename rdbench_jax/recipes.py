@@ -191,3 +191,18 @@ def table_recipe(config: ConfigDict, *, steps: int) -> None:
 def _use_minilm(config: ConfigDict, pairs: bool) -> None:
     if config.model == "bert":
         config.backbone.weights = _MINILM_FOR_PAIRS if pairs else _MINILM
+
+
+def default_method(has_attributes: bool) -> str:
+    """`+guess` isn't safe enough to choose unasked: docs/results.md has where it does harm."""
+    return "group_dro" if has_attributes else "erm"
+
+
+def why_this_method(config: ConfigDict) -> str:
+    reasons = {
+        "group_dro": "the data has attribute labels, so it can weight the groups that do worst",
+        "erm": "the data has no attribute labels. If you suspect a strong shortcut, try "
+        "method=group_dro+guess",
+    }
+    why = reasons.get(config.method, "the config names it")
+    return f"The method is {config.method}, because {why}."

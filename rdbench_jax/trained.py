@@ -77,14 +77,15 @@ class TrainedModel:
         return np.asarray(self._outputs(inputs).features)
 
     def export(self, path: str | os.PathLike[str], form: str = "whole") -> None:
-        """Writes the model as safetensors.
+        """Writes the model for use elsewhere.
 
         Args:
-            path: the file. An ending that promises another format, such as .onnx, is refused.
+            path: a folder for "transformers" and "onnx", and otherwise a safetensors file.
             form: "whole" writes `variables`, under names such as "params/head/kernel", and all
                 else that `load_model` needs. "linear" writes a model of a features file as the
                 `weight` and `bias` of PyTorch's `nn.Linear`. "torch" writes a ResNet or a ViT
-                under the names of its pretrained weights.
+                under the names of its pretrained weights. "transformers" is for `pipeline()`, and
+                "onnx" for ONNX Runtime.
         """
         export(self._opened, path, form)
 
@@ -140,7 +141,7 @@ def load_model(
     The training data is needed only for its splits, and by a run that an earlier version finished.
 
     Args:
-        workdir: the run's folder, or a file that `TrainedModel.export` wrote.
+        workdir: the run's folder, an export, or a classifier of transformers or timm.
         data_dir: `data.dir`, if the data is needed and has moved.
         weights: `backbone.weights`, if the run has `scale=frozen` and its backbone has moved.
 

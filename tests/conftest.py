@@ -11,7 +11,14 @@ from rdbench_jax.main import main
 gc.set_threshold(50_000, 20, 20)
 
 # These check what XLA's optimiser does to the numerics, or compute for longer than they compile.
-_OPTIMIZED = ("tests/metrics", "tests/losses", "test_real_data", "test_parity", "test_notebooks")
+_OPTIMIZED = (
+    "tests/metrics",
+    "tests/losses",
+    "test_real_data",
+    "test_parity",
+    "test_shipping",
+    "test_notebooks",
+)
 _USERS_SETTINGS = ("RDBENCH_", "XLA_FLAGS", "TFDS_DATA_DIR")
 _UNOPTIMIZED = "jax_disable_most_optimizations"
 

@@ -14,7 +14,7 @@ from absl.flags import argparse_flags
 from rdbench_jax._core import escape
 from rdbench_jax._platform import caches, hosts
 from rdbench_jax._platform.devices import explain_exhaustion
-from rdbench_jax.errors import Preempted, UserError
+from rdbench_jax.errors import FallsShort, Preempted, UserError
 
 Command = Callable[[list[str]], None]
 
@@ -45,6 +45,8 @@ def _attempt(command: Callable[[], None], resumes: bool) -> tuple[int, str]:
         command()
     except UserError as error:
         return 1, f"Error: {error}"
+    except FallsShort as failure:
+        return 3, f"Failed: {failure}"
     except flags.Error as error:
         return 2, f"Error: {str(error).removeprefix('ERROR:: ')}"
     except Preempted as stop:

@@ -143,6 +143,8 @@ def progress_bar(title: str, start: int, total: int, unit: str) -> tqdm:
         unit=unit,
         # A log file gets a line now and then, not ten a second.
         mininterval=0.2 if sys.stderr.isatty() else 30,
+        delay=0 if sys.stderr.isatty() else 30,
+        leave=False,
         miniters=1,
         disable=not is_primary(),
     )

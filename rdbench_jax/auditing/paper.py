@@ -11,7 +11,7 @@ import numpy as np
 from rdbench_jax import metrics, tables
 from rdbench_jax._core.notes import collect_notes
 from rdbench_jax._core.table import Table
-from rdbench_jax.auditing.report import Report, as_text, percent
+from rdbench_jax.auditing.report import Report, percent
 from rdbench_jax.auditing.table import measures
 from rdbench_jax.auditing.table.audit import FORMAT_VERSION
 from rdbench_jax.auditing.table.measures import Figures
@@ -227,6 +227,6 @@ def compare_data_sets(
             for name, counts in members.items()
         ],
     }
-    text = as_text(_sections(comparison, has_plot=False))
+    outline = _sections(comparison, has_plot=False)
     title = "How biased are real data and the benchmarks?"
-    return Report(title, comparison, text, lambda: _sections(comparison, has_plot=True))
+    return Report(title, comparison, outline, lambda: _sections(comparison, has_plot=True))

@@ -12,7 +12,9 @@ from typing import Any, NamedTuple
 from rdbench_jax._core import escape
 from rdbench_jax._core.table import Table
 from rdbench_jax.errors import UserError
-from rdbench_jax.report.page import Note, Section, Verdict
+from rdbench_jax.report.page import Block, Note, Section, Verdict
+
+_WIDTH, _ROWS, _NOTES = 100, 5, 3
 
 
 class Report(NamedTuple):
@@ -21,14 +23,33 @@ class Report(NamedTuple):
     Attributes:
         title: of the page.
         json: plain values with `format_version`. Undefined figures are None, never NaN.
-        text: for the terminal, with the user's text escaped.
+        outline: the sections that are printed.
         sections: makes the page's sections. Plots take time, so they are drawn only on demand.
     """
 
     title: str
     json: dict[str, Any]
-    text: str
+    outline: Sequence[Section]
     sections: Callable[[], Sequence[Section]]
+
+    @property
+    def text(self) -> str:
+        """For the terminal, with the user's text escaped."""
+        return _as_text(self.outline)
+
+    @property
+    def brief(self) -> str:
+        """The verdict, the start of the first table, and a few notes."""
+        blocks = [block for section in self.outline for block in section.blocks]
+        shown: list[Block] = [block for block in blocks if isinstance(block, Verdict)]
+        for section in self.outline:
+            if table := next((b for b in section.blocks if isinstance(b, Table)), None):
+                shown += [f"{section.title}:", table._replace(rows=table.rows[:_ROWS], caption="")]
+                break
+        notes = [f"Note: {block.text}" for block in blocks if isinstance(block, Note)]
+        more = f" and {len(notes) - _NOTES} more note(s)" * (len(notes) > _NOTES)
+        ending = [*notes[:_NOTES], f"--verbose and --html show every figure{more}."]
+        return "\n\n".join([*_parts(shown), "\n".join(map(escape.terminal, ending))])
 
     def __repr__(self) -> str:
         return self.text
@@ -96,28 +117,26 @@ def with_flags(flags: Mapping[str, str]) -> Iterator[None]:
         raise type(error)(message) from error
 
 
-_WIDTH = 100
-
-
 def _paragraph(text: str) -> str:
     text = escape.terminal(text)
     return textwrap.fill(text, _WIDTH, break_long_words=False, break_on_hyphens=False)
 
 
-def as_text(sections: Sequence[Section]) -> str:
+def _parts(blocks: Sequence[Block]) -> Iterator[str]:
     """Plots are left out."""
-    parts = []
-    for section in sections:
-        parts.append(f"== {escape.terminal(section.title)} ==")
-        for block in section.blocks:
-            if isinstance(block, Table):
-                parts.append(f"{block.terminal()}\n{_paragraph(block.caption)}".rstrip())
-            elif isinstance(block, Verdict):
-                parts.append(_paragraph(block.text))
-                # On one line, so that it can be pasted.
-                parts += [f"    {escape.terminal(block.command)}"] * bool(block.command)
-            elif isinstance(block, Note):
-                parts.append(_paragraph(f"Note: {block.text}"))
-            elif isinstance(block, str):
-                parts.append(_paragraph(block))
-    return "\n\n".join(parts)
+    for block in blocks:
+        if isinstance(block, Table):
+            yield f"{block.terminal()}\n{_paragraph(block.caption)}".rstrip()
+        elif isinstance(block, Verdict):
+            yield _paragraph(block.text)
+            if block.command:  # On one line, so that it can be pasted.
+                yield f"    {escape.terminal(block.command)}"
+        elif isinstance(block, Note):
+            yield _paragraph(f"Note: {block.text}")
+        elif isinstance(block, str):
+            yield _paragraph(block)
+
+
+def _as_text(sections: Sequence[Section]) -> str:
+    titled = ([f"== {escape.terminal(each.title)} ==", *_parts(each.blocks)] for each in sections)
+    return "\n\n".join(part for parts in titled for part in parts)

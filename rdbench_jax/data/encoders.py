@@ -9,6 +9,7 @@ import numpy as np
 from rdbench_jax.data.features.examples import FeatureEncoder, Standardization
 from rdbench_jax.data.images.decoding import Normalization
 from rdbench_jax.data.images.encoder import PhotoEncoder
+from rdbench_jax.data.images.pixels import Framing
 from rdbench_jax.data.tabular.rows import TableEncoder
 from rdbench_jax.data.text.texts import TextEncoder
 
@@ -17,8 +18,7 @@ Encoder = PhotoEncoder | TextEncoder | TableEncoder | FeatureEncoder
 
 def describe_encoder(encoder: Encoder) -> dict[str, Any]:
     if isinstance(encoder, PhotoEncoder):
-        fields = dataclasses.asdict(encoder)
-        return {"kind": "image", **fields.pop("prepare"), **fields}
+        return {"kind": "image", **dataclasses.asdict(encoder.prepare), **encoder.framing._asdict()}
     if isinstance(encoder, TextEncoder):
         fields = {name: getattr(encoder, name) for name in ("length", "pairs", "columns")}
         return {"kind": "text", **fields}
@@ -35,9 +35,9 @@ def read_encoder(record: Mapping[str, Any]) -> Encoder:
     """A text's encoder comes back without the weights that hold its tokeniser."""
     if record["kind"] == "image":
         normalize = Normalization(tuple(record["mean"]), tuple(record["std"]))
-        white = record.get("white", 2**16 - 1)  # A file that lacks it was trained with this one.
-        framing = record["size"], record["crop"], record["upright"]
-        return PhotoEncoder(*framing, normalize, white, record.get("squash", False))
+        # A file that lacks a level of white was trained with that of 16 bits.
+        framing = {"white": 2**16 - 1} | {k: record[k] for k in Framing._fields if k in record}
+        return PhotoEncoder(Framing(**framing), normalize)
     if record["kind"] == "text":
         return TextEncoder("", record["length"], record["pairs"], tuple(record["columns"]))
     if record["kind"] == "features":

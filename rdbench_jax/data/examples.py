@@ -26,7 +26,13 @@ from rdbench_jax.data.images.near_copies import near_copies
 from rdbench_jax.data.images.pixels import short_side
 from rdbench_jax.data.roles import USUAL, FirstRows, Roles, column_for, find_roles, with_every_role
 from rdbench_jax.data.splitting import SPLIT_NAMES, TEST, TRAIN, VALIDATION, draw_parts, named_parts
-from rdbench_jax.data.tabular.labelling import Labels, named_columns, read_labels, with_targets
+from rdbench_jax.data.tabular.labelling import (
+    Labels,
+    named_columns,
+    predicted_classes,
+    read_labels,
+    with_targets,
+)
 from rdbench_jax.data.tabular.rows import list_columns
 from rdbench_jax.errors import UserError
 
@@ -111,6 +117,14 @@ class Examples:
         keys, labels = self.copies, self.labels.labels
         torn = np.unique(keys[labels != labels[first_copies(keys)]])
         return [np.flatnonzero(keys == key) for key in torn]
+
+    def predictions(self, column: str) -> np.ndarray:
+        """A column of a model's answers, as `predicted_classes`. A features file has only one."""
+        from rdbench_jax.tables import categories
+
+        if self.cells is None:
+            return self.inputs.predictions
+        return predicted_classes(column, *categories(self.cells[column]), self.labels.class_names)
 
     def describe_torn(self) -> str:
         """Of images. It may reach a page, so it names each file with only its own folder."""
@@ -258,9 +272,7 @@ def read_examples(path: Path, asked: Mapping[str, Any], also: Sequence[str] = ()
     return Examples(path, settings, modality, inputs, labels, given, roles, cells, folder)
 
 
-def usual_side(path: Path, asked: Mapping[str, Any]) -> int:
+def usual_side(examples: Examples) -> int:
     """The median short side, in pixels, of a sample of the images."""
-    with collect_notes():  # Loading the data gives them again.
-        examples = read_examples(path, asked)
     names = np.sort(examples.inputs)[:: math.ceil(len(examples) / _IMAGES_SAMPLED)]
     return int(np.median([short_side(str(examples.folder / name)) for name in names]))

@@ -92,13 +92,12 @@ def _listed_images(path: Path, data: Mapping[str, Any], reading: Reading) -> Ite
 
 def _texts(path: Path, encoder: TextEncoder, reading: Reading) -> Iterator[Piece]:
     columns = list(reading.columns or encoder.columns or ["text"])
-    if len(columns) != 1 + encoder.pairs:
-        needed = (
-            "pairs of texts. Give --columns two" if encoder.pairs else "texts. Give --columns one"
-        )
+    pairs = len(columns) == 2 if encoder.pairs is None else encoder.pairs
+    if len(columns) != 1 + pairs:
+        needed = "pairs of texts. Give --columns two" if pairs else "texts. Give --columns one"
         raise UserError(f"This model reads {needed} of the table's columns.")
     for frame in _frames(path, [*columns, *reading.keep], _EXAMPLES):
-        texts = frame[columns if encoder.pairs else columns[0]].to_numpy(object)
+        texts = frame[columns if pairs else columns[0]].to_numpy(object)
         yield Piece(texts, _shown(frame, [*columns, *reading.keep]))
 
 

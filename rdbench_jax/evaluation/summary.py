@@ -168,6 +168,10 @@ def _other_tables(results: Nested) -> list[Table]:
     return [table for table in tables if table.rows]
 
 
+def all_tables(results: Nested) -> list[Table]:
+    return [accuracy_table(results), *stress_tables(results), *_other_tables(results)]
+
+
 def describe_group_labels(uses: Sequence[str]) -> str:
     return " and ".join(uses) or "nowhere"
 
@@ -197,7 +201,7 @@ def summarize_results(results: Nested) -> str:
             f"{results['selection']['rule']}. "
             f"Group labels used: {describe_group_labels(results['group_labels_used'])}."
         )
-    for table in (accuracy_table(results), *stress_tables(results), *_other_tables(results)):
+    for table in all_tables(results):
         parts.append(f"{table.terminal()}\n{textwrap.fill(table.caption, 100)}".rstrip())
     if (auxiliary := results.get("auxiliary")) and auxiliary["follows_class"] is not None:
         parts.append(

@@ -1,7 +1,7 @@
 """The sizes and the pooling of a BERT or DistilBERT, from its checkpoint's JSON files."""
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rdbench_jax.errors import MissingData, UserError
 from rdbench_jax.models.checkpoint import (
@@ -80,6 +80,13 @@ def read_sizes(weights: str) -> Sizes:
             "Download it again."
         )
     return Sizes(family, epsilon, **sizes)
+
+
+def sizes_config(sizes: Sizes) -> dict[str, Any]:
+    """The way back from `read_sizes`."""
+    names = {size: keys[_FAMILIES.index(sizes.family)] for size, keys in _KEYS.items()}
+    config = {name: getattr(sizes, size) for size, name in names.items() if name}
+    return config | {"model_type": sizes.family, "layer_norm_eps": sizes.epsilon}
 
 
 def read_pooling(weights: str) -> str:

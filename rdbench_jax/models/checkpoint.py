@@ -5,6 +5,7 @@ import functools
 import hashlib
 import json
 import logging
+import math
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -102,6 +103,16 @@ def check_assumed(path: Path, config: Mapping[str, Any], assumed: Mapping[str, A
                 f"{path} has {key}={config[key]!r}, and only {value!r} is implemented. "
                 "Choose other weights."
             )
+
+
+def is_number(value: Any) -> bool:
+    return type(value) in (int, float) and math.isfinite(value)
+
+
+def positive(path: Path, config: Mapping[str, Any], key: str) -> float:
+    if not (is_number(config[key]) and config[key] > 0):
+        raise UserError(f"{path} needs a positive number as {key}. Download it again.")
+    return float(config[key])
 
 
 @functools.lru_cache(maxsize=64)

@@ -77,6 +77,11 @@ class Backbone(nn.Module):
         """A tensor's name in a checkpoint, as `torch_name` would spell it."""
         return stored
 
+    @classmethod
+    def unpacked(cls, tensors: dict[str, Any]) -> dict[str, Any]:
+        """A checkpoint's tensors, with any that hold several variables taken apart."""
+        return tensors
+
     def check_weights(self, weights: str, names: Collection[str]) -> None:
         """Refuses a checkpoint, with tensors of these names, that fits but computes otherwise."""
 

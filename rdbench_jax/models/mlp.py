@@ -23,7 +23,7 @@ class MLP(Backbone):
     MONITORED: ClassVar[tuple[str, ...]] = ("hidden1", "hidden2")
 
     def encode(self, x: jax.Array, train: bool) -> jax.Array:
-        x = x.reshape(len(x), -1)
+        x = x.reshape(x.shape[0], -1)
         for name in self.LAYERS:
             x = self.run(_Hidden(self.dtype, name=name), x, train)
         return x

@@ -21,7 +21,7 @@ def pretrained_variables(
     backbone: Backbone, weights: str, templates: Mapping[str, Any]
 ) -> dict[str, Any]:
     """A float32 array for each leaf of `templates`, the backbone's {collection: tree}."""
-    tensors = read_tensors(weights)
+    tensors = backbone.unpacked(read_tensors(weights))
     backbone.check_weights(weights, tensors.keys())
     leaves = traverse_util.flatten_dict(dict(templates))
     stored = {backbone.plain_name(name): name for name in tensors}

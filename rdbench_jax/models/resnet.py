@@ -1,4 +1,4 @@
-"""Residual networks. ResNet-18 and -50 load torchvision's, timm's and transformers' tensors."""
+"""Residual networks. All but ResNet-20 load torchvision's, timm's and transformers' tensors."""
 
 import functools
 import re
@@ -9,9 +9,10 @@ import flax.linen as nn
 import jax
 
 from rdbench_jax.models.checkpoint import CONFIG, check_assumed, locate_optional, read_json
-from rdbench_jax.models.classifier import Backbone
+from rdbench_jax.models.classifier import IMAGENET_PIXELS, Backbone, Colour
 from rdbench_jax.models.cpu.convolution import max_pool
 from rdbench_jax.models.layers import ConvNorm
+from rdbench_jax.models.preprocessing import read_pixel_statistics
 
 _TORCH_NORM = {"scale": "weight", "bias": "bias", "mean": "running_mean", "var": "running_var"}
 # A convolution and its norm, as transformers names them.
@@ -56,7 +57,7 @@ class _Stage(nn.Module):
         return x
 
 
-class _ImageNetResNet(Backbone):
+class ImageNetResNet(Backbone):
     LAYERS: ClassVar[tuple[str, ...]] = ("stem", "stage1", "stage2", "stage3", "stage4")
     MONITORED: ClassVar[tuple[str, ...]] = ("stage1", "stage2", "stage3")
     UNUSED: ClassVar[tuple[str, ...]] = ("fc.*", "classifier.1.*", "*.num_batches_tracked")
@@ -97,20 +98,51 @@ class _ImageNetResNet(Backbone):
         unit = f"{part}{int(found['unit']) + 1}" if found["unit"] else f"downsample.{int(is_norm)}"
         return f"layer{int(found['stage']) + 1}.{found['block']}.{unit}.{found['leaf']}"
 
+    @classmethod
+    def transformers_name(cls, plain: str) -> str:
+        """The way back from `plain_name`."""
+        *place, unit, leaf = plain.replace("downsample.", "downsample").split(".")
+        part = (
+            "convolution" if unit.startswith("conv") or unit == "downsample0" else "normalization"
+        )
+        if not place:
+            return f"embedder.embedder.{part}.{leaf}"
+        unit = "shortcut" if unit.startswith("downsample") else f"layer.{int(unit[-1]) - 1}"
+        return f"encoder.stages.{int(place[0][-1]) - 1}.layers.{place[1]}.{unit}.{part}.{leaf}"
+
+    @classmethod
+    def pixel_statistics(cls, weights: str) -> tuple[Colour, Colour]:
+        # timm's own ResNets all have ImageNet's, so the hub needn't be asked.
+        if not weights or weights.startswith("timm/") or not locate_optional(weights, CONFIG):
+            return IMAGENET_PIXELS
+        return read_pixel_statistics(weights, IMAGENET_PIXELS)
+
     def check_weights(self, weights: str, names: Collection[str]) -> None:
         if any(map(_UNIT.fullmatch, names)) and (path := locate_optional(weights, CONFIG)):
             check_assumed(path, read_json(path), _ASSUMED)
 
 
-class ResNet18(_ImageNetResNet):
+class ResNet18(ImageNetResNet):
     PRETRAINED: ClassVar[str] = "timm/resnet18.a1_in1k"
     BLOCKS: ClassVar[tuple[int, ...]] = (2, 2, 2, 2)
     BOTTLENECK: ClassVar[bool] = False
 
 
-class ResNet50(_ImageNetResNet):
+class ResNet34(ImageNetResNet):
+    PRETRAINED: ClassVar[str] = "timm/resnet34.a1_in1k"
+    BLOCKS: ClassVar[tuple[int, ...]] = (3, 4, 6, 3)
+    BOTTLENECK: ClassVar[bool] = False
+
+
+class ResNet50(ImageNetResNet):
     PRETRAINED: ClassVar[str] = "timm/resnet50.a1_in1k"
     BLOCKS: ClassVar[tuple[int, ...]] = (3, 4, 6, 3)
+    BOTTLENECK: ClassVar[bool] = True
+
+
+class ResNet101(ImageNetResNet):
+    PRETRAINED: ClassVar[str] = "timm/resnet101.a1_in1k"
+    BLOCKS: ClassVar[tuple[int, ...]] = (3, 4, 23, 3)
     BOTTLENECK: ClassVar[bool] = True
 
 
@@ -129,4 +161,10 @@ class ResNet20(Backbone):
         return x.mean(axis=(1, 2))
 
 
-BACKBONES = {"resnet18": ResNet18, "resnet20": ResNet20, "resnet50": ResNet50}
+BACKBONES = {
+    "resnet18": ResNet18,
+    "resnet20": ResNet20,
+    "resnet34": ResNet34,
+    "resnet50": ResNet50,
+    "resnet101": ResNet101,
+}

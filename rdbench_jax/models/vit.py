@@ -7,10 +7,12 @@ from typing import Any, ClassVar
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from rdbench_jax.errors import UserError
-from rdbench_jax.models.classifier import Backbone, Colour
+from rdbench_jax.models.classifier import IMAGENET_PIXELS, Backbone, Colour
 from rdbench_jax.models.positions import resize_positions
+from rdbench_jax.models.preprocessing import read_pixel_statistics
 from rdbench_jax.models.transformer import (
     INITIAL,
     Block,
@@ -20,10 +22,11 @@ from rdbench_jax.models.transformer import (
     feed_forward,
     norm,
 )
-from rdbench_jax.models.vit_config import Layout, read_layout, read_pixel_statistics
-from rdbench_jax.models.vit_names import published_name, stored_name
+from rdbench_jax.models.vit_config import Layout, read_layout
+from rdbench_jax.models.vit_names import from_timm, published_name, stored_name
 
 _SMALL = Encoder(width=192, inner_width=768, heads=3, depth=6)
+_CENTRED = (0.5, 0.5, 0.5), (0.5, 0.5, 0.5)
 
 
 def _small_layout(side: int) -> Layout:
@@ -53,7 +56,7 @@ class _Embeddings(nn.Module):
     @nn.compact
     def __call__(self, images: jax.Array, train: bool) -> jax.Array:
         patch, width, places = self.layout.patch, self.layout.encoder.width, self.layout.grid**2
-        count, channels = len(images), images.shape[-1]
+        count, *_, channels = images.shape
         rows, columns = images.shape[1] // patch, images.shape[2] // patch
         patches = images.reshape(count, rows, patch, columns, patch, channels).swapaxes(2, 3)
         patches = patches.reshape(count, rows * columns, -1).astype(self.dtype)
@@ -91,7 +94,7 @@ class _Pooling(nn.Module):
         probe = self.param("probe", INITIAL, (1, 1, width), jnp.float32)
         kernels = self.param("packed_kernel", INITIAL, (width, 3 * width), jnp.float32)
         biases = self.param("packed_bias", nn.initializers.zeros, (3 * width,), jnp.float32)
-        sources = jnp.broadcast_to(probe, (len(x), 1, width)), x, x
+        sources = jnp.broadcast_to(probe, (x.shape[0], 1, width)), x, x
         query, key, value = (
             source.astype(dtype) @ kernel.astype(dtype) + bias.astype(dtype)
             for source, kernel, bias in zip(
@@ -135,7 +138,14 @@ class ViT(Backbone):
 
     @classmethod
     def pixel_statistics(cls, weights: str) -> tuple[Colour, Colour]:
-        return read_pixel_statistics(weights) if weights else super().pixel_statistics(weights)
+        if not weights:
+            return IMAGENET_PIXELS
+        is_dinov2 = read_layout(weights).kind == "dinov2"
+        return read_pixel_statistics(weights, IMAGENET_PIXELS if is_dinov2 else _CENTRED)
+
+    @classmethod
+    def unpacked(cls, tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return from_timm(tensors) if "pos_embed" in tensors else tensors
 
     def check_weights(self, weights: str, names: Collection[str]) -> None:
         # The number of heads, for one, shows in no tensor's shape.

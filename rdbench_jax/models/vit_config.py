@@ -1,8 +1,7 @@
-"""What a vision transformer's checkpoint says in its JSON files: its layout and its pixels."""
+"""What a vision transformer's checkpoint says in its config: its kind and its sizes."""
 
 import functools
-import logging
-import math
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,13 +9,11 @@ from typing import Any, NamedTuple
 from rdbench_jax.errors import UserError
 from rdbench_jax.models.checkpoint import (
     CONFIG,
-    PREPROCESSOR,
     check_assumed,
     locate,
-    locate_optional,
+    positive,
     read_json,
 )
-from rdbench_jax.models.classifier import IMAGENET_PIXELS, Colour
 from rdbench_jax.models.transformer import Encoder
 
 _KINDS = {"dinov2": "dinov2", "vit": "vit", "siglip": "siglip", "siglip_vision_model": "siglip"}
@@ -46,9 +43,8 @@ _ASSUMED = {
     "vision_use_head": True,
 }
 _TANH_GELUS = ("gelu_pytorch_tanh", "gelu_new")
-_CENTRED = (0.5, 0.5, 0.5), (0.5, 0.5, 0.5)
-
-_log = logging.getLogger(__name__)
+_OF_TIMM = re.compile(r"(?:vit|deit)_(tiny|small|base|large)_patch(\d+)_(\d+)")
+_TIMM_SIZES = {"tiny": (192, 12), "small": (384, 12), "base": (768, 12), "large": (1024, 24)}
 
 
 class Layout(NamedTuple):
@@ -70,11 +66,17 @@ class TextLayout(NamedTuple):
 def read_layout(weights: str) -> Layout:
     path = locate(weights, CONFIG)
     config = read_json(path)
+    if named := _OF_TIMM.fullmatch(str(config.get("architecture"))):
+        check_assumed(path, config, {"global_pool": "token"})
+        (width, depth), patch = _TIMM_SIZES[named[1]], int(named[2])
+        encoder = Encoder(width, 4 * width, width // 64, depth)
+        return Layout("vit", encoder, patch, int(named[3]) // patch)
     model_type = config.get("model_type")
     if not (kind := _KINDS.get(str(model_type))):
         raise UserError(
             f"The model_type in {path} is {model_type!r}, which model=vit doesn't implement. "
-            "Choose transformers' weights of a 'dinov2' without registers, a 'vit' or a 'siglip'."
+            "Choose transformers' weights of a 'dinov2' without registers, a 'vit' or a 'siglip', "
+            "or timm's of a plain ViT."
         )
     if model_type == "siglip":
         config = _tower(path, config, "vision_config")
@@ -118,45 +120,15 @@ def _encoder(path: Path, config: Mapping[str, Any], kind: str) -> Encoder:
     is_dinov2 = kind == "dinov2"
     return Encoder(
         width,
-        int(width * _positive(path, config, "mlp_ratio"))
+        int(width * positive(path, config, "mlp_ratio"))
         if is_dinov2
         else whole("intermediate_size"),
         heads,
         whole("num_hidden_layers"),
-        _positive(path, config, "layer_norm_eps"),
+        positive(path, config, "layer_norm_eps"),
         tanh_gelu=config["hidden_act"] in _TANH_GELUS,
         scaled=is_dinov2,
     )
-
-
-def read_pixel_statistics(weights: str) -> tuple[Colour, Colour]:
-    """The mean and standard deviation of RGB, from 0 to 1, that the checkpoint expects."""
-    kind = read_layout(weights).kind
-    mean, std = IMAGENET_PIXELS if kind == "dinov2" else _CENTRED
-    if not (path := locate_optional(weights, PREPROCESSOR)):
-        _note_once(
-            f"Note: {weights} has no {PREPROCESSOR}, so images get the usual normalisation of a "
-            f"{kind}: mean {mean} and standard deviation {std}."
-        )
-        return mean, std
-    config = {"image_mean": mean, "image_std": std, "rescale_factor": 1 / 255} | read_json(path)
-    if not config.get("do_normalize", True):
-        config |= {"image_mean": 0, "image_std": 1}
-    # The file's statistics are of bytes times this factor.
-    factor = _positive(path, config, "rescale_factor") if config.get("do_rescale", True) else 1
-    mean, std = (_colour(path, config, key, 255 * factor) for key in ("image_mean", "image_std"))
-    if min(std) <= 0:
-        raise UserError(f"{path} needs a positive image_std. Download it again.")
-    return mean, std
-
-
-@functools.cache
-def _note_once(note: str) -> None:
-    _log.warning(note)
-
-
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, float) and math.isfinite(value)
 
 
 def _whole(path: Path, config: Mapping[str, Any], key: str) -> int:
@@ -171,17 +143,3 @@ def _whole(path: Path, config: Mapping[str, Any], key: str) -> int:
     if type(value) is not int or value < 1:
         raise UserError(f"{path} needs a positive whole {key}. Download it again.")
     return value
-
-
-def _positive(path: Path, config: Mapping[str, Any], key: str) -> float:
-    if not (_is_number(config[key]) and config[key] > 0):
-        raise UserError(f"{path} needs a positive number as {key}. Download it again.")
-    return float(config[key])
-
-
-def _colour(path: Path, config: Mapping[str, Any], key: str, white: float) -> Colour:
-    values = config[key] if isinstance(config[key], list | tuple) else [config[key]] * 3
-    if len(values) != 3 or not all(map(_is_number, values)):
-        raise UserError(f"{path} needs three numbers as {key}. Download it again.")
-    red, green, blue = (value / white for value in values)
-    return red, green, blue

@@ -2,6 +2,8 @@
 
 import re
 
+import numpy as np
+
 _Names = dict[str, tuple[str, ...]]
 
 _KINDS = ("dinov2", "vit", "siglip")
@@ -52,6 +54,30 @@ _RESPELT = {
         r"\.mlp\.fc2\.": ".output.dense.",
     },
 }
+# timm's names, as those of Google's ViT in transformers.
+_OF_TIMM = {
+    r"^cls_token": "embeddings.cls_token",
+    r"^pos_embed": "embeddings.position_embeddings",
+    r"^patch_embed\.proj": "embeddings.patch_embeddings.projection",
+    r"^blocks\.": "encoder.layer.",
+    r"\.norm1\.": ".layernorm_before.",
+    r"\.norm2\.": ".layernorm_after.",
+    r"\.attn\.proj\.": ".attention.output.dense.",
+    r"^norm\.": "layernorm.",
+    r"^head\.": "classifier.",
+}
+
+
+def from_timm(tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """timm keeps the queries, keys and values in one tensor."""
+    renamed = {}
+    for name, tensor in tensors.items():
+        for pattern, replacement in _OF_TIMM.items():
+            name = re.sub(pattern, replacement, name)
+        parts = ("query", "key", "value") if ".attn.qkv." in name else ("",)
+        for part, array in zip(parts, np.split(tensor, len(parts)), strict=True):
+            renamed[name.replace("attn.qkv", f"attention.attention.{part}")] = array
+    return renamed
 
 
 def published_name(kind: str, name: str) -> str:

@@ -16,8 +16,6 @@ from rdbench_jax.report.figures import title
 from rdbench_jax.runs.folder import Stored
 from rdbench_jax.runs.pooling import Row, describe_row
 
-LEVEL = 0.05
-
 _ONE_SEED = (
     "With one seed, training noise is left out: such a difference holds for those trained models, "
     "and other seeds may reverse it. Run three seeds or more to compare the methods."

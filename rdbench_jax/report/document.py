@@ -7,11 +7,13 @@ from rdbench_jax._core.table import Table
 from rdbench_jax.evaluation.summary import ABOUT_THE_GAP, describe_model
 from rdbench_jax.report import names, plots, verdict
 from rdbench_jax.report.comparison import Comparison, Line
+from rdbench_jax.report.contest import Contest, Side
 from rdbench_jax.report.examples import show_examples
+from rdbench_jax.report.figures import BY_CLASS, BY_GROUP
 from rdbench_jax.report.glossary import glossary
 from rdbench_jax.report.page import Block, Note, Section, Verdict
 from rdbench_jax.report.wording import Wording
-from rdbench_jax.runs.pooling import Row
+from rdbench_jax.runs.pooling import Row, summarize
 
 _MOST_ROWS_PLOTTED = 24
 
@@ -39,21 +41,41 @@ def _tables(
     ]
 
 
-def _results(comparison: Comparison, wording: Wording) -> list[Section]:
+def _results(comparison: Comparison, wording: Wording) -> Section:
     def results(line: Line) -> list[list[str]]:
         return [[*wording.label(line), *map(comparison.result, line.cells)]]
 
-    def differences(line: Line) -> list[list[str]]:
-        return comparison.difference_rows(line, wording.label(line))
-
     blocks = _tables(wording, comparison.lines(), results, wording.caption())
     blocks += (Note(note) for note in comparison.notes_in_words() if note != ABOUT_THE_GAP)
-    found = [Section("Results", blocks)]
-    if comparison.against and (lines := comparison.compared_lines()):
-        baseline = names.method(comparison.against.method)
-        blocks = _tables(wording, lines, differences, comparison.differences_caption(baseline))
-        found.append(Section(f"Differences from {baseline}", blocks))
-    return found
+    return Section("Results", blocks)
+
+
+def _differences(comparison: Comparison, wording: Wording) -> list[Section]:
+    def differences(line: Line) -> list[list[str]]:
+        parts = map(comparison.difference_parts, line.cells)
+        return [[*wording.label(line), *(" ".join(filter(None, each)) for each in parts)]]
+
+    if not (comparison.against and (lines := comparison.compared_lines())):
+        return []
+    baseline = names.method(comparison.against.method)
+    blocks = _tables(wording, lines, differences, comparison.differences_caption(baseline))
+    return [Section(f"Differences from {baseline}", blocks)]
+
+
+def _before_and_after(comparison: Comparison, wording: Wording) -> list[Block]:
+    """The groups under ERM and under the best method, if there is only one task."""
+    rows, *others = comparison.benchmarks()
+    worst = BY_GROUP[0] if rows[0].mean(BY_GROUP[0]) is not None else BY_CLASS[0]
+    best = max(rows, key=lambda row: (row.config.method != "erm", row.mean(worst) or 0))
+    erm = next((row for row in rows if row.config.method == "erm" and row is not best), None)
+
+    def side(row: Row) -> Side:
+        first, by_seed = row.runs[0].results, plots.group_accuracies(row)
+        means = (summarize(seeds)["mean"] or 0 for seeds in by_seed)
+        groups = [g | {"accuracy": x} for g, x in zip(first["groups"]["test"], means, strict=True)]
+        return Side(wording.short_name(row), {**first, "groups": {"test": groups}})
+
+    return [] if others else [Contest(side(best), side(erm) if erm else None).plot()]
 
 
 def _about(row: Row, wording: Wording) -> str:
@@ -104,9 +126,22 @@ def sections(
     """`data_dir` says where the data sets are now, if not where the runs read them."""
     wording = Wording(comparison, in_words=True)
     opening = [*map(Verdict, verdict.overall(comparison)), *filter(None, [step])]
-    found = [Section("Verdict", opening), *_results(comparison, wording)]
+    found = [Section("Verdict", [*opening, *_before_and_after(comparison, wording)])]
+    found += [_results(comparison, wording), *_differences(comparison, wording)]
     found += _details(comparison, wording)
     with_did = [row for row in comparison.rows if row.reads("did.transform")]
     if with_examples and with_did:
         found.append(Section("What DiD destroys", show_examples(with_did, data_dir)))
     return [*found, glossary(row.config.method for row in comparison.rows)]
+
+
+def sweep_sections(whole: Comparison, tested: Comparison) -> list[Section]:
+    """Without the plots that take time. `tested` has the same rows, and fewer figures."""
+    wording = Wording(tested, in_words=True)
+    opening = [*map(Verdict, verdict.overall(tested)), *_before_and_after(tested, wording)]
+    return [
+        Section("Verdict", opening),
+        _results(whole, Wording(whole, in_words=True)),
+        *_differences(tested, wording),
+        glossary(row.config.method for row in whole.rows),
+    ]

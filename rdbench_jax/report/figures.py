@@ -19,6 +19,8 @@ _SECTIONS = {
 # What a method is judged by, with groups and without. Plain accuracy would reward the shortcut.
 BY_GROUP = ("test.worst_group_accuracy", "test.balanced_accuracy")
 BY_CLASS = ("test.worst_class_accuracy", "test.mean_class_accuracy")
+LEVEL = 0.05
+ENOUGH_EXAMPLES = 30  # in each test group, to judge the worst one
 
 _WORDS = {
     "accuracy": "all",

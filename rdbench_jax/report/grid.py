@@ -12,10 +12,9 @@ from rdbench_jax._core.table import Table
 from rdbench_jax.evaluation.label_use import USES
 from rdbench_jax.evaluation.stress_scores import show_c
 from rdbench_jax.report import latex, names
-from rdbench_jax.report.baseline import LEVEL
 from rdbench_jax.report.comparison import Cell, Comparison
 from rdbench_jax.report.document import sections
-from rdbench_jax.report.figures import depends_on_c, direction, title
+from rdbench_jax.report.figures import LEVEL, depends_on_c, direction, title
 from rdbench_jax.report.page import Section, render_page
 from rdbench_jax.report.wording import Wording
 from rdbench_jax.runs.finding import Findings

@@ -8,9 +8,8 @@ from collections.abc import Callable, Sequence
 from rdbench_jax._core import escape
 from rdbench_jax.evaluation.figures import UNDEFINED
 from rdbench_jax.report import names
-from rdbench_jax.report.baseline import LEVEL
 from rdbench_jax.report.comparison import Cell, Comparison, Line
-from rdbench_jax.report.figures import direction, number
+from rdbench_jax.report.figures import LEVEL, direction, number
 from rdbench_jax.report.wording import Wording
 
 _MARKS = {LEVEL / 5: "**", LEVEL: "*"}

@@ -71,7 +71,9 @@ _MODELS = {
     "mlp": "MLP",
     "resnet18": "ResNet-18",
     "resnet20": "ResNet-20",
+    "resnet34": "ResNet-34",
     "resnet50": "ResNet-50",
+    "resnet101": "ResNet-101",
     "vit": "ViT",
 }
 _SCALES = {"full": "full recipe", "small": "reduced recipe", "frozen": "frozen backbone"}

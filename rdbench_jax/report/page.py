@@ -72,8 +72,23 @@ img { max-width: 100%; height: auto; }
 table { border-collapse: collapse; font-size: .9rem; font-variant-numeric: tabular-nums; }
 th, td { padding: .3rem .5rem; text-align: right; border-bottom: 1px solid #e5e5e5; }
 th { border-bottom: 2px solid #888; vertical-align: bottom; }
-td { vertical-align: top; white-space: nowrap; }
-.text { text-align: left; white-space: normal; }
+td { vertical-align: top; }
+td span { white-space: nowrap; }
+.text { text-align: left; }
+.bars { display: grid; grid-template-columns: fit-content(40%) 1fr; gap: .6rem .8rem;
+  align-items: center; max-width: 50rem; font-size: .9rem; overflow-wrap: anywhere; }
+.bars p { margin: 0; display: flex; align-items: center; gap: .4rem; white-space: nowrap; }
+.bars i { display: inline-block; height: .9rem; background: #a9b0b7; }
+.bars p:last-child i { background: #0072b2; }
+.bars .key i { width: .9rem; }
+@media (max-width: 48rem) {
+  .wide thead { display: none; }
+  .wide, .wide tbody, .wide tr { display: block; }
+  .wide tr { padding: .5rem 0; border-bottom: 2px solid #888; }
+  .wide td { display: flex; justify-content: space-between; gap: 1rem; text-align: right; }
+  .wide td:empty { display: none; }
+  .wide td::before { content: attr(data-title); color: #444; text-align: left; }
+}
 dl { color: #444; font-size: .85rem; columns: 24rem; column-gap: 2rem; margin: .6rem 0 1.6rem; }
 dl div { break-inside: avoid; padding-bottom: .3rem; }
 dt, dd { display: inline; margin: 0; }
@@ -90,10 +105,14 @@ tbody tr:hover { background: #f3f7fa; }
 {% endfor %}
 </nav>
 {% endif %}
-{% macro row(cells, tag, text_columns) %}
+{% macro row(cells, tag, table) %}
 <tr>
 {%- for cell in cells %}
-<{{ tag }}{% if loop.index <= text_columns %} class="text"{% endif %}>{{ cell }}</{{ tag }}>
+<{{ tag }}{% if loop.index <= table.text_columns %} class="text"{% endif %}
+{%- if tag == "td" and cells[4:] %} data-title="{{ table.headers[loop.index0] }}"{% endif %}>
+{%- if tag == "td" and loop.index > table.text_columns and cell %}<div>
+{%- for part in parts(cell) %}<span>{{ part }}</span>{{ "" if loop.last else " " }}{% endfor -%}
+</div>{% else %}{{ cell }}{% endif %}</{{ tag }}>
 {%- endfor %}
 </tr>
 {% endmacro %}
@@ -121,11 +140,24 @@ tbody tr:hover { background: #f3f7fa; }
 <figure>{% if block.caption %}<figcaption>{{ block.caption }}</figcaption>{% endif %}<div>
 {% if block.source is defined %}
 <img src="{{ block.source }}" alt="{{ block.caption }}">
+{% elif block.series is defined %}
+<div class="bars">
+<span></span><div class="key">
+{% for name in block.series %}<p><i></i>{{ name }}</p>{% endfor %}
+</div>
+{% for label, shares in block.rows %}
+<span>{{ label }}</span><div>
+{% for share in shares %}
+<p><i style="width: {{ "%.1f" | format(80 * share) }}%"></i>{{ "%.1f" | format(100 * share) }}%</p>
+{% endfor %}
+</div>
+{% endfor %}
+</div>
 {% else %}
-<table>
-<thead>{{ row(block.headers, "th", block.text_columns) }}</thead>
+<table{% if block.headers | length > 4 %} class="wide"{% endif %}>
+<thead>{{ row(block.headers, "th", block) }}</thead>
 <tbody>
-{% for cells in block.rows %}{{ row(cells, "td", block.text_columns) }}{% endfor %}
+{% for cells in block.rows %}{{ row(cells, "td", block) }}{% endfor %}
 </tbody>
 </table>
 {% endif %}
@@ -142,6 +174,14 @@ class Plot(NamedTuple):
     """A finished picture, which `plot` makes."""
 
     source: str  # a data: URL
+    caption: str
+
+
+class Bars(NamedTuple):
+    """Shares from 0 to 1 as bars, which fit any width of screen. The last series stands out."""
+
+    series: Sequence[str]
+    rows: Sequence[tuple[str, Sequence[float]]]  # a label, and a share for each series
     caption: str
 
 
@@ -167,7 +207,7 @@ class Verdict(NamedTuple):
     command: str = ""  # one line, whose words the caller has quoted for the shell
 
 
-Block = str | Note | Terms | Verdict | Table | Plot
+Block = str | Note | Terms | Verdict | Table | Plot | Bars
 
 
 class Section(NamedTuple):
@@ -211,4 +251,6 @@ def render_page(title: str, sections: Sequence[Section]) -> str:
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: escape.terminal(value) if type(value) is str else value,
     )
-    return environment.from_string(_TEMPLATE).render(title=title, sections=sections)
+    # A figure's cell may break only before its interval or its p-value.
+    parts = re.compile(r" (?=\[|p [<=])").split
+    return environment.from_string(_TEMPLATE).render(title=title, sections=sections, parts=parts)

@@ -121,7 +121,7 @@ def _dots(rows: Labelled, series: dict[str, list[list[float | None]]], caption: 
     return plot(draw, caption + " Dots are means; bars span the seeds." * has_seeds, size)
 
 
-def _group_accuracies(row: Row) -> list[list[float | None]]:
+def group_accuracies(row: Row) -> list[list[float | None]]:
     """[groups, seeds]"""
     by_run = (run.results["groups"]["test"] for run in row.runs)
     return [[group["accuracy"] for group in seeds] for seeds in zip(*by_run, strict=True)]
@@ -130,7 +130,7 @@ def _group_accuracies(row: Row) -> list[list[float | None]]:
 def accuracy_by_group(rows: Labelled) -> Plot:
     groups = rows[0][1].runs[0].results["groups"]["test"]
     classes, values = (list(dict.fromkeys(g[k] for g in groups)) for k in ("class", "attribute"))
-    accuracies = [_group_accuracies(row) for _, row in rows]
+    accuracies = [group_accuracies(row) for _, row in rows]
     if len(groups) <= _MOST_GROUPS_AS_DOTS:
         series = {
             ", ".join([group["class"], *[group["attribute"]] * (len(values) > 1)])

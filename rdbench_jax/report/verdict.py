@@ -5,9 +5,8 @@ import math
 from collections.abc import Sequence
 
 from rdbench_jax.report import names
-from rdbench_jax.report.baseline import LEVEL
 from rdbench_jax.report.comparison import Comparison
-from rdbench_jax.report.figures import BY_CLASS, BY_GROUP
+from rdbench_jax.report.figures import BY_CLASS, BY_GROUP, ENOUGH_EXAMPLES, LEVEL
 from rdbench_jax.report.wording import Wording
 from rdbench_jax.runs.pooling import Row
 
@@ -163,3 +162,28 @@ def overall(comparison: Comparison) -> list[str]:
             who = counted(by_task) if any(by_task) else "none"
             evidence.append(f"{side.capitalize()} than {baseline} beyond chance: {who}.")
     return [" ".join(sentences), " ".join([*evidence, *caveats])]
+
+
+def in_one_sentence(comparison: Comparison) -> str:
+    if len(benchmarks := comparison.benchmarks()) > 1:
+        return overall(comparison)[-1]
+    finding = _Finding(comparison, benchmarks[0])
+    sizes = (group["count"] for group in finding.rows[0].runs[0].results["groups"]["test"])
+    smallest, outcomes = min(filter(None, sizes)), finding.outcomes(finding.figure)
+    if smallest < ENOUGH_EXAMPLES and outcomes.keys() <= {"unclear"}:
+        return (
+            f"Too few to tell: a test group has {smallest} example(s), and judging the worst one "
+            f"takes {ENOUGH_EXAMPLES} in each."
+        )
+    openings = {
+        "better": "better than ERM beyond chance (*)",
+        "worse": "worse than ERM beyond chance (*)",
+        "unclear": "too close to ERM to tell",
+    }
+    clauses = [
+        f"{opening}: {_some([Wording(comparison).terse_name(row) for row, _ in outcomes[key]])}"
+        for key, opening in openings.items()
+        if outcomes.get(key)
+    ]
+    part = "group" if finding.figure in BY_GROUP else "class"
+    return f"On the worst {part}, {'; '.join(clauses)}." if clauses else finding.ranking()[0]

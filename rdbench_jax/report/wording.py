@@ -8,7 +8,7 @@ from rdbench_jax.report import names
 from rdbench_jax.report.comparison import Comparison, Line
 from rdbench_jax.report.figures import title
 from rdbench_jax.report.tuning import describe_budget
-from rdbench_jax.runs.pooling import DATA_DIGESTS, Row
+from rdbench_jax.runs.pooling import DATA_DIGESTS, Row, describe_settings
 
 _TASK = ("data.target", "data.attribute")
 
@@ -57,6 +57,11 @@ class Wording:
     def short_name(self, row: Row) -> str:
         is_plain = not self._twins(row) and "train.sampler" not in row.settings
         return names.method(row.config.method) if is_plain else self.name(row)
+
+    def terse_name(self, row: Row) -> str:
+        """As a config has it, with the settings that tell it from the method's other rows."""
+        settings = self._settings(row) if self._twins(row) else {}
+        return f"{row.config.method} {describe_settings(settings)}".strip()
 
     def name(self, row: Row) -> str:
         """The method, with what else sets the row apart on its data and model."""

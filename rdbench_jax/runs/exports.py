@@ -1,4 +1,4 @@
-"""The files that a finished model can be written as: whole, or in a form that PyTorch loads."""
+"""The files that a finished model can be written as: whole, or for PyTorch or ONNX Runtime."""
 
 import fnmatch
 import json
@@ -14,13 +14,19 @@ import numpy as np
 from rdbench_jax._platform.outputs import check_outputs, write_outputs
 from rdbench_jax.data.features.examples import FeatureEncoder
 from rdbench_jax.errors import UserError, unknown
-from rdbench_jax.methods.predictor import Erased, Joins
-from rdbench_jax.models import FEATURE_LAYER
-from rdbench_jax.models.adapter import Adapted
+from rdbench_jax.models.bert import Bert
 from rdbench_jax.models.linear import Linear
 from rdbench_jax.models.pretrained import torch_tensors
-from rdbench_jax.models.resnet import ResNet18, ResNet50
 from rdbench_jax.models.vit import Siglip, ViT
+from rdbench_jax.runs.for_onnx import onnx_files
+from rdbench_jax.runs.for_transformers import (
+    ITS_FILES,
+    folded,
+    is_export,
+    linear_layer,
+    obstacle,
+    transformers_files,
+)
 from rdbench_jax.runs.model_file import describe_inputs, model_bytes
 from rdbench_jax.runs.opening import Opened
 from rdbench_jax.runs.portable import Portable
@@ -37,15 +43,6 @@ def _for_torch(model: Portable, tensors: Mapping[str, np.ndarray], **metadata: A
 
     texts = {k: json.dumps(v) for k, v in {"classes": model.class_names, **metadata}.items()}
     return save(dict(tensors), {"format": "pt", **texts})
-
-
-def _linear_layer(
-    weight: np.ndarray, bias: np.ndarray, mean: np.ndarray | float, scale: np.ndarray | float
-) -> dict[str, np.ndarray]:
-    """The `nn.Linear` of x, given the one of (x - mean) / scale."""
-    weight = np.asarray(weight, float) / scale
-    layer = {"weight": weight, "bias": bias - (weight * mean).sum(axis=1)}
-    return {name: np.ascontiguousarray(array, np.float32) for name, array in layer.items()}
 
 
 def _linear(model: Portable) -> bytes:
@@ -77,7 +74,7 @@ def _linear(model: Portable) -> bytes:
             f"Note: feature {far.argmax()} lies over {_FAR:,} standard deviations from 0, so this "
             "layer loses precision in float32. Centre that feature before training."
         )
-    return _for_torch(model, _linear_layer(np.asarray(weight), np.asarray(bias), mean, scale))
+    return _for_torch(model, linear_layer(np.asarray(weight), np.asarray(bias), mean, scale))
 
 
 def _head_name(backbone: Any, names: Mapping[str, str]) -> str:
@@ -90,35 +87,11 @@ def _head_name(backbone: Any, names: Mapping[str, str]) -> str:
 
 
 def _torch(model: Portable) -> bytes:
-    config, (module, variables) = model.config, model.predictor
-    joins, backbone, params = Joins.of(module.backbone), module.backbone, variables["params"]
-    own, mean, scale = params.get(FEATURE_LAYER, {}), 0.0, 1.0
-    trees = {collection: tree.get(FEATURE_LAYER, {}) for collection, tree in variables.items()}
-    if isinstance(backbone, Adapted):
-        own, mean, scale = own.get("adapter", {}), own["mean"], own["scale"]
-    if isinstance(backbone, Adapted | Erased):
-        backbone = backbone.encoder
-        trees = {collection: tree.get("encoder", {}) for collection, tree in trees.items()}
-    for is_met, remedy in (
-        (not joins.linked, f"{config.method} predicts from two networks. Use another method."),
-        (
-            isinstance(backbone, ResNet18 | ResNet50) or getattr(backbone, "layout", None),
-            "only resnet18, resnet50 and a pretrained vit have one. A model of a features file "
-            "has the form linear.",
-        ),
-        (not config.backbone.bottleneck, "train it without --config.backbone.bottleneck."),
-        (
-            config.scale != "frozen" or not config.adapter.units,
-            "at scale=frozen, train it with --config.adapter.units=0.",
-        ),
-    ):
-        if not is_met:
-            raise UserError(f"This model has no counterpart in PyTorch: {remedy}")
-
-    weight = np.asarray(params["head"]["kernel"], float).T
-    if joins.erased:
-        weight = weight - weight @ own["basis"].T @ own["basis"]
-    head = _linear_layer(weight, params["head"]["bias"], mean, scale)
+    if why := obstacle(model.config, model.predictor.model.backbone):
+        raise UserError(f"This model has no counterpart in PyTorch: {why}")
+    backbone, trees, head = folded(model)
+    if isinstance(backbone, Bert) or "pos_embed" in model.origin.tensors:
+        raise UserError("The form torch is for a ResNet or transformers' ViTs. Use transformers.")
     names = {backbone.plain_name(name): name for name in model.origin.tensors}
     tensors = {names.get(k, k): v for k, v in torch_tensors(backbone, trees).items()}
     tensors |= {f"{_head_name(backbone, names)}.{name}": array for name, array in head.items()}
@@ -128,18 +101,35 @@ def _torch(model: Portable) -> bytes:
     return _for_torch(model, tensors, inputs=describe_inputs(model))
 
 
-FORMS: dict[str, Callable[[Portable], bytes]] = {
+_FILES: dict[str, Callable[[Portable], bytes]] = {
     "whole": model_bytes,
     "linear": _linear,
     "torch": _torch,
 }
+_FOLDERS: dict[str, Callable[[Portable], dict[str, bytes]]] = {
+    "transformers": transformers_files,
+    "onnx": onnx_files,
+}
+FORMS = (*_FILES, *_FOLDERS)
 
 
 def export(opened: Opened, path: str | os.PathLike[str], form: str) -> None:
     if form not in FORMS:
         raise unknown("form", form, FORMS)
-    file = Path(path).expanduser()
-    if file.suffix.lower() in (".onnx", ".pt", ".pth", ".h5", ".keras", ".tflite"):
-        raise UserError(f"{file} would hold safetensors, whatever its name says. Rename it.")
-    check_outputs([file], opened.files)
-    write_outputs({file: FORMS[form](opened.model)})
+    out, model = Path(path).expanduser(), opened.model
+    if model.is_imported:
+        raise UserError("Only the model of a run can be exported, and this one is no run's.")
+    if form in _FILES:
+        if out.suffix.lower() in (".onnx", ".pt", ".pth", ".h5", ".keras", ".tflite"):
+            raise UserError(f"{out} would hold safetensors, whatever its name says. Rename it.")
+        check_outputs([out], opened.files)
+        write_outputs({out: _FILES[form](model)})
+        return
+    # Files of another model would be overwritten, or loaded in place of this one's.
+    if out.exists() and not (out.is_dir() and (is_export(out) or not any(out.iterdir()))):
+        raise UserError(f"{out} exists, and is no earlier export. Name a new folder.")
+    check_outputs([out / name for name in ITS_FILES], opened.files)
+    files = {out / name: content for name, content in _FOLDERS[form](model).items()}
+    write_outputs(files)
+    for stale in {out / name for name in ITS_FILES} - files.keys():
+        stale.unlink(missing_ok=True)

@@ -43,6 +43,7 @@ ERM = "erm"  # the subfolder of a single run that holds the run it is compared w
 FAILURE = "failure.json"  # why a sweep's run stopped
 SUPERSEDED = "superseded"  # a sweep's subfolder for the reported runs of its earlier winners
 GUIDE = "guide.npz"
+PAGE = "report.html"
 WEIGHTS_PLACE = "weights_place"  # in config.json: the whole path of local weights
 
 _OUTPUTS = (RESULTS, LOG, "checkpoints", "tensorboard", "stages", GUIDE, PREDICTIONS)

@@ -1,6 +1,7 @@
-"""Opens a finished model: a run's folder, with or without its data, or an export."""
+"""Opens a finished model: a run's folder, an export, or a classifier of transformers or timm."""
 
 import argparse
+import contextlib
 import functools
 import os
 from collections.abc import Callable
@@ -11,11 +12,17 @@ from rdbench_jax._platform.files import is_remote
 from rdbench_jax.configuration import load_config
 from rdbench_jax.errors import UserError
 from rdbench_jax.evaluation.selection import Selected
+from rdbench_jax.models.checkpoint import CONFIG, is_on_hub, read_json
 from rdbench_jax.runs.folder import Folder
+from rdbench_jax.runs.imported import read_classifier
 from rdbench_jax.runs.model_file import read_model
 from rdbench_jax.runs.portable import Portable
 from rdbench_jax.runs.provenance import files_read
 from rdbench_jax.runs.run import MODEL, Run, open_run, single_finished_run
+
+ABOUT_MODELS = (
+    "a run's folder, an export, or a classifier of transformers or timm (folder or hub id)"
+)
 
 
 class Opened(NamedTuple):
@@ -24,10 +31,22 @@ class Opened(NamedTuple):
     run: Callable[[], tuple[Run, Selected]] | None  # reads the data; an export has none
 
 
+def _is_imported(place: str) -> bool:
+    config = Path(place, CONFIG).expanduser()
+    if config.is_file():
+        with contextlib.suppress(UserError):  # A run's damaged config has a message of its own.
+            return not read_json(config).keys().isdisjoint(("model_type", "architecture"))
+    # runs/mine is a mistyped path if there is a folder runs.
+    owner, slash, _ = place.partition("/")
+    return bool(slash) and is_on_hub(place) and not os.path.exists(owner)
+
+
 def open_model(
     place: str | os.PathLike[str], data_dir: str | None = None, weights: str | None = None
 ) -> Opened:
     """`data_dir` and `weights` are where the data and a frozen backbone have moved to."""
+    if _is_imported(place := os.fspath(place)):
+        return Opened(read_classifier(place), [Path(place).expanduser()], None)
     folder = Folder(place)
     if not (path := folder.path).exists():
         raise UserError(f"There is no {path}. Give a finished run's folder, or an export.")
@@ -50,7 +69,7 @@ def open_model(
 
 def add_model_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--model", required=True, help="a finished run's folder, or an exported .safetensors file")
+    add("--model", required=True, help=ABOUT_MODELS)
     add("--weights", help="where the backbone of a run with scale=frozen has moved to")
     add("--data-dir", help="where the data of a run by an earlier version has moved to")
     add("--config", help="a config file that registers your own parts; its fields are not used")

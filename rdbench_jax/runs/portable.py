@@ -19,8 +19,15 @@ from rdbench_jax.methods.predictor import Predictor
 from rdbench_jax.models import FEATURE_LAYER
 from rdbench_jax.models.classifier import Outputs
 from rdbench_jax.models.origin import Origin
+from rdbench_jax.models.tokenizer import PADDING
 
 _BATCH, _TABLE_BATCH = 32, 1024
+_FEWEST_TOKENS = 16
+
+
+def _power_of_two(size: int) -> int:
+    """So that few shapes are compiled, and yet a small input doesn't cost a large one's time."""
+    return 2 ** (size - 1).bit_length()
 
 
 def finite_outputs(
@@ -47,6 +54,7 @@ class Portable:
     # As in `Dataset`. Those of a user's own data set are code, which no file holds.
     encode: Callable[[Any], Mapping[str, Rows]] | None
     prepare: Prepare | None
+    is_imported: bool = False  # It is a classifier of transformers or timm, and no run's.
 
     def for_pieces(self, pieces: Iterable[Any]) -> "Portable":
         """The model that treats these pieces of inputs as it would treat them all at once."""
@@ -67,11 +75,12 @@ class Portable:
         if isinstance(self.encode, TextEncoder):
             with self.origin.unpacked() as weights:
                 stored: Any = dataclasses.replace(self.encode, weights=weights)(inputs)
+            longest = int(np.sum(stored["text"][..., 2] != PADDING, axis=1).max())
+            stored["text"] = stored["text"][:, : _power_of_two(max(longest, _FEWEST_TOKENS))]
         else:
             stored = self.encode(inputs)
         config, unknown = copy.deepcopy(self.config), np.zeros(len(inputs), np.int32)
-        # A power of two, so that few sizes are compiled and one input doesn't cost a full batch.
         most = _TABLE_BATCH if self.example.ndim == 2 else _BATCH
-        config.train.eval_batch_size = min(most, 2 ** (len(inputs) - 1).bit_length())
+        config.train.eval_batch_size = min(most, _power_of_two(len(inputs)))
         config.monitor.layers = ()
         return finite_outputs(config, self.predictor, self.prepare, Split(stored, unknown, unknown))

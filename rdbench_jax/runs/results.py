@@ -35,6 +35,7 @@ class Results(TypedDict):
     stages: list[dict[str, Any]]
     guide: Figures | None
     guess: NotRequired[dict[str, Any]]
+    original: NotRequired[dict[str, Any]]  # the user's own model, if the run repairs one
     test: Figures
     validation: Figures
     stress: Figures | None

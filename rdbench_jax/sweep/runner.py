@@ -1,6 +1,7 @@
 """Trains a sweep's members one team after another, and outlives those that fail."""
 
 import logging
+import time
 import traceback
 from collections.abc import Iterable, Sequence
 
@@ -18,13 +19,14 @@ from rdbench_jax.runs.identity import identity
 from rdbench_jax.runs.run import Run, finished_results
 from rdbench_jax.sweep.plan import Member
 from rdbench_jax.training.lengthening import check_lengthening, is_longer, lengthen
+from rdbench_jax.training.progress import describe
 from rdbench_jax.training.step import Step, build_steps
 from rdbench_jax.training.train import train
 
 # Members that differ only in their seed, and train side by side.
 Team = Sequence[Member]
 
-_LONGEST_MESSAGE = 500
+_LONGEST_MESSAGE, _SECONDS_BETWEEN_LINES = 500, 60
 _MOST_RELEASED = 32  # steps. Freeing their programs costs a few seconds, so it is done in bulk.
 
 _log = logging.getLogger(__name__)
@@ -59,7 +61,7 @@ class Runner:
         self._compiled: dict[str, list[Step]] = {}
         self._checked: dict[str, int] = {}  # each setting with its number of steps
         self._may_go_on: set[str] = set()
-        self._described = ""
+        self._described, self._told_at = "", time.monotonic()
         self._runs = self._begun = self._later_steps = self._released = 0
 
     def prepare(self, teams: Iterable[Team]) -> list[Team]:
@@ -90,7 +92,10 @@ class Runner:
             config, names = team[0].config, ", ".join(member.folder for member in team)
             self._later_steps -= self._steps(config)
             self._begun += len(team)
-            _log.info(escape.terminal(f"[{self._begun}/{self._runs}] {names}"))
+            if is_due := time.monotonic() - self._told_at > _SECONDS_BETWEEN_LINES:
+                self._told_at = time.monotonic()
+            line = escape.terminal(f"[{self._begun}/{self._runs}] {names}")
+            _log.log(logging.INFO if is_due else logging.DEBUG, line)
             self._attempt(team, self._later_steps)
             if last_use[_setting(config)] == index and not keep:
                 self.release(config)
@@ -147,7 +152,7 @@ class Runner:
                 if is_longer(run.config, run.folder):
                     lengthen(run)
             if (description := runs[0].describe()) != self._described:
-                _log.info(description)
+                describe(team[0].config, description)
             self._described = description
             train(runs, steps, later_steps)
             return

@@ -13,14 +13,14 @@ from rdbench_jax.errors import UserError
 from rdbench_jax.evaluation.selection import RULES, checkpoint_rule
 from rdbench_jax.methods.networks import Networks
 from rdbench_jax.methods.stage import in_steps
-from rdbench_jax.runs.folder import CONFIG, GUIDE, RESULTS, STRESS, Folder
+from rdbench_jax.runs.folder import CONFIG, GUIDE, PAGE, RESULTS, STRESS, Folder
 from rdbench_jax.runs.growth import at_stored_length, length_field
 from rdbench_jax.runs.logs import LOG, read_log, write_log
 from rdbench_jax.runs.predictions import PREDICTIONS
 from rdbench_jax.runs.run import MODEL, Run
 from rdbench_jax.training.step import Step
 
-_FINAL = (RESULTS, STRESS, PREDICTIONS, MODEL)  # They describe the last step.
+_FINAL = (RESULTS, STRESS, PREDICTIONS, MODEL, PAGE)  # They describe the last step.
 
 _log = logging.getLogger(__name__)
 

@@ -23,10 +23,19 @@ _ADVICE = "With --config=NAME:scale=small or :scale=frozen, a run takes minutes 
 _log = logging.getLogger(__name__)
 
 
+def _takes_long(config: ConfigDict) -> bool:
+    is_large = config.model in BUILT_IN and config.model not in ("linear", "mlp")
+    return is_large and config.scale == "full"
+
+
+def describe(config: ConfigDict, text: str) -> None:
+    """Before a long run, its data's notes can't wait for the end."""
+    _log.log(logging.INFO if _takes_long(config) else logging.DEBUG, text)
+
+
 def announce(config: ConfigDict, path: object) -> None:
     _log.info(f"Training on {devices.describe()}; writing to {path}")
-    is_large = config.model in BUILT_IN and config.model not in ("linear", "mlp")
-    if is_large and config.scale == "full" and jax.default_backend() == "cpu":
+    if _takes_long(config) and jax.default_backend() == "cpu":
         _log.warning(
             f"Note: the full recipe with model={config.model} takes hours or days on a CPU. "
             + _ADVICE
@@ -50,7 +59,6 @@ class Progress:
         if self._first is None:
             # Timing starts here, because the first step includes compilation.
             self._first = step, time.monotonic()
-            self._bar.refresh()
         first_step, first_time = self._first
         elapsed = time.monotonic() - first_time
         if not self._has_estimated and step > first_step and elapsed >= _SECONDS_TO_MEASURE:

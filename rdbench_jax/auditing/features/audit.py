@@ -20,7 +20,7 @@ from rdbench_jax.auditing.features.verdict import (
     stress_verdict,
     suspect_verdict,
 )
-from rdbench_jax.auditing.report import Report, as_text
+from rdbench_jax.auditing.report import Report
 from rdbench_jax.auditing.significance import LEVEL, clearest_gap, pooled_gap
 from rdbench_jax.data.copies import without_shared
 from rdbench_jax.data.dataset import Dataset, Split
@@ -217,7 +217,10 @@ def audit_features(path: Path, attributes: str | Sequence[str] = ()) -> Report:
             data.notes.append("Without attributes, split and predictions are not used.")
         audit |= {"geometry": None, "stress": None, "suspects": find_suspects(data)}
         verdict = suspect_verdict(audit, path)
-    text = as_text(audit_sections(audit, verdict, has_plots=False))
+    outline = audit_sections(audit, verdict, has_plots=False)
     return Report(
-        f"Audit of {path.name}", audit, text, lambda: audit_sections(audit, verdict, has_plots=True)
+        f"Audit of {path.name}",
+        audit,
+        outline,
+        lambda: audit_sections(audit, verdict, has_plots=True),
     )

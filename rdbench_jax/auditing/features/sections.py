@@ -7,7 +7,7 @@ import numpy as np
 
 from rdbench_jax._core.table import Table
 from rdbench_jax.auditing.features.suspects import FOLDS
-from rdbench_jax.auditing.features.verdict import is_shortcut
+from rdbench_jax.auditing.features.verdict import balancing_helps, is_shortcut
 from rdbench_jax.auditing.significance import LEVEL
 from rdbench_jax.data.features.file import UNNAMED
 from rdbench_jax.evaluation import summary
@@ -22,7 +22,7 @@ _MOST_CLASSES_SHOWN = 20
 _MOST_ATTRIBUTES_SHOWN = 3
 _SMALL_GROUP = 50
 _ANSWERS = {True: "yes", False: "not shown", None: "can't be tested"}
-_WORST, _MEAN = "worst_group_accuracy", "balanced_accuracy"
+_WORST = "worst_group_accuracy"
 
 
 def _p_value(value: float) -> str:
@@ -40,9 +40,7 @@ def _head_claims(audit: Audit, head: str) -> Iterator[Claim]:
         evidence = f"{pooled['accuracy']:.1%} against {pooled['usual_accuracy']:.1%}"
         claim = f"{subject}: unusual values fare worse"
         yield claim, pooled["p_value"] <= LEVEL, f"{evidence} ({_p_value(pooled['p_value'])})"
-    # With many groups the worst one's interval is wide, so their mean counts too.
-    own, balanced = (audit["intervals"][name] for name in (head, "balanced_head"))
-    trails = any(own[name][1] < balanced[name][0] for name in (_WORST, _MEAN))
+    trails = balancing_helps(audit, head)
     evidence = f"worst group {audit['balanced_head'][_WORST]:.1%} against {audit[head][_WORST]:.1%}"
     yield f"{subject}: a balanced head does better", gap and trails, evidence
 

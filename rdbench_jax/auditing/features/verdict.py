@@ -62,6 +62,12 @@ def _finding(audit: Audit, attribute: str) -> str:
     )
 
 
+def balancing_helps(audit: Audit, head: str) -> bool:
+    """With many groups the worst one's interval is wide, so their mean counts too."""
+    own, balanced = (audit["intervals"][name] for name in (head, "balanced_head"))
+    return any(own[k][1] < balanced[k][0] for k in ("worst_group_accuracy", "balanced_accuracy"))
+
+
 def stress_verdict(audit: Audit, path: Path, is_named: bool) -> Verdict:
     """`is_named` says whether the attribute has a name of its own in the file."""
     name, sign = audit["attribute"], audit["shortcut_test"]
@@ -84,9 +90,14 @@ def stress_verdict(audit: Audit, path: Path, is_named: bool) -> Verdict:
             "than chance would explain. A small effect, or one of an attribute that isn't labelled "
             "here, would be missed."
         )
+    if not balancing_helps(audit, "test" if audit["test"] else "stress"):
+        return Verdict(
+            f"{text} A last layer that is fitted on balanced groups does no better beyond chance, "
+            "so these figures give no reason to train one."
+        )
     return Verdict(
-        f"{text} The command trains a new last layer on these features, to do well in every class "
-        f"whatever the value of {attribute}.",
+        f"{text} A last layer that is fitted on balanced groups does better. The command trains "
+        f"one, to do well in every class whatever the value of {attribute}.",
         training_command(
             "method=group_dro", path=path, **({"attribute": listed([name])} if is_named else {})
         ),

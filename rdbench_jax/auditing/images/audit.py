@@ -1,6 +1,7 @@
 """Names, in words, the photographs on which a model fails."""
 
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +16,6 @@ from rdbench_jax.auditing.images.photographs import (
     describe_copies,
     full_paths,
     list_photographs,
-    read_predictions,
     without_copies,
 )
 from rdbench_jax.auditing.images.sections import image_report
@@ -38,6 +38,7 @@ from rdbench_jax.data.examples import Examples
 from rdbench_jax.data.splitting import TEST, TRAIN, VALIDATION
 from rdbench_jax.data.tabular.labelling import NO_PREDICTION
 from rdbench_jax.errors import UserError
+from rdbench_jax.report.names import without_folders
 from rdbench_jax.report.page import Plot
 
 FORMAT_VERSION = 1
@@ -67,6 +68,14 @@ class Request(NamedTuple):
     groups: Path | None = None
     no_examples: bool = False
     split: str | None = None
+    model: str | None = None
+
+
+class OwnModel(NamedTuple):
+    """The model that `Request.model` names."""
+
+    classify: Callable[[Examples, np.ndarray], np.ndarray]  # the predicted classes of some rows
+    is_imported: bool  # so that training can start from it
 
 
 class Audit(NamedTuple):
@@ -74,11 +83,12 @@ class Audit(NamedTuple):
     groups_table: str | None  # the CSV to write at `Request.groups`
 
 
-def _next_command(request: Request) -> str:
+def _next_command(request: Request, model: OwnModel | None) -> str:
     if request.groups:
         module = "rdbench_jax.main"
-        flags = ["--config=custom:scale=frozen,method=group_dro+bfr"]
-        flags.append(f"--config.data.path={request.groups}")
+        flags = ["--config=custom:scale=frozen", f"--config.data.path={request.groups}"]
+        if model and model.is_imported:
+            flags.append(f"--config.backbone.weights={request.model}")
     else:
         module = "rdbench_jax.audit"
         settings = request._replace(groups=Path("guessed-groups.csv"), no_examples=False)
@@ -93,7 +103,7 @@ def _next_command(request: Request) -> str:
 def _parts(request: Request, photographs: Examples) -> np.ndarray | None:
     """The splits, if the audit may lead to training. They are drawn as training would draw them."""
     is_all_held_out = photographs.given is not None and TRAIN not in photographs.given
-    if request.groups or not (request.predictions or is_all_held_out):
+    if request.groups or not (request.predictions or request.model or is_all_held_out):
         return photographs.split()
     return None
 
@@ -220,22 +230,25 @@ def _check_request(request: Request) -> None:
 
 
 def _predict(
-    request: Request, photographs: Examples
+    request: Request, photographs: Examples, model: OwnModel | None
 ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, Outcomes]:
     """All pixels and parts, the rows to audit, and how those were predicted."""
     labels, classes = photographs.labels.labels, len(photographs.labels.class_names)
-    predicted = read_predictions(photographs, request.predictions) if request.predictions else None
+    predicted = photographs.predictions(request.predictions) if request.predictions else None
     if predicted is None:  # Cheap refusals come first.
         _check_can_fit(labels)
     else:
         given = predicted != NO_PREDICTION
         _check_errors(_own_outcomes(labels[given], predicted[given], classes))
-    backbone = request.backbone if predicted is None else None
+    backbone = request.backbone if predicted is None and not model else None
     embeddings.check_weights(request.weights, backbone, request.image_size)
     pixels, parts = decode(photographs, request.image_size), _parts(request, photographs)
     rows = without_copies(photographs, _eligible(photographs, parts, predicted))
     try:
-        if predicted is None:
+        if model:
+            note("a model hides its failures on photographs that it was trained on. Audit others.")
+            outcomes = _own_outcomes(labels[rows], model.classify(photographs, rows), classes)
+        elif predicted is None:
             outcomes = _held_out_outcomes(
                 request.backbone, _take(pixels, rows), labels[rows], classes
             )
@@ -253,12 +266,15 @@ def _take(pixels: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return pixels if len(rows) == len(pixels) else pixels[rows]  # A copy may take gigabytes.
 
 
-def audit_images(request: Request, outputs: tuple[Path, ...] = ()) -> Audit:
+def audit_images(
+    request: Request, outputs: tuple[Path, ...] = (), model: OwnModel | None = None
+) -> Audit:
     """Finds words for where a model fails. It writes nothing but the cache.
 
     Args:
         request: the photographs and the settings.
         outputs: files that the caller will write, which are refused if they are photographs.
+        model: the one whose errors are studied, if `request` names one.
 
     Returns:
         The report, and the table of guessed groups if one is asked for and a word is significant.
@@ -276,7 +292,7 @@ def audit_images(request: Request, outputs: tuple[Path, ...] = ()) -> Audit:
             check_outputs(existing, [Path(path) for path in full_paths(photographs)])
         if request.groups:
             groups.check_names(full_paths(photographs))
-        pixels, parts, rows, outcomes = _predict(request, photographs)
+        pixels, parts, rows, outcomes = _predict(request, photographs, model)
         names = photographs.labels.class_names
         classes = _describe_classes(outcomes, names)
         target = "" if request.images.is_dir() else photographs.roles.target
@@ -306,7 +322,8 @@ def audit_images(request: Request, outputs: tuple[Path, ...] = ()) -> Audit:
         "images": request.images.resolve().name,
         "predictions": request.predictions,
         "weights": request.weights,
-        "backbone": request.backbone if request.predictions is None else None,
+        "model": request.model and without_folders(request.model),
+        "backbone": None if request.predictions or request.model else request.backbone,
         "image_size": request.image_size,
         "seed": request.seed,
         "words": len(words),
@@ -329,4 +346,4 @@ def audit_images(request: Request, outputs: tuple[Path, ...] = ()) -> Audit:
         return album.sheet(by_name[name, word], caption)
 
     pictures = None if request.no_examples else sheet
-    return Audit(image_report(figures, _next_command(request), pictures), table)
+    return Audit(image_report(figures, _next_command(request, model), pictures), table)

@@ -20,7 +20,7 @@ from rdbench_jax.models.checkpoint import tensor_files, weights_digest
 from rdbench_jax.models.classifier import Backbone
 from rdbench_jax.models.pretrained import pretrained_variables
 from rdbench_jax.models.siglip_text import SiglipText, tokenize
-from rdbench_jax.models.vit_config import read_layout, read_pixel_statistics
+from rdbench_jax.models.vit_config import read_layout
 
 SIGLIP = SiglipText.PRETRAINED
 RESNET = BACKBONES["resnet18"].PRETRAINED
@@ -34,7 +34,7 @@ def check_weights(siglip: str, resnet: str | None, side: int) -> None:
     """Fetches what is missing, so that no fault shows only after minutes of work."""
     with with_flags(_WEIGHTS):
         tokenize(siglip, [""])
-        read_pixel_statistics(siglip)
+        BACKBONES["vit"].pixel_statistics(siglip)
         if side % (patch := read_layout(siglip).patch):
             raise UserError(f"--image-size must be a multiple of {patch}, the model's patch.")
         tensor_files(siglip)

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from rdbench_jax import tables
 from rdbench_jax._core.notes import note
 from rdbench_jax.data.copies import first_copies
 from rdbench_jax.data.examples import Examples, find_layout, read_examples
+from rdbench_jax.data.images.pixels import Framing
 from rdbench_jax.data.images.store import open_images
-from rdbench_jax.data.tabular.labelling import find_column, predicted_classes
+from rdbench_jax.data.tabular.labelling import find_column
 from rdbench_jax.errors import UserError
 
 MOST_MEGABYTES = 2_400  # of decoded photographs, which is 51,200 at 128 px
@@ -52,12 +52,6 @@ def list_photographs(
     return photographs
 
 
-def read_predictions(photographs: Examples, column: str) -> np.ndarray:
-    assert photographs.cells is not None
-    codes, values = tables.categories(photographs.cells[column])
-    return predicted_classes(column, codes, values, photographs.labels.class_names)
-
-
 def full_paths(photographs: Examples) -> list[str]:
     folder = photographs.folder.resolve()
     return [os.path.join(folder, name) for name in photographs.inputs]
@@ -67,7 +61,9 @@ def decode(photographs: Examples, side: int) -> np.ndarray:
     """uint8 [N, side, side, 3]."""
     folder, names = photographs.folder, photographs.inputs.tolist()
     try:
-        (pixels,), _ = open_images(folder, [names], side, MOST_MEGABYTES, white=photographs.white)
+        (pixels,), _ = open_images(
+            folder, [names], Framing(side, white=photographs.white), MOST_MEGABYTES
+        )
     except UserError as error:
         raise UserError(str(error).replace(_SKIPPING, ", or remove them")) from error
     assert isinstance(pixels, np.ndarray)

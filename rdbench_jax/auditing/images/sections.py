@@ -5,7 +5,7 @@ from typing import Any
 
 from rdbench_jax._core.table import Table
 from rdbench_jax.auditing.images.held_out import FOLDS
-from rdbench_jax.auditing.report import Report, as_text
+from rdbench_jax.auditing.report import Report
 from rdbench_jax.auditing.significance import LEVEL
 from rdbench_jax.report.page import Block, Note, Plot, Section, Verdict
 
@@ -80,6 +80,8 @@ def _overview(figures: Figures) -> list[Block]:
     source = (
         f'The predictions are yours, from the column "{figures["predictions"]}".'
         if figures["predictions"] is not None
+        else f"The predictions are those of {figures['model']}."
+        if figures["model"]
         else "You gave no predictions, so a simple model stands in for yours: a linear classifier "
         f"on a pretrained ResNet-18. It was fitted {FOLDS} times, each time without the "
         "photographs that it then predicted."
@@ -200,6 +202,6 @@ def image_report(figures: dict[str, Any], command: str, sheet: Sheet | None) -> 
     return Report(
         f"Where the model fails: {figures['images']}",
         figures,
-        as_text(opening + _findings(figures, None)),
+        opening + _findings(figures, None),
         lambda: opening + _findings(figures, sheet),
     )

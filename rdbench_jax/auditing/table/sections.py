@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from rdbench_jax._core import escape
 from rdbench_jax._core.table import Table
-from rdbench_jax.auditing.report import Report, as_text, percent, short, some, with_interval
+from rdbench_jax.auditing.report import Report, percent, short, some, with_interval
 from rdbench_jax.auditing.table.failure_sections import failure_sections
 from rdbench_jax.auditing.table.measures import Figures
 from rdbench_jax.metrics import plots
@@ -319,5 +319,5 @@ def _sections(audit: Figures, verdict: Verdict, room: _Room) -> list[Section]:
 
 
 def table_report(audit: Figures, verdict: Verdict) -> TableReport:
-    title, text = f"Bias audit of {audit['table']}", as_text(_sections(audit, verdict, _TERMINAL))
-    return TableReport(title, audit, text, lambda: _sections(audit, verdict, _PAGE))
+    title, outline = f"Bias audit of {audit['table']}", _sections(audit, verdict, _TERMINAL)
+    return TableReport(title, audit, outline, lambda: _sections(audit, verdict, _PAGE))

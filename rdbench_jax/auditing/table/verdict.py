@@ -69,8 +69,14 @@ def _failures(audit: Figures) -> tuple[str, Figures | None]:
             "on."
         ), None
     text = f"The model gets {percent(1 - errors / rows)}% of the rows right."
-    if missed := [k for k, own in failures["classes"].items() if 0 < own["rows"] == own["errors"]]:
+    classes = {
+        k: 1 - own["errors"] / own["rows"] for k, own in failures["classes"].items() if own["rows"]
+    }
+    if missed := [name for name, accuracy in classes.items() if not accuracy]:
         text += f" It is always wrong on the class {some(list(map(short, missed)), 3)}."
+    else:
+        worst = min(classes, key=classes.__getitem__)
+        text += f" Its worst class is {short(worst)}, with {percent(classes[worst])}%."
     if not any(failures["searched"].values()):
         return (
             f"{text} There is too little to say where it fails: that takes a class with right and "

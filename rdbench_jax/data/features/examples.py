@@ -11,8 +11,8 @@ from rdbench_jax.data.copies import with_copies_marked
 from rdbench_jax.data.dataset import Dataset, Split, digest, fingerprint
 from rdbench_jax.data.features.file import FeatureFile
 from rdbench_jax.data.features.stream import open_features
-from rdbench_jax.data.splitting import TRAIN, members
-from rdbench_jax.data.tabular.labelling import Labels, named_columns
+from rdbench_jax.data.splitting import TEST, TRAIN, members
+from rdbench_jax.data.tabular.labelling import NO_PREDICTION, Labels, named_columns
 from rdbench_jax.data.tabular.rows import stored_rows
 from rdbench_jax.errors import UserError
 
@@ -71,6 +71,7 @@ def feature_dataset(
         for own in rows
     )
     columns, origin = tuple(map(str, range(width))), _origin(path, file)
+    own = None if file.predictions is None else file.predictions[rows[TEST]]
     dataset = Dataset(
         train,
         validation,
@@ -83,6 +84,7 @@ def feature_dataset(
         column_names=columns,
         encode=FeatureEncoder(Standardization(fitted.mean + origin, fitted.scale.astype(float))),
         contents=digest([], labels.class_names, labels.attribute_names),
+        original_predictions=None if own is None or NO_PREDICTION in own else own,
         **labels.names(),
     )
     return with_copies_marked(dataset, [file.sources[own] for own in rows])

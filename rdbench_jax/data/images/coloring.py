@@ -12,6 +12,7 @@ from rdbench_jax._core.arrays import materialize
 from rdbench_jax.data.dataset import Dataset, Split, fingerprint
 from rdbench_jax.data.images.decoding import Normalization
 from rdbench_jax.data.images.encoder import PhotoEncoder
+from rdbench_jax.data.images.pixels import Framing
 from rdbench_jax.data.quotas import assign_attributes, bias_settings, designed_bias
 
 COLORS = {
@@ -89,5 +90,5 @@ def color_digits(
         designed_targets=targets,
         debiased_validation=True,
         # A new image is coloured already, and is only scaled to run from 0 to 1.
-        encode=PhotoEncoder(train.images.shape[1], 1.0, True, Normalization((0, 0, 0), (1, 1, 1))),
+        encode=PhotoEncoder(Framing(train.images.shape[1]), Normalization((0, 0, 0), (1, 1, 1))),
     )

@@ -115,16 +115,8 @@ def decode(source: Encoded, size: int, crop: float = 1.0, upright: bool = True) 
 class ImageFiles:
     """Rows that are decoded when they are asked for."""
 
-    def __init__(
-        self,
-        sources: Sequence[Encoded],
-        size: int,
-        crop: float = 1.0,
-        upright: bool = True,
-        white: int = 0,
-        squash: bool = False,
-    ) -> None:
-        self._sources, self._framing = sources, pixels.Framing(size, crop, upright, white, squash)
+    def __init__(self, sources: Sequence[Encoded], framing: pixels.Framing) -> None:
+        self._sources, self._framing = sources, framing
 
     def __getitem__(self, indices: np.ndarray) -> np.ndarray:
         squares = _decode_or_refuse([self._sources[row] for row in indices.flat], self._framing)

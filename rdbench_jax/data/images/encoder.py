@@ -12,7 +12,7 @@ from PIL import Image
 from rdbench_jax.data.dataset import Rows
 from rdbench_jax.data.images.decoding import ImageFiles, Normalization
 from rdbench_jax.data.images.depth import find_white
-from rdbench_jax.data.images.pixels import central_square, level_range
+from rdbench_jax.data.images.pixels import Framing, central_square, level_range
 from rdbench_jax.errors import UserError
 
 
@@ -42,33 +42,33 @@ def _from_pixels(image: Any) -> Image.Image:
 class PhotoEncoder:
     """`Dataset.encode` for images. Each may be a path, a PIL image or an array of pixels."""
 
-    size: int
-    crop: float
-    upright: bool
+    framing: Framing  # Its `white` is that of the training images, if they had over 8 bits.
     prepare: Normalization
-    white: int = 0  # of the training images, if they had over 8 bits
-    squash: bool = False
 
     @classmethod
     def of(cls, config: ConfigDict, size: int, crop: float = 1.0, white: int = 0) -> "PhotoEncoder":
-        upright, squash = config.data.get("upright", True), config.data.get("squash", False)
-        return cls(size, crop, upright, Normalization.of(config), white, squash)
+        """The fields of `config.data`, where the data set has them, decide the framing."""
+        own = {name: config.data[name] for name in Framing._fields if name in config.data}
+        return cls(
+            Framing(size, crop)._replace(**own)._replace(white=white), Normalization.of(config)
+        )
 
     def for_images(self, images: Iterable[Any]) -> "PhotoEncoder":
         """With one level of white for all of `images`, which may then be encoded in pieces."""
         files = [os.fspath(image) if _is_path(image) else image for image in images]
         files = [file for file in files if isinstance(file, str | Image.Image)]
         ranges = np.array([*map(level_range, files)]).reshape(-1, 3)
-        return dataclasses.replace(self, white=find_white(ranges, files, self.white))
+        white = find_white(ranges, files, self.framing.white)
+        return dataclasses.replace(self, framing=self.framing._replace(white=white))
 
     def __call__(self, images: Sequence[Any]) -> dict[str, Rows]:
-        framing = self.size, self.crop, self.upright, self.for_images(images).white, self.squash
+        framing = self.for_images(images).framing
         if all(map(_is_path, images)):
-            return {"image": ImageFiles([*map(os.fspath, images)], *framing)}
+            return {"image": ImageFiles([*map(os.fspath, images)], framing)}
 
         def square(image: Any) -> np.ndarray:
             if _is_path(image):
-                return ImageFiles([os.fspath(image)], *framing)[np.array(0)]
+                return ImageFiles([os.fspath(image)], framing)[np.array(0)]
             picture = image if isinstance(image, Image.Image) else _from_pixels(image)
             return central_square(picture, *framing)
 

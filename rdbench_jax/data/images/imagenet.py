@@ -12,6 +12,7 @@ from rdbench_jax.data.copies import note_shared, sources
 from rdbench_jax.data.dataset import Rows, data_root, digest, fingerprint, missing_data
 from rdbench_jax.data.images.checks import Checked, check_files, check_records
 from rdbench_jax.data.images.decoding import list_images
+from rdbench_jax.data.images.pixels import Framing
 from rdbench_jax.data.images.store import open_images, open_record_images
 from rdbench_jax.data.splitting import hold_out
 from rdbench_jax.data.tfds import how_to_prepare, open_split, use_tfds
@@ -148,10 +149,8 @@ def _read_folder(config: ConfigDict) -> Photos:
     images, lengths = open_images(
         folder,
         _kept([np.array(split, object) for split in names], checked),
-        config.data.image_size,
+        Framing(config.data.image_size, config.data.crop, checked.upright),
         config.data.memory_limit_mb,
-        config.data.crop,
-        checked.upright,
     )
     by_split = _kept([*(labels[rows] for rows in parts), test_labels], checked)
     return _photos(images, by_split, class_names, [lengths], checked)

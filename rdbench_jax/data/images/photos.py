@@ -102,9 +102,8 @@ def photo_dataset(
     splits = [split.take(rows) for split, rows in zip(splits, checked.rows, strict=True)]
     names, memory_limit_mb = [split.names.tolist() for split in splits], config.data.memory_limit_mb
     encode = PhotoEncoder.of(config, size, crop, white)
-    images, lengths = open_images(
-        folder, names, size, memory_limit_mb, crop, checked.upright, white, encode.squash
-    )
+    framing = encode.framing._replace(upright=checked.upright)
+    images, lengths = open_images(folder, names, framing, memory_limit_mb)
     train, validation, test = (
         Split({"image": rows}, split.labels.astype(np.int32), split.attributes.astype(np.int32))
         for rows, split in zip(images, splits, strict=True)

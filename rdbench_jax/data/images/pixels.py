@@ -35,10 +35,11 @@ class Framing(NamedTuple):
     """The arguments of `central_square`."""
 
     size: int
-    crop: float
-    upright: bool
+    crop: float = 1.0  # the share that is kept of the short side, or with `squash` of each side
+    upright: bool = True  # turns the picture as its EXIF tag says
     white: int = 0  # in whole numbers of over 8 bits; by default that of 16 bits
     squash: bool = False
+    resample: str = ""  # a filter that resizes the whole picture before it is cropped
 
 
 class Decoded(NamedTuple):
@@ -125,10 +126,22 @@ def thumbnail(file: File, white: int = 0) -> np.ndarray:
 
 
 def central_square(
-    image: Image.Image, size: int, crop: float, upright: bool, white: int = 0, squash: bool = False
+    image: Image.Image,
+    size: int,
+    crop: float,
+    upright: bool,
+    white: int = 0,
+    squash: bool = False,
+    resample: str = "",
 ) -> np.ndarray:
     """`crop` of the short side wide, or with `squash` of each side, as uint8 [size, size, 3]."""
     rgb = _picture(image, upright, white)
+    if resample:  # as transformers and timm do it, to the pixel
+        short = round(size / crop)
+        sides = [short if squash else int(short * side / min(rgb.size)) for side in rgb.size]
+        left, top = ((side - size) // 2 for side in sides)
+        resized = rgb.resize((sides[0], sides[1]), Image.Resampling[resample.upper()])
+        return np.asarray(resized.crop((left, top, left + size, top + size)))
     if squash:
         x, y = (side * (1 - crop) / 2 for side in rgb.size)
         box = x, y, rgb.width - x, rgb.height - y

@@ -104,11 +104,11 @@ def _open(
     framing: Framing,
 ) -> list[Rows]:
     images = [image for split in splits for image in split]
-    version, (size, crop, upright, white, squash) = decoded_version(contents), framing
+    version, (size, crop, upright, white, squash, resample) = decoded_version(contents), framing
     if len(images) * size * size * 3 <= memory_limit_mb * 2**20:
         source = (source if crop == 1 else f"{source} {crop}") + " upright" * upright
         source += f" {white}" if white else ""
-        source += " squashed" if squash else ""
+        source += (" squashed" if squash else "") + resample
         pixels = cached(source, f"{size}px", version, lambda: _decode_all(images, framing))
         return list(np.split(pixels, np.cumsum([len(split) for split in splits])[:-1]))
 
@@ -116,29 +116,17 @@ def _open(
     rank, hosts = jax.process_index(), jax.process_count()
     share = images[rank::hosts]
     cached(f"{source} {rank}/{hosts}", "1px", version, lambda: _decode_all(share, _ONE_PIXEL))
-    return [ImageFiles(split, *framing) for split in splits]
+    return [ImageFiles(split, framing) for split in splits]
 
 
 def open_images(
-    folder: Path,
-    splits: Sequence[Sequence[str]],
-    size: int,
-    memory_limit_mb: int,
-    crop: float = 1.0,
-    upright: bool = True,
-    white: int = 0,
-    squash: bool = False,
+    folder: Path, splits: Sequence[Sequence[str]], framing: Framing, memory_limit_mb: int
 ) -> tuple[list[Rows], np.ndarray]:
-    """Each split's images, and all files' lengths. Bad files are named before training starts.
-
-    `crop` is the share that is kept of an image's short side, or with `squash` of each side. With
-    `upright`, it is first turned as its EXIF tag says.
-    """
+    """Each split's images, and all files' lengths. Bad files are named before training starts."""
     source = str(folder.resolve())
     paths = [[os.path.join(source, name) for name in split] for split in splits]
     every_path = [path for split in paths for path in split]
     lengths, contents = _survey(every_path)
-    framing = Framing(size, crop, upright, white, squash)
     images = _open(paths, source, contents, memory_limit_mb, framing)
     for row, path in enumerate(every_path):
         if path.lower().endswith(_UNCOMPRESSED):

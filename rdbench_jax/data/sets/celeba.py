@@ -27,6 +27,7 @@ from rdbench_jax.data.images.checks import check_files, check_records
 from rdbench_jax.data.images.decoding import Normalization
 from rdbench_jax.data.images.encoder import PhotoEncoder
 from rdbench_jax.data.images.photos import photo_settings
+from rdbench_jax.data.images.pixels import Framing
 from rdbench_jax.data.images.store import open_images, open_record_images
 from rdbench_jax.data.splitting import members
 from rdbench_jax.data.tfds import how_to_prepare, open_split, use_tfds
@@ -99,9 +100,8 @@ def _read_files(config: ConfigDict, wanted: list[str]) -> _Faces:
     checked = check_files(config, folder, [[files[row] for row in rows] for rows in splits])
     splits = [rows[usable] for rows, usable in zip(splits, checked.rows, strict=True)]
     names = [[files[row] for row in rows] for rows in splits]
-    images, lengths = open_images(
-        folder, names, config.data.image_size, config.data.memory_limit_mb, upright=checked.upright
-    )
+    framing = Framing(config.data.image_size, upright=checked.upright)
+    images, lengths = open_images(folder, names, framing, config.data.memory_limit_mb)
     kept = np.sort(np.concatenate(splits))
     columns = {name: column[kept] for name, column in columns.items()}
     return _Faces(images, lengths, partitions[kept], columns, checked.digests)

@@ -67,6 +67,15 @@ def settings(bias: str) -> dict[str, Any]:
         ),
         **photo_settings(bias),
         "squash": SQUASH,
+        "crop": Field(
+            1.0, "The share of a photograph's short side that is kept.", ranges.UP_TO_ONE
+        ),
+        "resample": Field(
+            "bilinear",
+            "The filter that resizes a photograph before it is cropped. Empty crops it first.",
+            ranges.Range("bilinear, bicubic or empty", ("bilinear", "bicubic", "").__contains__),
+            before="",
+        ),
         **text_settings(max_tokens=128),
     }
 
@@ -116,7 +125,7 @@ def _load_texts(config: ConfigDict, examples: Examples, task: str) -> Dataset:
 def _load_images(config: ConfigDict, examples: Examples, task: str) -> Dataset:
     if not examples.path.is_dir():
         column = examples.roles.filename[0]
-        _log.info(f"The model reads the images that {column!r} names, and no other column.")
+        _log.debug(f"The model reads the images that {column!r} names, and no other column.")
     elif examples.roles.attributes:
         note(
             "the folders within each class are read as its attribute's values. If they aren't, "

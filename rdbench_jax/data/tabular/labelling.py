@@ -152,3 +152,31 @@ def predicted_classes(
     if missing := np.count_nonzero(codes < 0):
         note(f"{missing:,} row(s) have no prediction in {name!r}, and are left out.")
     return predicted
+
+
+def match_classes(model_names: Sequence[str], class_names: Sequence[str]) -> np.ndarray | None:
+    """The data's class for each of a model's outputs, or None if the two don't correspond.
+
+    >>> match_classes(["Dog", "Cat", "Fox"], ["cat", "dog"]).tolist()
+    [1, 0, -2]
+    >>> match_classes(["NEGATIVE", "POSITIVE"], ["0", "1"]).tolist()
+    [0, 1]
+    """
+    from rdbench_jax.tables import category_key
+
+    known = {category_key(name): code for code, name in enumerate(class_names)}
+    numbers = [str(index) for index in range(len(model_names))]
+    is_as_many = len(model_names) == len(class_names)
+    is_unnamed = list(model_names) == [f"LABEL_{number}" for number in numbers]
+    # A model with names of its own may be any model, so its numbers count only if they all occur.
+    for names in (model_names, numbers) if is_as_many or is_unnamed else (model_names,):
+        classes = [known.get(category_key(name), NO_SUCH_CLASS) for name in names]
+        if {*classes} >= {*known.values()}:
+            return np.array(classes)
+    if not (is_unnamed and is_as_many):
+        return None
+    note(
+        "the model doesn't name its classes, so they are taken in alphabetical order: "
+        f"{', '.join(name[:40] for name in class_names[:5])}. id2label in its config sets another."
+    )
+    return np.arange(len(class_names))

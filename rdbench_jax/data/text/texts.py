@@ -49,7 +49,7 @@ class TextEncoder:
 
     weights: str  # whose tokeniser it uses
     length: int
-    pairs: bool
+    pairs: bool | None  # None takes either, for a model that doesn't say
     columns: tuple[str, ...]  # of the table that training read, if it was a user's
 
     prepare = staticmethod(_stored_tokens)
@@ -60,10 +60,11 @@ class TextEncoder:
         if found and None not in found:
             new = new.rename(columns=str)[found if self.pairs else found[0]]
         strings = np.asarray(new, object)
-        if not strings.ndim or strings.shape[1:] != (2,) * self.pairs:
-            kind = "pairs of strings" if self.pairs else "strings"
+        pairs = strings.ndim == 2 if self.pairs is None else self.pairs
+        if not strings.ndim or strings.shape[1:] != (2,) * pairs:
+            kind = "pairs of strings" if pairs else "strings"
             raise UserError(f"This model reads {kind}. Give it a list of them.")
-        first, second = strings.T.tolist() if self.pairs else (strings.tolist(), None)
+        first, second = strings.T.tolist() if pairs else (strings.tolist(), None)
         return {"text": tokenizer.encode(self.weights, first, second, self.length)}
 
 

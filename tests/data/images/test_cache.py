@@ -74,7 +74,9 @@ def test_any_damage_to_a_header_has_the_entry_made_again(tmp_path):
 @pytest.fixture
 def photo(tmp_path):
     Image.new("RGB", (4, 4), "red").save(tmp_path / "a.bmp")
-    return lambda: store.open_images(tmp_path, [["a.bmp"]], 4, 1)[0][0][0, 0, 0].tolist()
+    return lambda: store.open_images(tmp_path, [["a.bmp"]], store.Framing(4), 1)[0][0][
+        0, 0, 0
+    ].tolist()
 
 
 def test_an_image_overwritten_in_place_is_decoded_again(photo, tmp_path):

@@ -4,6 +4,7 @@ from PIL import Image
 
 from rdbench_jax.data.images.decoding import decode, list_images, normalize_photos
 from rdbench_jax.data.images.encoder import PhotoEncoder
+from rdbench_jax.data.images.pixels import Framing
 from rdbench_jax.data.images.store import open_images
 from rdbench_jax.errors import UserError
 
@@ -47,9 +48,9 @@ def test_a_jpegs_central_square_keeps_its_pixels_under_each_crop(tmp_path, memor
         whole = image.crop((0, 2, 8, 10)).resize((4, 4), Image.Resampling.BILINEAR)
         half = np.asarray(image)[4:8, 2:6]
     for crop, expected in ((1.0, whole), (0.5, half)):
-        (rows,), _ = open_images(tmp_path, [["a.jpg"]], 4, memory_limit, crop)
+        (rows,), _ = open_images(tmp_path, [["a.jpg"]], Framing(4, crop), memory_limit)
         np.testing.assert_array_equal(rows[np.array([0])][0], expected)
-    encoded = PhotoEncoder(4, 0.5, True, normalize_photos)([tmp_path / "a.jpg"])["image"]
+    encoded = PhotoEncoder(Framing(4, 0.5), normalize_photos)([tmp_path / "a.jpg"])["image"]
     np.testing.assert_array_equal(encoded[np.array([0])][0], half)
 
 
@@ -62,9 +63,9 @@ def test_workers_decode_as_pillow_does_in_this_process(tmp_path, monkeypatch, me
     paths[140].write_bytes(paths[140].read_bytes()[:-50])
     names = [[path.name for path in paths]]
     with pytest.raises(UserError, match=r"1 image\(s\) can't be used:\n.*/140\.jpg"):
-        open_images(tmp_path, names, 24, memory_limit)
+        open_images(tmp_path, names, Framing(24), memory_limit)
     monkeypatch.setattr("PIL.ImageFile.LOAD_TRUNCATED_IMAGES", True)
-    (rows,), _ = open_images(tmp_path, names, 24, memory_limit)
+    (rows,), _ = open_images(tmp_path, names, Framing(24), memory_limit)
     expected = np.stack([Image.open(path) for path in paths])
     order = np.random.default_rng(0).permutation(150).reshape(3, 50)
     np.testing.assert_array_equal(rows[order], expected[order])
@@ -80,14 +81,14 @@ def test_stray_files_are_not_listed(tmp_path):
 def test_a_dangling_link_is_named_and_not_left_out(tmp_path):
     (tmp_path / "a.jpg").symlink_to(tmp_path / "gone.jpg")
     with pytest.raises(UserError, match=r"a\.jpg is missing"):
-        open_images(tmp_path, [list_images(tmp_path)], 4, 100)
+        open_images(tmp_path, [list_images(tmp_path)], Framing(4), 100)
 
 
 def test_uncompressed_pictures_of_one_length_are_told_apart(tmp_path):
     found = []
     for colour in ("red", "blue"):
         Image.new("RGB", (4, 4), colour).save(tmp_path / "a.BMP")
-        found.append(open_images(tmp_path, [["a.BMP"]], 4, 1)[1].tolist())
+        found.append(open_images(tmp_path, [["a.BMP"]], Framing(4), 1)[1].tolist())
     assert found[0] != found[1]
 
 
@@ -107,7 +108,7 @@ STORED = {
 
 @pytest.mark.parametrize("ending", ["png", "webp", "tif"])
 def test_every_exif_orientation_is_turned_upright_once(tmp_path, ending):
-    encode, path = PhotoEncoder(4, 1.0, True, normalize_photos), tmp_path / f"a.{ending}"
+    encode, path = PhotoEncoder(Framing(4, 1.0), normalize_photos), tmp_path / f"a.{ending}"
     for orientation, pixels in STORED.items():
         exif = Image.Exif()
         exif[0x0112] = orientation
@@ -124,7 +125,7 @@ def test_damaged_tags_leave_a_picture_as_it_is(tmp_path, tags):
 
 
 def test_arrays_are_read_as_bytes_or_as_floats_up_to_one():
-    encode = PhotoEncoder(4, 1.0, True, normalize_photos)
+    encode = PhotoEncoder(Framing(4, 1.0), normalize_photos)
     found = encode([NOISE, NOISE.astype(int), NOISE / 255])["image"]
     np.testing.assert_array_equal(found, [NOISE[1:5]] * 3)
     for wrong, message in (

@@ -16,12 +16,8 @@ import numpy as np
 from rdbench_jax._platform import command
 from rdbench_jax._platform.outputs import check_outputs, write_outputs
 from rdbench_jax.auditing.report import Report
-from rdbench_jax.data.examples import read_examples
-from rdbench_jax.data.splitting import TRAIN
 from rdbench_jax.errors import UserError
 from rdbench_jax.report import page
-from rdbench_jax.runs.classifying import classify
-from rdbench_jax.runs.opening import ABOUT_MODELS, open_model
 
 __all__ = ["main"]
 
@@ -96,7 +92,7 @@ def _parser() -> argparse.ArgumentParser:
         help="the suspect columns (default: rank every column), or arrays of --features",
     )
     add("--predictions", metavar="COL", help="your model's predicted classes")
-    add("--model", help=f"or the model itself, for photographs or --text: {ABOUT_MODELS}")
+    add("--model", help="or the model itself: a run, an export, or one of transformers or timm")
     add(
         "--split",
         metavar="COL",
@@ -163,6 +159,10 @@ def _given(arguments: argparse.Namespace, flags: Iterable[str]) -> dict[str, Any
 def _audit_text_model(arguments: argparse.Namespace, settings: dict[str, Any]) -> Report:
     """The table audit, with the model's answers as one more column."""
     from rdbench_jax.auditing.table.audit import audit_table
+    from rdbench_jax.data.examples import read_examples
+    from rdbench_jax.data.splitting import TRAIN
+    from rdbench_jax.runs.classifying import classify
+    from rdbench_jax.runs.opening import open_model
 
     if arguments.names:
         raise UserError("--model needs a table with a header. Add one, and leave --names out.")
@@ -174,10 +174,10 @@ def _audit_text_model(arguments: argparse.Namespace, settings: dict[str, Any]) -
         np.zeros(len(examples), bool) if examples.given is None else examples.given != TRAIN
     )
     rows = np.flatnonzero(is_held_out) if is_held_out.any() else np.arange(len(examples))
-    answers, names = np.full(len(examples), "", object), [*examples.labels.class_names, "(another)"]
-    answers[rows] = np.array(names)[np.maximum(classify(model, examples, rows), -1)]
-    table = examples.cells.assign(**{_ANSWERS: answers})
-    settings = settings | {"predictions": _ANSWERS}
+    names = np.array([*examples.labels.class_names, "(another class)"])
+    answers = {_ANSWERS: names[np.maximum(classify(model, examples, rows), -1)]}
+    table = examples.cells.iloc[rows].drop(columns=examples.roles.split).assign(**answers)
+    settings = settings | {"predictions": _ANSWERS, "split": ""}
     return audit_table(table, arguments.target, arguments.attribute or (), **settings)
 
 
@@ -192,6 +192,9 @@ def _run(argv: list[str]) -> None:
         request = Request(arguments.images, **_given(arguments, _FLAGS["images"]))
         own = None
         if arguments.model:
+            from rdbench_jax.runs.classifying import classify
+            from rdbench_jax.runs.opening import open_model
+
             model, files, _ = open_model(arguments.model)
             check_outputs(outputs, files)
             own = OwnModel(functools.partial(classify, model), model.is_imported)

@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import cast
 
 from ml_collections import ConfigDict
@@ -134,22 +134,41 @@ def _show(text: str) -> None:
         command.show(text)
 
 
-def _conclude(answer: Answer, folder: Folder, details: str) -> None:
-    page, content = folder.path / PAGE, answer.page.encode()
-    if hosts.anywhere(not (page.exists() and page.read_bytes() == content)):
-        folder.write_bytes(PAGE, content)
-    ending = escape.terminal(f"Every figure: {page}")
-    _show("\n".join([*filter(None, [details and f"{details}\n"]), answer.text, ending]))
+class _Ending:
+    """Prints a command's answer, and writes its page. Make it before any training."""
+
+    def __init__(self, folder: Folder, verbose: bool) -> None:
+        self.verbose, self._folder, self._page = verbose, folder, folder.path / PAGE
+        # A folder that was finished without a page is left as it is, unless a flag asks for more.
+        is_finished = (folder.path / RESULTS).exists()
+        self.is_archive = hosts.anywhere(is_finished and not self._page.exists())
+
+    def write(self, answer: Answer, only_if_absent: bool = False) -> None:
+        page, content = self._page, answer.page.encode()
+        is_there = page.exists() and (only_if_absent or page.read_bytes() == content)
+        if not self.is_archive and hosts.anywhere(not is_there):
+            self._folder.write_bytes(PAGE, content)
+
+    def show(self, answer: Answer, details: Callable[[], str]) -> None:
+        self.write(answer)
+        if self.verbose:
+            _show(f"{details()}\n")
+        more = "--verbose shows every figure." if self.is_archive else f"Every figure: {self._page}"
+        _show(f"{answer.text}\n{escape.terminal(more)}")
 
 
-def _run_alone(request: ConfigRequest, config: ConfigDict, workdir: str, verbose: bool) -> None:
+def _run_alone(request: ConfigRequest, config: ConfigDict, workdir: str, ending: _Ending) -> None:
     folder, datasets, contest = Folder(workdir), DatasetCache(), None
     if config.data.name == "custom" and "method" not in request.structure:
         _log.info(escape.terminal(why_this_method(config)))
     results = run_experiment(config, workdir, datasets)
+    alone = Contest(Side("This run", results))
+    ending.write(answer_run(cast(Stored, folder.stored()), alone), only_if_absent=True)
+    is_asked = "train.compare_with_erm" in request.leaves or (folder.path / ERM).exists()
     try:
-        contest = _against_original(folder, datasets)
-        if not contest and config.method != "erm" and config.train.compare_with_erm:
+        contest = None if ending.is_archive else _against_original(folder, datasets)
+        compares = config.train.compare_with_erm and (is_asked or not ending.is_archive)
+        if compares and not contest and config.method != "erm":
             contest = _against_erm(request, folder, datasets)
     except MissingData:
         pass  # A finished run can be read where its data is absent.
@@ -157,9 +176,7 @@ def _run_alone(request: ConfigRequest, config: ConfigDict, workdir: str, verbose
         _log.warning(f"Note: this run couldn't be compared with its baseline. {error}")
     if not contest and config.method != "erm":
         _log.info("A method can end below plain training. --config.train.compare_with_erm checks.")
-    run = cast(Stored, folder.stored())
-    answer = answer_run(run, contest or Contest(Side("This run", run.results)))
-    _conclude(answer, folder, results.summary() if verbose else "")
+    ending.show(answer_run(cast(Stored, folder.stored()), contest or alone), results.summary)
 
 
 def _run_sweep(
@@ -168,7 +185,7 @@ def _run_sweep(
     cells: Sequence[Cell],
     workdir: str,
     shard: Shard,
-    verbose: bool,
+    ending: _Ending,
 ) -> None:
     folder, absent = Folder(workdir), list[Absent]()
     if config.sweep.benchmark:
@@ -178,7 +195,7 @@ def _run_sweep(
     for each in absent:
         _log.warning(f"Note: {each.config.data.name} is left out. {each.error}")
     failed, findings, choices = run_sweep(request, cells, workdir, shard)
-    if choices and verbose:
+    if choices and ending.verbose:
         _show(f"{format_choices(choices)}\n")
     if findings and config.sweep.tables:
         tables, files = paper_files(findings, config.sweep.tables, absent)
@@ -186,8 +203,7 @@ def _run_sweep(
             folder.write_bytes(name, f"{text}\n".encode())
         _show(f"{tables}\n\nRead the runs' notes before quoting: {', '.join(files)} in {workdir}")
     elif findings:
-        details = Comparison.of(findings).terminal() if verbose else ""
-        _conclude(answer_sweep(findings), folder, details)
+        ending.show(answer_sweep(findings), lambda: Comparison.of(findings).terminal())
         if absent:
             _show(f"\n{absent_table(absent).terminal()}")
     if failed:
@@ -237,9 +253,11 @@ def _run(argv: list[str]) -> None:
     if arguments.dry_run:
         _show(dry_run(list(members_of(cells)) or [Member("", config)], Folder(workdir)))
     elif cells:
-        _run_sweep(request, config, cells, workdir, shard, arguments.verbose)
+        _run_sweep(
+            request, config, cells, workdir, shard, _Ending(Folder(workdir), arguments.verbose)
+        )
     else:
-        _run_alone(request, config, workdir, arguments.verbose)
+        _run_alone(request, config, workdir, _Ending(Folder(workdir), arguments.verbose))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

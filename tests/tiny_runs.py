@@ -29,12 +29,13 @@ TINY = {
 
 def tiny_config(options="", **overrides):
     """A keyword's double underscore stands for a dot."""
-    return load_config(f"quickstart:{options}", TINY | _dotted(overrides))
+    return load_config(f"digits_did:{options}", TINY | _dotted(overrides))
 
 
 def tiny_flags(options="", **overrides):
     fields = TINY | _dotted(overrides)
-    return [f"--config=quickstart:{options}", *(f"--config.{k}={v}" for k, v in fields.items())]
+    flags = [f"--config=digits_did:{options}", *(f"--config.{k}={v}" for k, v in fields.items())]
+    return [*flags, "--verbose"]
 
 
 def _dotted(overrides):

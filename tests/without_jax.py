@@ -3,8 +3,6 @@
 import json
 import sys
 
-sys.modules.update(dict.fromkeys(["jax", "flax", "rdbench_jax"]))  # Importing them now fails.
-
 
 def main(task, folder, onnx_folder, inputs):
     import onnxruntime
@@ -31,4 +29,5 @@ def main(task, folder, onnx_folder, inputs):
 
 
 if __name__ == "__main__":
+    sys.modules.update(dict.fromkeys(["jax", "flax", "rdbench_jax"]))  # Importing them fails.
     main(*json.loads(sys.argv[1]))

@@ -33,7 +33,7 @@ from rdbench_jax.methods.stage import (
 )
 from rdbench_jax.models.classifier import Outputs
 
-_HALVES, _MIXING_RATE = ("even", "odd"), 0.3
+_HALVES, _MIXING_RATE = ("a", "b"), 0.3
 
 
 def _products(
@@ -65,7 +65,7 @@ def _with_one_expert(config: ConfigDict, task: Task, strengths: Strengths) -> St
 
 
 def _with_a_panel(config: ConfigDict, task: Task, strengths: Strengths) -> Stage:
-    """Each view has two experts, which train on the even examples and on the odd ones.
+    """Each view has two experts, which train on random halves of the examples.
 
     An example is judged by those that never trained on it, so memorising it counts for nothing.
     Their logits are mixed with weights that are fitted too, which calibrates them and drops a view
@@ -76,18 +76,23 @@ def _with_a_panel(config: ConfigDict, task: Task, strengths: Strengths) -> Stage
 
     def init(train: Examples) -> Any:
         mixture = jnp.full(len(views), 1 / len(views)), jnp.zeros(task.num_classes)
-        return jnp.ones(task.num_classes), mixture
+        return (
+            jnp.ones(task.num_classes),
+            mixture,
+            jax.random.bernoulli(train.key, shape=train.labels.shape),
+        )
 
     def loss(outputs: Mapping[str, Outputs], state: Any, batch: Examples) -> Evaluation:
-        even, odd = (jnp.stack([outputs[f"{v}_{half}"].logits for v in views]) for half in _HALVES)
-        is_odd = batch.indices[:, None] % 2
-        seen, unseen = jnp.where(is_odd, odd, even), jnp.where(is_odd, even, odd)
+        drawn, mixture, halves = state
+        a, b = (jnp.stack([outputs[f"{v}_{half}"].logits for v in views]) for half in _HALVES)
+        in_a = halves[batch.indices, None]
+        seen, unseen = jnp.where(in_a, a, b), jnp.where(in_a, b, a)
 
         def mixed(mixture: Any) -> jax.Array:
             weights, bias = mixture
             return jnp.tensordot(weights, jax.lax.stop_gradient(unseen), 1) + bias
 
-        (prior, drawn), mixture = _prior(config, task, state[0], batch), state[1]
+        prior, drawn = _prior(config, task, drawn, batch)
         products = _products(outputs, mixed(mixture) - prior, strengths, batch)
         biased = sum(cross_entropy(logits, batch.labels) for logits in seen)
 
@@ -95,7 +100,7 @@ def _with_a_panel(config: ConfigDict, task: Task, strengths: Strengths) -> Stage
         slopes, size = total((slopes, len(batch.labels)), task.axis_name)
         weights, bias = jax.tree.map(lambda x, g: x - _MIXING_RATE * g / size, mixture, slopes)
         logged = {f"{name}_weight": weights[index] for index, name in enumerate(views)}
-        state = drawn, (weights.clip(0), bias)
+        state = drawn, (weights.clip(0), bias), halves
         return Evaluation(global_mean(biased + products, task), state, logged)
 
     experts = {f"{name}_{half}": view for name, view in views.items() for half in _HALVES}

@@ -33,7 +33,9 @@ def on_one_screen(
 ) -> str:
     if len(notes) > _MOST_NOTES + 1 and not verbose:
         notes = [*notes[-_MOST_NOTES:], f"--verbose shows {len(notes) - _MOST_NOTES} more."]
-    shown = (f"{table.terminal()}\n{escape.terminal(table.caption)}".rstrip() for table in tables)
+    shown = (
+        f"{table.terminal()}\n{escape.terminal_lines(table.caption)}".rstrip() for table in tables
+    )
     ending = map(escape.terminal, [finding, *(f"Note: {note}" for note in notes)])
     return "\n\n".join([escape.terminal(heading), *shown, "\n".join(ending)])
 
@@ -75,25 +77,28 @@ def _brief_table(comparison: Comparison) -> Table:
     wording, (worst, *others) = Wording(comparison), comparison.figures
     has_places = len(comparison.benchmarks()) > 1
 
+    def star(row: Row, figure: str) -> str:
+        found = comparison.difference(Cell(row, figure))
+        return "*" if found and found.p < LEVEL else ""
+
     def cells(row: Row) -> list[str]:
-        value, interval, _ = comparison.difference_parts(Cell(row, worst))
-        found = comparison.difference(Cell(row, worst))
-        starred = f"{value} {interval}{'*' if found and found.p < LEVEL else ' '}" if found else ""
         place = [wording.place(row, names.settings(wording.variant(row)))] * has_places
-        results = [comparison.result(Cell(row, figure)) for figure in comparison.figures]
         label = [*place, wording.terse_name(row), "yes" if row.group_labels_used else "no"]
-        return [*label, results[0], *[starred] * bool(comparison.against), *results[1:]]
+        first, *rest = (comparison.result(Cell(row, f)) + star(row, f) for f in comparison.figures)
+        value, interval, _ = comparison.difference_parts(Cell(row, worst))
+        return [*label, first, *[f"{value} {interval}".strip()] * bool(comparison.against), *rest]
 
     best = sorted(comparison.rows, key=lambda row: -(row.mean(worst) or 0))[:_MOST_ROWS]
-    labels = [*["Data"] * has_places, "Method", "Labels"]
+    labels = [*["Data"] * has_places, "Method", "Group labels"]
     headers = [*labels, "Worst group" if worst in BY_GROUP else "Worst class"]
     headers += ["From ERM [95%]"] * bool(comparison.against)
-    headers += ["All", "Fresh head, worst"][: len(others)]
+    headers += ["All", "Fresh head's worst"][: len(others)]
     hidden = len(comparison.rows) - len(best)
     caption = [f"These are the best {len(best)} of {len(comparison.rows)} rows."] * bool(hidden)
+    caption += ["A star marks a difference from ERM beyond chance."] * bool(comparison.against)
     caption += [ABOUT_FRESH_HEADS] * (FRESH_HEAD in others)
     rows = [cells(row) for row in comparison.rows if row in best]
-    return Table(headers, rows, len(labels), " ".join(caption))
+    return Table(headers, rows, len(labels), "\n".join(caption))
 
 
 def answer_sweep(findings: Findings) -> Answer:
@@ -108,7 +113,9 @@ def answer_sweep(findings: Findings) -> Answer:
     first = whole.rows[0]
     tasks = whole.benchmarks()
     where = names.data(first.config.data) if len(tasks) == 1 else f"{len(tasks)} tasks"
-    heading = f"On {where}. {brief.caption()}. Labels are those of the groups."
+    seeds = {len(row.seeds) for row in whole.rows}
+    over = "one run each" if seeds == {1} else "the mean ± standard deviation over seeds"
+    heading = f"Test accuracy in % on {where}: {over}."
     notes = [note for note in brief.notes_in_words() if note != summary.ABOUT_THE_GAP]
     text = on_one_screen(heading, [_brief_table(brief)], verdict.in_one_sentence(brief), notes)
     return Answer(text, render_page(f"Methods on {where}", document.sweep_sections(whole, brief)))

@@ -176,8 +176,8 @@ def in_one_sentence(comparison: Comparison) -> str:
             f"takes {ENOUGH_EXAMPLES} in each."
         )
     openings = {
-        "better": "better than ERM beyond chance (*)",
-        "worse": "worse than ERM beyond chance (*)",
+        "better": "better than ERM beyond chance",
+        "worse": "worse than ERM beyond chance",
         "unclear": "too close to ERM to tell",
     }
     clauses = [
@@ -186,4 +186,7 @@ def in_one_sentence(comparison: Comparison) -> str:
         if outcomes.get(key)
     ]
     part = "group" if finding.figure in BY_GROUP else "class"
-    return f"On the worst {part}, {'; '.join(clauses)}." if clauses else finding.ranking()[0]
+    allowing = ", allowing for the number of methods" * (len(finding.rows) > 2)
+    return (
+        f"On the worst {part}{allowing}, {'; '.join(clauses)}." if clauses else finding.ranking()[0]
+    )

@@ -31,7 +31,7 @@ pytestmark = [
 ]
 
 FLAGS = [
-    "--config=quickstart:method=erm",
+    "--config=digits_did:method=erm",
     "--config.sweep.seed=",
     "--config.sweep.method=",
     "--config.train.steps=40",

@@ -49,7 +49,7 @@ def test_the_command_prints_and_writes_its_figures_without_the_training_stack(fo
 def test_a_users_text_stays_text(capsys):
     text = TABLE.replace("y,s", "y,<script>").replace("in", "$\\x$<b>").replace("cat", "=1+1")
     Path("t.csv").write_text(text.replace("out", "\x1b[2J"))
-    assert main([*AUDIT, "--html=page.html"]) == 0
+    assert main([*AUDIT, "--html=page.html", "--verbose"]) == 0
     printed, page = capsys.readouterr().out, Path("page.html").read_text()
     assert "\x1b" not in printed + page
     assert all(word in printed for word in ("<script>", "=1+1", "\\x1b[2J"))

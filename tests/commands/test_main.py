@@ -15,7 +15,7 @@ from rdbench_jax import stress
 from rdbench_jax.errors import UserError
 from rdbench_jax.experiment import run_experiment
 from rdbench_jax.main import main
-from rdbench_jax.report.against_erm import against_erm
+from rdbench_jax.report.contest import Contest
 from rdbench_jax.report.differences import Scored
 from rdbench_jax.runs.finding import find_runs
 from rdbench_jax.runs.folder import Folder
@@ -331,7 +331,7 @@ def test_a_run_that_ends_below_erm_says_so_and_keeps_the_note(tmp_path, capsys):
     (note,) = (note for note in own["notes"] if "below ERM" in note)
     assert f"by {behind:.1f} points on the mean over groups" in note
     assert note in capsys.readouterr().out
-    ahead = against_erm(Folder(tmp_path / "erm").stored(), Folder(tmp_path).stored())
-    assert f"{behind:+.1f} [" in ahead.table
-    assert not ahead.shortfall
+    ahead = Contest.against_erm(Folder(tmp_path / "erm").stored(), Folder(tmp_path).stored())
+    assert f"{behind:+.1f} [" in ahead.table().terminal()
+    assert not ahead.shortfall()
     assert [len(find_runs([tmp_path], with_erm).runs) for with_erm in (False, True)] == [1, 2]

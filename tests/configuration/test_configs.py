@@ -103,7 +103,7 @@ def test_flags_may_come_from_a_file(capsys, tmp_path):
 
 def test_a_stray_argument_is_refused(capsys):
     with pytest.raises(SystemExit, match="2"):
-        main(["--config=quickstart", "--wrokdir=x"])
+        main(["--config=digits_did", "--wrokdir=x"])
     assert "unrecognized arguments: --wrokdir=x" in capsys.readouterr().err
 
 
@@ -118,26 +118,26 @@ def test_every_field_is_declared_with_its_meaning(name):
     ("flags", "expected"),
     [
         (["--config=celeba"], "celeba_bfr"),
-        (["--config=quickstart:method=groupdro"], "Did you mean group_dro?"),
-        (["--config=quickstart:method=erm+did"], "erm+did makes no sense"),
-        (["--config=quickstart:method=lff+dd"], "Did you mean did?"),
-        (["--config=quickstart:model=vgg"], "resnet18"),
-        (["--config=quickstart:scale=tiny"], "small"),
-        (["--config=quickstart:bias=high"], "hmhp"),
-        (["--config=quickstart:seed=1"], "--config.seed"),
+        (["--config=digits_did:method=groupdro"], "Did you mean group_dro?"),
+        (["--config=digits_did:method=erm+did"], "erm+did makes no sense"),
+        (["--config=digits_did:method=lff+dd"], "Did you mean did?"),
+        (["--config=digits_did:model=vgg"], "resnet18"),
+        (["--config=digits_did:scale=tiny"], "small"),
+        (["--config=digits_did:bias=high"], "hmhp"),
+        (["--config=digits_did:seed=1"], "--config.seed"),
         (["--config=celeba_bfr:bias=hlmp"], "Unknown bias"),
-        (["--config=quickstart", "--config.train.stpes=1"], "Did you mean train.steps"),
-        (["--config=quickstart", "--config.train.steps=many"], "whole number"),
-        (["--config=quickstart", "--config.stress.enabled=maybe"], "true or false"),
-        (["--config=quickstart", "--noconfig.stress.enabled=true"], "does not take an argument"),
-        (["--config=quickstart", "--config.train.steps=0"], "train.steps must be"),
-        (["--config=quickstart", "--config.optimizer.learning_rate=nan"], "above 0"),
-        (["--config=quickstart", "--config.train.selection=test"], "val_worst_group"),
-        (["--config=quickstart", "--config.sweep.seed=1,1"], "twice"),
-        (["--config=quickstart", "--config.sweep.method=erm,lf"], "Did you mean lff or self?"),
-        (["--config=quickstart", "--config.data.correlation=1.5"], "[0, 1]"),
-        (["--config=quickstart", "--config.data.num_biased=11"], "10 attribute values"),
-        (["--config=quickstart", "--config.data.correlation=0.01"], "Impossible bias"),
+        (["--config=digits_did", "--config.train.stpes=1"], "Did you mean train.steps"),
+        (["--config=digits_did", "--config.train.steps=many"], "whole number"),
+        (["--config=digits_did", "--config.stress.enabled=maybe"], "true or false"),
+        (["--config=digits_did", "--noconfig.stress.enabled=true"], "does not take an argument"),
+        (["--config=digits_did", "--config.train.steps=0"], "train.steps must be"),
+        (["--config=digits_did", "--config.optimizer.learning_rate=nan"], "above 0"),
+        (["--config=digits_did", "--config.train.selection=test"], "val_worst_group"),
+        (["--config=digits_did", "--config.sweep.seed=1,1"], "twice"),
+        (["--config=digits_did", "--config.sweep.method=erm,lf"], "Did you mean lff or self?"),
+        (["--config=digits_did", "--config.data.correlation=1.5"], "[0, 1]"),
+        (["--config=digits_did", "--config.data.num_biased=11"], "10 attribute values"),
+        (["--config=digits_did", "--config.data.correlation=0.01"], "Impossible bias"),
         (tiny_flags(train__batch_size=30), "doesn't divide among 4 devices"),
         (tiny_flags(monitor__layers="hidden1"), "backbone/hidden1"),
         (["--config=cmnist_did", "--config.data.name=celeba"], "was built for cmnist"),

@@ -115,7 +115,7 @@ def test_exact_copies_within_groups_change_no_figure_and_no_interval():
 
 
 def test_a_figure_that_uses_one_copy_of_each_digit_counts_them_all():
-    dataset = digits.load(load_config("quickstart:bias=hmlp"))
+    dataset = digits.load(load_config("digits_did:bias=hmlp"))
     test = dataset.test
     assert np.all(test.inputs["grey"] == test.inputs["grey"][::10][test.sources])
     rows = np.flatnonzero(dataset.group_kinds[test.labels, test.attributes] == 1)

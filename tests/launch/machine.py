@@ -20,7 +20,7 @@ TOOLS = (
 )
 PATIENCE = 300  # seconds: only ends a test that hangs
 
-RUN = ["--config=quickstart", "--workdir=gs://bucket/run"]
+RUN = ["--config=digits_did", "--workdir=gs://bucket/run"]
 AWKWARD = [
     "--config=my config.py:method=erm,bias=a b",
     "--workdir",

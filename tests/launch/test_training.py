@@ -19,7 +19,7 @@ def workdir(machine):
 
 def arguments(workdir):
     return [
-        "--config=quickstart:method=erm",
+        "--config=digits_did:method=erm",
         f"--workdir={workdir}",
         "--config.sweep.method=",
         "--config.sweep.seed=",

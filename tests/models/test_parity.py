@@ -1,5 +1,6 @@
 """Each pretrained backbone against a PyTorch implementation that reads the same files."""
 
+import json
 import re
 
 import jax
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
 from PIL import Image
+from safetensors.numpy import load_file, save_file
 from sklearn.datasets import load_sample_images
 
 from rdbench_jax.data.images.decoding import normalize_photos
@@ -16,6 +18,7 @@ from rdbench_jax.models.positions import resize_positions
 from rdbench_jax.models.pretrained import pretrained_variables
 from rdbench_jax.models.siglip_text import SiglipText, tokenize
 from rdbench_jax.models.tokenizer import PADDING, encode
+from rdbench_jax.trained import load_model
 
 pytestmark = pytest.mark.slow
 
@@ -229,3 +232,68 @@ def test_text_models_agree_with_transformers(name, weights, depths):
     ]
     features = means[-1] if weights.startswith("sentence-transformers") else states[-1][:, 0]
     assert_parity(found, [*means[:-1], features])
+
+
+def test_a_vit_of_timm_comes_in_with_its_head_and_preprocessing(tmp_path):
+    """transformers wrote the tensors, and they are renamed and packed as timm has them."""
+    torch, transformers = original("torch"), original("transformers")
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 192, "intermediate_size": 768, "num_attention_heads": 3}
+    config = transformers.ViTConfig(**sizes, image_size=32, layer_norm_eps=1e-6, num_labels=3)
+    network = transformers.ViTForImageClassification(config).eval().requires_grad_(False)
+    for parameter in network.parameters():
+        parameter += 0.05 * torch.randn_like(parameter)
+    network.save_pretrained(tmp_path)
+    theirs = {
+        k.removeprefix("vit."): v for k, v in load_file(tmp_path / "model.safetensors").items()
+    }
+    tensors = {
+        "cls_token": theirs["embeddings.cls_token"],
+        "pos_embed": theirs["embeddings.position_embeddings"],
+    }
+    whole = {
+        "patch_embed.proj": "embeddings.patch_embeddings.projection",
+        "norm": "layernorm",
+        "head": "classifier",
+    }
+    block = {
+        "norm1": "layernorm_before",
+        "norm2": "layernorm_after",
+        "attn.proj": "attention.output.dense",
+    }
+    block |= {"mlp.fc1": "intermediate.dense", "mlp.fc2": "output.dense"}
+    for leaf in ("weight", "bias"):
+        tensors |= {f"{new}.{leaf}": theirs[f"{old}.{leaf}"] for new, old in whole.items()}
+        for n in range(12):
+            tensors |= {
+                f"blocks.{n}.{new}.{leaf}": theirs[f"encoder.layer.{n}.{old}.{leaf}"]
+                for new, old in block.items()
+            }
+            parts = (
+                f"encoder.layer.{n}.attention.attention.{x}.{leaf}"
+                for x in ("query", "key", "value")
+            )
+            tensors[f"blocks.{n}.attn.qkv.{leaf}"] = np.concatenate(
+                [theirs[part] for part in parts]
+            )
+    save_file(tensors, tmp_path / "model.safetensors")
+    own = {
+        "input_size": [3, 32, 32],
+        "crop_pct": 0.8,
+        "interpolation": "bicubic",
+        "mean": [0.4] * 3,
+        "std": [0.2] * 3,
+    }
+    config = {
+        "architecture": "vit_tiny_patch16_32",
+        "label_names": list("xyz"),
+        "pretrained_cfg": own,
+    }
+    (tmp_path / "config.json").write_text(json.dumps(config))
+
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (60, 90, 3), np.uint8))
+    pixels = np.float32(image.resize((60, 40), Image.Resampling.BICUBIC))[4:36, 14:46] / 255
+    expected = network(torch.tensor((pixels - 0.4) / 0.2).permute(2, 0, 1)[None]).logits.softmax(1)
+    model = load_model(tmp_path)
+    assert model.class_names == ("x", "y", "z")
+    np.testing.assert_allclose(model.probabilities([image]), expected, atol=1e-4)

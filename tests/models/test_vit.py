@@ -140,7 +140,7 @@ def test_without_a_preprocessor_the_kinds_usual_pixels_are_announced(kind, usual
 
 
 def test_pixels_are_normalised_as_the_checkpoint_says(tmp_path):
-    assert statistics("") == BACKBONES["resnet18"].pixel_statistics("any") == IMAGENET
+    assert statistics("") == BACKBONES["resnet18"].pixel_statistics("timm/any") == IMAGENET
     weights, path = write_vit(tmp_path, "vit"), tmp_path / "preprocessor_config.json"
     amend(path, image_mean=IMAGENET[0], image_std=IMAGENET[1], rescale_factor=1 / 255)
     assert statistics(weights) == IMAGENET

@@ -16,7 +16,7 @@ from rdbench_jax.evaluation.inspector import Assessment
 from rdbench_jax.evaluation.probability_scores import score_probabilities
 from rdbench_jax.evaluation.scores import gaps, score
 from rdbench_jax.report.__main__ import main
-from rdbench_jax.report.against_erm import against_erm
+from rdbench_jax.report.contest import Contest
 from rdbench_jax.report.differences import paired_differences
 from rdbench_jax.report.rescoring import rescore
 from rdbench_jax.runs.folder import Folder
@@ -362,16 +362,16 @@ def stored_with_hits(folder, method, counts, hits, has_attributes=True):
     [
         ((270, 70, 70, 270), ""),  # Plain accuracy falls from 87.5 to 85.
         ((265, 60, 60, 275), ""),  # The mean is lower only by chance.
-        ((180, 60, 60, 180), "by 15.0 points on the mean over groups."),
-        ((300, 100, 20, 300), "by 30.0 points on the worst group."),  # Plain accuracy rises to 90.
+        ((180, 60, 60, 180), "by 15.0 points on the mean over groups"),
+        ((300, 100, 20, 300), "by 30.0 points on the worst group"),  # Plain accuracy rises to 90.
         ((300, 49, 50, 300), "by 1.0 points on the worst group (which may be chance), and by 0.2"),
     ],
 )
 def test_a_run_is_below_erm_by_its_worst_group_or_its_mean_over_groups(tmp_path, hits, shortfall):
     counts = (300, 100, 100, 300)
     erm = stored_with_hits(tmp_path, "erm", counts, (300, 50, 50, 300))
-    found = against_erm(stored_with_hits(tmp_path, "jtt", counts, hits), erm).shortfall
-    assert found.startswith(f"jtt ends below ERM {shortfall}") if shortfall else not found
+    found = Contest.against_erm(stored_with_hits(tmp_path, "jtt", counts, hits), erm).shortfall()
+    assert found.startswith(shortfall) if shortfall else not found
 
 
 def test_without_groups_a_run_is_judged_by_its_classes(tmp_path):
@@ -380,12 +380,11 @@ def test_without_groups_a_run_is_judged_by_its_classes(tmp_path):
         stored_with_hits(tmp_path, method, counts, hits, has_attributes=False)
         for method, hits in (("erm", (700, 0, 20, 0)), ("jtt", (560, 0, 80, 0)))
     )
-    ahead = against_erm(jtt, erm)
-    assert not ahead.shortfall
-    assert re.search(r"mean over classes +60.0 +80.0 +\+20.0 \[\+", ahead.table)
-    assert against_erm(erm, jtt).shortfall == (
-        "erm ends below ERM by 60.0 points on the worst class, and by 20.0 points on the mean over "
-        "classes."
+    ahead = Contest.against_erm(jtt, erm)
+    assert not ahead.shortfall()
+    assert re.search(r"Mean over classes +60.0 +80.0 +\+20.0 \[\d", ahead.table().terminal())
+    assert Contest.against_erm(erm, jtt).shortfall() == (
+        "by 60.0 points on the worst class, and by 20.0 points on the mean over classes"
     )
 
 

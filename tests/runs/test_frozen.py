@@ -269,7 +269,7 @@ def test_a_users_texts_train_and_predict(tmp_path):
 
 
 def test_what_cannot_be_frozen_is_refused_before_the_backbone_runs(config, computed, refusal):
-    assert "runs a pretrained backbone" in refusal("--config=quickstart:scale=frozen")
+    assert "runs a pretrained backbone" in refusal("--config=digits_did:scale=frozen")
     for changes, message in (
         ({"augment__flip": True}, "augment.flip has no meaning"),
         ({"backbone__weights": ""}, "has no weights"),
@@ -300,10 +300,11 @@ def test_runs_that_share_a_freezer_get_their_own_features_and_hash_them_once(con
 
     for each, expected in zip([*configs, config(seed=5)], [*alone, alone[0]], strict=True):
         np.testing.assert_array_equal(shared(each), expected)
-    assert len(hashed) == 3 * len(configs)
+    once = 3 * len(configs) - 2  # The digests of a subsample are on disk.
+    assert len(hashed) == once
     monkeypatch.setattr(frozen_data, "_MOST_BYTES_KEPT", 0)
     shared(configs[0]), shared(configs[1])
-    assert len(hashed) == 3 * (len(configs) + 1)
+    assert len(hashed) == once + 3
 
 
 def test_a_stress_test_without_probes_reports_only_its_heads(config, tmp_path):
@@ -322,9 +323,10 @@ def test_every_config_of_photographs_or_text_has_a_frozen_recipe():
         "compas_did",
         "cmnist_did",
         "did_ablation",
+        "quickstart",
         "rdbench",
         "rdbench_paper",
-        "quickstart",
+        "digits_did",
     }
 
 

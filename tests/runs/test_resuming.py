@@ -94,5 +94,5 @@ def test_without_its_config_file_the_refusal_says_what_is_known():
 def test_the_offered_command_finishes_the_run(capsys):
     assert main([*tiny_flags("method=erm", optimizer__learning_rate=1e-5), "--workdir=run"]) == 0
     Path("run/results.json").unlink()
-    assert main(offered(check_growth, Folder("run"), ConfigRequest.parse("quickstart", TINY))) == 0
+    assert main(offered(check_growth, Folder("run"), ConfigRequest.parse("digits_did", TINY))) == 0
     assert "Resuming from step 40" in capsys.readouterr().err

@@ -8,7 +8,7 @@ from tests.tiny_runs import contents, read_results, tiny_flags
 
 @pytest.fixture
 def command(tmp_path, training, capsys):
-    def run(*flags, benchmarks="quickstart,bar_did:scale=small"):
+    def run(*flags, benchmarks="digits_did,bar_did:scale=small"):
         fields = {"sweep__benchmark": benchmarks, "data__dir": tmp_path}
         status = main([*tiny_flags("method=erm", **fields), f"--workdir={tmp_path}/runs", *flags])
         return status, capsys.readouterr()
@@ -18,7 +18,7 @@ def command(tmp_path, training, capsys):
 
 def test_a_missing_set_is_a_row_that_says_where_to_get_it(command, training, tmp_path):
     status, printed = command()
-    assert (status, training.runs) == (0, ["quickstart-erm-hmlp-mlp-seed0"])
+    assert (status, training.runs) == (0, ["digits_did-erm-hmlp-mlp-seed0"])
     assert len(read_results(tmp_path / "runs")["rows"]) == 1
     assert printed.out.splitlines()[-1].split()[:4] == ["BAR", "natural", "Missing:", "see"]
     assert "bar is left out" in printed.err

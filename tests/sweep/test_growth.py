@@ -43,9 +43,9 @@ def test_more_seeds_methods_and_settings_train_only_what_is_new(sweep, tmp_path)
 
 
 def test_more_benchmarks_train_only_what_is_new(sweep, capsys):
-    sweep(sweep__benchmark="quickstart:bias=hmlp")
-    both = "quickstart:bias=lmlp,quickstart:bias=hmlp"
-    assert sweep(sweep__benchmark=both) == ["quickstart-lff+did-lmlp-mlp-seed0"]
+    sweep(sweep__benchmark="digits_did:bias=hmlp")
+    both = "digits_did:bias=lmlp,digits_did:bias=hmlp"
+    assert sweep(sweep__benchmark=both) == ["digits_did-lff+did-lmlp-mlp-seed0"]
     assert sweep(sweep__seed="0,1", status=1) == []
     assert "sweep.benchmark" in capsys.readouterr().err.partition("Error")[2]
 

@@ -111,7 +111,7 @@ def test_a_users_method_is_searched_or_told_that_it_has_no_range(monkeypatch, ca
         method = extend.Method(extend.erm_stage, settings={"k": Field(1, "", search=tried)})
         monkeypatch.setitem(methods.METHODS, name, method)
     with caplog.at_level(logging.WARNING):
-        ranged, bare, _ = trials("ranged,bare,dfr", 6, "quickstart", optimizer__learning_rate=0.1)
+        ranged, bare, _ = trials("ranged,bare,dfr", 6, "digits_did", optimizer__learning_rate=0.1)
     assert {trial["ranged.k"] for trial in ranged[1:]} == {2, 3}
     assert bare == [{}]
     assert "bare-hmlp-mlp has no field left to search" in caplog.text
@@ -174,7 +174,7 @@ def test_the_leaderboard_tunes_a_method_by_groups_only_if_it_reads_them():
     flags = {"sweep.method": "jtt,xrm,dfr,erm+erase", "sweep.trials": 2}
     cells = plan_cells(ConfigRequest.parse("leaderboard", flags))
     rules = [cell.candidates[0].config.sweep.rule for cell in cells]
-    assert rules == 3 * (2 * ["val_worst_class"] + 2 * ["val_worst_group"])
+    assert rules == 4 * (2 * ["val_worst_class"] + 2 * ["val_worst_group"])
 
 
 def test_a_grid_that_favours_one_method_is_called_unequal(training, tmp_path, capsys):

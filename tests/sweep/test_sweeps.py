@@ -68,15 +68,15 @@ def test_the_leaderboard_has_every_method_and_its_stress_settings_reach_each_tas
     ]
     assert [(c.scale, c.stress.probes, c.stress.strengths) for c in configs] == [
         ("frozen", False, (50,))
-    ] * 3
-    assert [c.stress.cross_targets for c in configs] == [(), ("Smiling",), ("Black_Hair",)]
+    ] * 4
+    assert [c.stress.cross_targets for c in configs] == [(), ("Smiling",), ("Black_Hair",), ()]
 
 
 def test_a_recipe_that_no_benchmark_would_follow_is_refused(tmp_path, refusal):
     (tmp_path / "mine.py").write_text(
         "from rdbench_jax.configuration import load_config\n"
         "def get_config(options):\n"
-        "    return load_config('quickstart', {'train.steps': 5, 'sweep.benchmark': 'quickstart'})"
+        "    return load_config('digits_did', {'train.steps': 5, 'sweep.benchmark': 'digits_did'})"
     )
     assert "sets train.steps" in refusal(f"--config={tmp_path / 'mine.py'}")
 
@@ -140,7 +140,7 @@ def test_settings_are_chosen_on_validation_figures_of_other_seeds(training, tmp_
     assert main(command) == 0
     assert (capsys.readouterr().out, contents(tmp_path)) == (table, before)
     assert report([str(tmp_path)]) == 0
-    assert table.partition("\n\ndigits")[2] in capsys.readouterr().out
+    assert capsys.readouterr().out in table
     assert report([str(tmp_path / "tuning")]) == 1
 
 
@@ -188,7 +188,7 @@ def test_shards_run_each_member_once_and_the_last_prints_the_table(training, tmp
     assert "split/lff-lmlp-mlp-seed0" in capsys.readouterr().out.partition("Unfinished")[2]
 
     assert main([*flags, "--shard=1/3"]) == 0
-    assert capsys.readouterr().out == table
+    assert capsys.readouterr().out == table.replace("whole/report", "split/report")
     assert sorted(training.runs) == sorted(whole)
     assert read_results(tmp_path / "split") == read_results(tmp_path / "whole")
 

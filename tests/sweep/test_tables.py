@@ -22,10 +22,10 @@ def test_rdbenchs_table_has_eight_sets_each_under_the_biases_that_it_admits(scal
 
 @pytest.mark.slow
 def test_every_form_has_the_runs_mean_and_a_row_for_the_missing_set(tmp_path, capsys):
-    fields = {"sweep__benchmark": "quickstart,nico_did:scale=small", "data__dir": tmp_path}
+    fields = {"sweep__benchmark": "digits_did,nico_did:scale=small", "data__dir": tmp_path}
     fields |= {"sweep__method": "erm,rwg", "sweep__seed": "0,1", "sweep__tables": "test.accuracy"}
     assert main([*tiny_flags(**fields), f"--workdir={tmp_path}/runs"]) == 0
-    runs = (read_results(path) for path in tmp_path.glob("runs/quickstart-rwg-*"))
+    runs = (read_results(path) for path in tmp_path.glob("runs/digits_did-rwg-*"))
     mean = f"{100 * np.mean([run['test']['accuracy'] for run in runs]):.1f}"
     assert mean in capsys.readouterr().out
     for name in ("table.txt", "table.tex", "report.html"):

@@ -1,7 +1,7 @@
 """Turns grey digits into a data set whose spurious attribute is their colour."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -58,10 +58,15 @@ def color_digits(
     test: GreyDigits,
     *,
     held_out_in_every_color: bool = False,
+    class_names: Sequence[str] = tuple("0123456789"),
 ) -> Dataset:
-    """Colours the training split with the config's bias, and the others without bias."""
-    joint, targets = designed_bias(config, NUM_DIGITS, len(COLORS))
-    palette = np.array(list(COLORS.values()))
+    """Colours the training split with the config's bias, and the others without bias.
+
+    There are as many colours as classes.
+    """
+    count = len(class_names)
+    joint, targets = designed_bias(config, count, count)
+    palette = np.array(list(COLORS.values()))[:count]
     # One stream for each split, so that the held-out ones are the same under every bias.
     rngs = np.random.default_rng([config.seed, _COLORING_STREAM]).spawn(3)
 
@@ -73,19 +78,19 @@ def color_digits(
     def held_out(digits: GreyDigits, rng: np.random.Generator) -> Split:
         if not held_out_in_every_color:
             return paint(digits, assign_attributes(digits.labels, np.ones_like(joint), rng), rng)
-        rows, colors = np.indices((len(digits.labels), len(COLORS))).reshape(2, -1)
+        rows, colors = np.indices((len(digits.labels), count)).reshape(2, -1)
         painted = paint(digits.take(rows), colors, rng)
-        return dataclasses.replace(painted, copies=len(COLORS), sources=rows)
+        return dataclasses.replace(painted, copies=count, sources=rows)
 
     return Dataset(
         train=paint(train, assign_attributes(train.labels, joint, rngs[0]), rngs[0]),
         validation=held_out(validation, rngs[1]),
         test=held_out(test, rngs[2]),
-        class_names=tuple(str(digit) for digit in range(NUM_DIGITS)),
-        attribute_names=tuple(COLORS),
+        class_names=tuple(class_names),
+        attribute_names=tuple(COLORS)[:count],
         prepare=tint_digits,
         fingerprint=fingerprint([*train, *validation, *test]),
-        task=f"{config.data.num_biased} of {len(COLORS)} colours biased"
+        task=f"{config.data.num_biased} of {count} colours biased"
         + (f" at {config.data.correlation}" if config.data.num_biased else ""),
         designed_targets=targets,
         debiased_validation=True,

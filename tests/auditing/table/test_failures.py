@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -220,8 +221,8 @@ def test_the_next_audit_runs_as_printed(audit, capsys):
     report = audit(IS_CAT & (TABLE["a"] == "x"), "b", table=table, where={"side": "left"})
     for _ in range(2):
         module, *flags = command(report)
-        assert (module, audit_command.main(flags)) == ("rdbench_jax.audit", 0)
-        report = report._replace(text=capsys.readouterr().out)
+        assert (module, audit_command.main([*flags, "--verbose"])) == ("rdbench_jax.audit", 0)
+        report = SimpleNamespace(text=capsys.readouterr().out)
         assert "rows where side is left" in report.text
         assert "where it's a, or not is x" in verdict(report)
 

@@ -1,6 +1,6 @@
 """The digits come with scikit-learn, so there are no files to write, break or change."""
 
-CONFIG = "quickstart"
+CONFIG = "digits_did"
 ESSENTIAL = change_test = None
 
 

@@ -48,7 +48,7 @@ def test_the_model_and_the_transform_follow_the_data(save, tmp_path):
         return config.model, config.did.transform
 
     images, text = ("resnet50", "patch_shuffle"), ("distilbert", "word_shuffle")
-    assert choice(tmp_path) == images
+    assert choice(tmp_path, method="erm") == images
     assert choice(save(table())) == ("mlp", "column_shuffle")
     assert choice(save(table()), **{"data.text": "coat"}) == text
     assert choice(save(texts())) == text

@@ -37,6 +37,7 @@ _STYLE: dict[Any, Any] = {
     "grid.color": "#e5e5e5",
     "legend.frameon": False,
 }
+_NARROW = 48  # characters in a row
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 _TEMPLATE = """\
@@ -78,7 +79,7 @@ td span { white-space: nowrap; }
 .bars { display: grid; grid-template-columns: fit-content(40%) 1fr; gap: .6rem .8rem;
   align-items: center; max-width: 50rem; font-size: .9rem; overflow-wrap: anywhere; }
 .bars p { margin: 0; display: flex; align-items: center; gap: .4rem; white-space: nowrap; }
-.bars i { display: inline-block; height: .9rem; background: #a9b0b7; }
+.bars i { display: inline-block; flex: none; height: .9rem; background: #a9b0b7; }
 .bars p:last-child i { background: #0072b2; }
 .bars .key i { width: .9rem; }
 @media (max-width: 48rem) {
@@ -109,7 +110,7 @@ tbody tr:hover { background: #f3f7fa; }
 <tr>
 {%- for cell in cells %}
 <{{ tag }}{% if loop.index <= table.text_columns %} class="text"{% endif %}
-{%- if tag == "td" and cells[4:] %} data-title="{{ table.headers[loop.index0] }}"{% endif %}>
+{%- if tag == "td" and is_wide(table) %} data-title="{{ table.headers[loop.index0] }}"{% endif %}>
 {%- if tag == "td" and loop.index > table.text_columns and cell %}<div>
 {%- for part in parts(cell) %}<span>{{ part }}</span>{{ "" if loop.last else " " }}{% endfor -%}
 </div>{% else %}{{ cell }}{% endif %}</{{ tag }}>
@@ -148,13 +149,13 @@ tbody tr:hover { background: #f3f7fa; }
 {% for label, shares in block.rows %}
 <span>{{ label }}</span><div>
 {% for share in shares %}
-<p><i style="width: {{ "%.1f" | format(80 * share) }}%"></i>{{ "%.1f" | format(100 * share) }}%</p>
+<p><i style="width: {{ "%.1f" | format(70 * share) }}%"></i>{{ "%.1f" | format(100 * share) }}%</p>
 {% endfor %}
 </div>
 {% endfor %}
 </div>
 {% else %}
-<table{% if block.headers | length > 4 %} class="wide"{% endif %}>
+<table{% if is_wide(block) %} class="wide"{% endif %}>
 <thead>{{ row(block.headers, "th", block) }}</thead>
 <tbody>
 {% for cells in block.rows %}{{ row(cells, "td", block) }}{% endfor %}
@@ -242,6 +243,11 @@ def plot(
     return Plot(f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}", caption)
 
 
+def _is_wide(table: Table) -> bool:
+    """Whether a phone must show each row as a list."""
+    return len(table.headers) > 4 or any(len("".join(row)) > _NARROW for row in table.rows[:1])
+
+
 def render_page(title: str, sections: Sequence[Section]) -> str:
     import jinja2
 
@@ -253,4 +259,5 @@ def render_page(title: str, sections: Sequence[Section]) -> str:
     )
     # A figure's cell may break only before its interval or its p-value.
     parts = re.compile(r" (?=\[|p [<=])").split
-    return environment.from_string(_TEMPLATE).render(title=title, sections=sections, parts=parts)
+    helpers = {"parts": parts, "is_wide": _is_wide}
+    return environment.from_string(_TEMPLATE).render(title=title, sections=sections, **helpers)

@@ -136,12 +136,18 @@ def _look_at(path: Path, asked: dict[str, Any], given: dict[str, str], weights: 
     examples = functools.cache(lambda: read_examples(path, asked))
     found = _Found(modality, {}, {f"data.{name}": settings[name] for name in _COLUMNS})
     if "method" not in given:
-        found.structure["method"] = default_method(bool((roles or examples().roles).attributes))
+        found.structure["method"] = default_method(
+            bool(settings["word"] or (roles or examples().roles).attributes)
+        )
     checkpoint = describe_checkpoint(weights) if weights else None
     if checkpoint and modality in BACKBONES[checkpoint.model].MODALITIES:
         found.structure["model"] = checkpoint.model
-        if match_classes(checkpoint.class_names, examples().labels.class_names) is not None:
+        theirs, own = checkpoint.class_names, examples().labels.class_names
+        if match_classes(theirs, own) is not None:
             found.fields.update(_own_preprocessing(weights, modality))
+            # The repaired model must answer in the original's terms, to take its place.
+            if len(theirs) == len(own) and theirs[0] != "LABEL_0":
+                found.fields["data.classes"] = tuple(theirs)
     is_sized = modality == "image" and given.get("scale") == "frozen"
     return found._replace(side=usual_side(examples())) if is_sized else found
 
@@ -149,7 +155,7 @@ def _look_at(path: Path, asked: dict[str, Any], given: dict[str, str], weights: 
 def _as_stored(stored: ConfigDict) -> _Found:
     is_features = is_features_file(Path(stored.data.path))
     modality = "features" if is_features else TRANSFORMS[stored.did.transform]
-    names = (*_COLUMNS, "image_size", "crop", "squash", "resample", "max_tokens")
+    names = (*_COLUMNS, "image_size", "crop", "squash", "resample", "max_tokens", "classes")
     fields = {f"data.{name}": stored.data[name] for name in names}
     return _Found(modality, {"method": stored.method, "model": stored.model}, fields)
 

@@ -11,12 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
 from rdbench_jax._platform import command
 from rdbench_jax._platform.outputs import check_outputs, write_outputs
-from rdbench_jax.auditing.report import Report
-from rdbench_jax.errors import UserError
+from rdbench_jax.auditing.report import OwnModel
 from rdbench_jax.report import page
 
 __all__ = ["main"]
@@ -32,7 +30,6 @@ _FLAGS = {
     "features": ("attribute",),
     "paper": ("data_dir", "threshold", "plot"),
 }
-_ANSWERS = "model's prediction"
 _OUTPUTS = ("json", "html", "groups", "plot")
 
 
@@ -156,29 +153,13 @@ def _given(arguments: argparse.Namespace, flags: Iterable[str]) -> dict[str, Any
     return {flag: value for flag in flags if (value := getattr(arguments, flag)) is not None}
 
 
-def _audit_text_model(arguments: argparse.Namespace, settings: dict[str, Any]) -> Report:
-    """The table audit, with the model's answers as one more column."""
-    from rdbench_jax.auditing.table.audit import audit_table
-    from rdbench_jax.data.examples import read_examples
-    from rdbench_jax.data.splitting import TRAIN
+def _own_model(name: str, outputs: Sequence[Path]) -> OwnModel:
     from rdbench_jax.runs.classifying import classify
     from rdbench_jax.runs.opening import open_model
 
-    if arguments.names:
-        raise UserError("--model needs a table with a header. Add one, and leave --names out.")
-    model = open_model(arguments.model).model
-    asked = _given(arguments, ("target", "text", "split"))
-    examples = read_examples(arguments.table, asked | {"attribute": "", "filename": ""})
-    assert examples.cells is not None
-    is_held_out = (
-        np.zeros(len(examples), bool) if examples.given is None else examples.given != TRAIN
-    )
-    rows = np.flatnonzero(is_held_out) if is_held_out.any() else np.arange(len(examples))
-    names = np.array([*examples.labels.class_names, "(another class)"])
-    answers = {_ANSWERS: names[np.maximum(classify(model, examples, rows), -1)]}
-    table = examples.cells.iloc[rows].drop(columns=examples.roles.split).assign(**answers)
-    settings = settings | {"predictions": _ANSWERS, "split": ""}
-    return audit_table(table, arguments.target, arguments.attribute or (), **settings)
+    model, files, _ = open_model(name)
+    check_outputs(outputs, files)
+    return OwnModel(functools.partial(classify, model), name if model.is_imported else "")
 
 
 def _run(argv: list[str]) -> None:
@@ -187,17 +168,10 @@ def _run(argv: list[str]) -> None:
     contents = {}
     if arguments.images:
         outputs = _check_outputs(arguments, _given(arguments, ("images", "words")).values())
-        from rdbench_jax.auditing.images.audit import OwnModel, Request, audit_images
+        from rdbench_jax.auditing.images.audit import Request, audit_images
 
         request = Request(arguments.images, **_given(arguments, _FLAGS["images"]))
-        own = None
-        if arguments.model:
-            from rdbench_jax.runs.classifying import classify
-            from rdbench_jax.runs.opening import open_model
-
-            model, files, _ = open_model(arguments.model)
-            check_outputs(outputs, files)
-            own = OwnModel(functools.partial(classify, model), model.is_imported)
+        own = _own_model(arguments.model, outputs) if arguments.model else None
         report, groups_table = audit_images(request, outputs, own)
         if groups_table:
             contents[arguments.groups] = groups_table.encode()
@@ -208,8 +182,11 @@ def _run(argv: list[str]) -> None:
         chosen = {"attributes": arguments.attribute} if arguments.attribute else {}
         report = audit_features(arguments.features, **chosen)
     elif arguments.model:
-        _check_outputs(arguments, [arguments.table])
-        report = _audit_text_model(arguments, settings)
+        own = _own_model(arguments.model, _check_outputs(arguments, [arguments.table]))
+        from rdbench_jax.auditing.table.text_model import audit_text_model
+
+        named = arguments.target, arguments.attribute or ()
+        report = audit_text_model(arguments.table, *named, own, **settings)
     elif arguments.table:
         _check_outputs(arguments, [arguments.table])
         from rdbench_jax.auditing.table.audit import audit_table

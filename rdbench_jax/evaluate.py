@@ -34,6 +34,7 @@ _ROLES = {
     "attribute": "the columns that make the groups (default: a, or a class's subfolders)",
     "split": "the column whose test rows are scored, or nothing for all (default: it is found)",
     "text": "the column of texts, or two for pairs (default: text)",
+    "word": "or else, groups by whether a text has this word",
     "filename": "the column of image files (default: it is found)",
     "images": "where those names start (default: the table's folder)",
 }
@@ -61,7 +62,7 @@ def _parser() -> argparse.ArgumentParser:
     either.add_argument("--predictions", metavar="COL", help="a column of predicted classes")
     add("--baseline", metavar="MODEL_OR_COL", help="what to compare it with")
     for role, meaning in _ROLES.items():
-        add(f"--{role}", metavar="DIR" if role == "images" else "COL", help=meaning)
+        add(f"--{role}", metavar={"images": "DIR", "word": "WORD"}.get(role, "COL"), help=meaning)
     add("--min-worst-group", type=_share, default=0, metavar="SHARE", help="such as 0.8")
     add("--json", metavar="OUT", help="writes every figure")
     add("--verbose", action="store_true", help="prints every group and note")
@@ -81,13 +82,16 @@ def _scored_rows(examples: Examples, models: Sequence[Opened], is_split_named: b
             if len(rows := np.flatnonzero(examples.given == part)):
                 note(f"only the {name} split is scored. With --split= every example is.")
                 return rows
-    for data in (opened.model.config.data for opened in models if not is_split_named):
-        if data.get("path") and Path(data.dir, data.path).resolve() == examples.path.resolve():
+    for recipe in (opened.model.trained_on for opened in models if not is_split_named):
+        if recipe and recipe["identity"] == examples.identity:
             with collect_notes():
-                parts = read_examples(examples.path, data.to_dict()).split()
-            if len(parts) == len(examples):
-                note("a run was trained on these examples, so only its test split is scored.")
-                return np.flatnonzero(parts == TEST)
+                parts = read_examples(
+                    examples.path, {**recipe, "images": examples.settings["images"]}
+                ).split()
+            note("a model was trained on these examples, so only its test split is scored.")
+            return np.flatnonzero(parts == TEST)
+    if models:
+        note("every example is scored. Any that a model was trained on flatter it.")
     return np.arange(len(examples))
 
 
@@ -127,6 +131,12 @@ def _predict(arguments: argparse.Namespace) -> tuple[Dataset, list[np.ndarray]]:
     examples = read_examples(path, asked, also=list(filter(None, [arguments.predictions])))
     if arguments.predictions and not _column(examples, arguments.predictions):
         raise UserError(f"{path} has no column {arguments.predictions!r}. Name one, or a --model.")
+    if (
+        arguments.model
+        and _column(examples, arguments.model)
+        and not Path(arguments.model).exists()
+    ):
+        raise UserError(f"{arguments.model} is a column. Give it as --predictions.")
     sources: list[Any] = [
         open_model(arguments.model) if arguments.model else _column(examples, arguments.predictions)
     ]
@@ -139,6 +149,10 @@ def _predict(arguments: argparse.Namespace) -> tuple[Dataset, list[np.ndarray]]:
     files = [*filter(Path.is_file, [path]), *(file for model in models for file in model.files)]
     check_outputs([Path(out).expanduser()] if out else [], files)
     rows = _scored_rows(examples, models, "split" in asked)
+    if examples.roles.target in sources:
+        raise UserError(
+            f"{examples.roles.target!r} holds the true classes. Name a model's answers."
+        )
     columns = {name: examples.predictions(name) for name in sources if isinstance(name, str)}
     for name, column in columns.items():
         # Leaving them out would let a model pass by not answering where it is unsure.
@@ -166,7 +180,7 @@ def _run(argv: list[str]) -> None:
         baseline = Side("Baseline", results["baseline"], "the baseline")
         contest = Contest.of(contest.own, baseline, results["difference"])
 
-    failures = ["it is worse than the baseline, beyond chance."] * (contest.outcome < 0)
+    failures = ["it is worse than the baseline, beyond chance."] * bool(contest.loss)
     if (worst := contest.own.worst["accuracy"]) < arguments.min_worst_group:
         failures.append(f"{worst:.2%} is under the minimum of {arguments.min_worst_group:.2%}.")
     if arguments.json:
@@ -177,7 +191,9 @@ def _run(argv: list[str]) -> None:
     tables = contest.table(), _by_group(contest, None if arguments.verbose else _MOST_GROUPS_SHOWN)
     command.show(on_one_screen(heading, tables, contest.verdict(), notes, arguments.verbose))
     if failures:
-        raise FallsShort(f"on the worst group, {' And '.join(failures)}")
+        raise FallsShort(
+            f"on the worst {'group' if contest.has_groups else 'class'}, {' And '.join(failures)}"
+        )
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 
 from rdbench_jax._core import escape
 from rdbench_jax._platform import command, devices, hosts
+from rdbench_jax.baselines import against_erm, against_original
 from rdbench_jax.configuration.flags import parse_overrides
 from rdbench_jax.configuration.loading import ConfigRequest, shipped_configs
 from rdbench_jax.configuration.schema import (
@@ -22,20 +23,16 @@ from rdbench_jax.configuration.schema import (
 from rdbench_jax.configuration.sweeps import fields_in
 from rdbench_jax.data import DatasetCache
 from rdbench_jax.errors import MissingData, UserError
-from rdbench_jax.evaluation.selection import BY_INFERRED_GROUPS
 from rdbench_jax.experiment import run_experiment
 from rdbench_jax.recipes import why_this_method
-from rdbench_jax.report.answer import BELOW_ERM, Answer, answer_run, answer_sweep
+from rdbench_jax.report.answer import Answer, answer_run, answer_sweep
 from rdbench_jax.report.comparison import Comparison
-from rdbench_jax.report.contest import Contest, Side, differences_of, scores_of
-from rdbench_jax.report.differences import Scored
+from rdbench_jax.report.contest import Contest, Side
 from rdbench_jax.report.grid import absent_table, paper_files
 from rdbench_jax.report.tuning import format_choices
-from rdbench_jax.runs.classifying import original_predictions
 from rdbench_jax.runs.folder import ERM, PAGE, RESULTS, Folder, Stored
 from rdbench_jax.runs.growth import check_growth
 from rdbench_jax.runs.identity import default_folder, identity
-from rdbench_jax.runs.predictions import OWN_HEAD
 from rdbench_jax.sweep.absent import Absent, split_off_absent
 from rdbench_jax.sweep.driver import Shard, run_sweep
 from rdbench_jax.sweep.dry_run import dry_run, members_of
@@ -88,47 +85,6 @@ def _note_idle_flags(flags: Iterable[str], config: ConfigDict, runs: Sequence[Co
         _log.warning(f"Note: --config.{name} applies only where the sweep doesn't set that field.")
 
 
-def _erm_config(request: ConfigRequest) -> ConfigDict:
-    """What the same command gives with method=erm, without the flags that would debias it."""
-    flags = {name: value for name, value in request.leaves.items() if name != "train.sampler"}
-    if flags.get("train.selection") == BY_INFERRED_GROUPS:
-        del flags["train.selection"]
-    structure = {**request.structure, "method": "erm"}
-    config = dataclasses.replace(request, structure=structure, leaves=flags).build()
-    config.sweep.method = ()  # The option has narrowed any such list to one.
-    return config
-
-
-def _against_erm(request: ConfigRequest, folder: Folder, datasets: DatasetCache) -> Contest:
-    """Trains ERM beside a finished run. If the run ends below it, its results get a note."""
-    beside = Folder(folder.path / ERM)
-    run_experiment(_erm_config(request), beside.path, datasets)
-    run, erm = (cast(Stored, each.stored()) for each in (folder, beside))
-    contest = Contest.against_erm(run, erm)
-    notes = [note for note in run.results["notes"] if BELOW_ERM not in note]
-    if shortfall := contest.shortfall():
-        notes.append(f"{run.config.method} {BELOW_ERM} {shortfall}.")
-    if notes != run.results["notes"]:
-        folder.write(RESULTS, {**run.results, "notes": notes})
-    return contest
-
-
-def _against_original(folder: Folder, datasets: DatasetCache) -> Contest | None:
-    """If the run repairs a model of the user's, its results get that model's figures."""
-    run = cast(Stored, folder.stored())
-    if not (original := run.results.get("original")) and run.config.data.name == "custom":
-        dataset = datasets.load(run.config)
-        if (theirs := original_predictions(run.config, dataset)) is not None:
-            own = Scored(run).predictions.heads[OWN_HEAD]
-            original = scores_of(theirs, dataset)
-            original["difference"] = differences_of(own, theirs, dataset)
-            folder.write(RESULTS, {**run.results, "original": original})
-    if not original:
-        return None
-    sides = Side("This run", run.results), Side("Your model", original, "your model")
-    return Contest.of(*sides, original["difference"])
-
-
 def _show(text: str) -> None:
     if hosts.is_primary():
         command.show(text)
@@ -166,10 +122,10 @@ def _run_alone(request: ConfigRequest, config: ConfigDict, workdir: str, ending:
     ending.write(answer_run(cast(Stored, folder.stored()), alone), only_if_absent=True)
     is_asked = "train.compare_with_erm" in request.leaves or (folder.path / ERM).exists()
     try:
-        contest = None if ending.is_archive else _against_original(folder, datasets)
+        contest = None if ending.is_archive else against_original(folder, datasets)
         compares = config.train.compare_with_erm and (is_asked or not ending.is_archive)
         if compares and not contest and config.method != "erm":
-            contest = _against_erm(request, folder, datasets)
+            contest = against_erm(request, folder, datasets)
     except MissingData:
         pass  # A finished run can be read where its data is absent.
     except UserError as error:  # The run itself has succeeded.

@@ -104,6 +104,7 @@ def test_a_resnet_that_was_tuned_on_biased_pets(tmp_path, real_data, capsys):
     assert {own[0]["word"] for own in found.values() if own[0]["significant"]} & {"black", "white"}
 
     results = repair(tmp_path, model, table, IMAGES, some)
+    assert load_model(tmp_path / "transformers").class_names == ("Dog", "Cat")
     assert "Better than your model on the worst group" in capsys.readouterr().out
     assert (found := gain(tmp_path, model, table))["low"] > 0
     assert found["value"] == pytest.approx(
@@ -178,3 +179,13 @@ def test_the_other_kinds_come_in_and_go_out(tmp_path, kind):
     assert "original" in repair(
         tmp_path, model, table, task, inputs[:6], "--noconfig.stress.enabled"
     )
+
+    # The table has no split, and the export knows which rows it was trained on.
+    flags = [f"--model={tmp_path}/transformers", f"--json={tmp_path}/scores.json"]
+    assert evaluate.main([f"--inputs={table}", *flags]) == 0
+    found, run = (
+        json.loads((tmp_path / f).read_text()) for f in ("scores.json", "run/results.json")
+    )
+    assert [(g["count"], g["accuracy"]) for g in found["groups"]["test"]] == [
+        (g["count"], g["accuracy"]) for g in run["groups"]["test"]
+    ]

@@ -141,8 +141,8 @@ class _Graph:
             case "unstack":
                 return [add("Gather", x, i, axis=own["axis"]) for i in range(len(equation.outvars))]
             case "split":
-                ends = np.cumsum([0, *own["sizes"]])
-                return [add("Slice", x, [a], [b], [own["axis"]]) for a, b in pairwise(ends)]
+                edges = np.cumsum([0, *own["sizes"]])
+                return [add("Slice", x, [a], [b], [own["axis"]]) for a, b in pairwise(edges)]
             case "slice" if set(own["strides"] or [1]) == {1}:
                 return add(
                     "Slice", x, *map(self._sizes, (own["start_indices"], own["limit_indices"]))

@@ -55,6 +55,13 @@ class Report(NamedTuple):
         return self.text
 
 
+class OwnModel(NamedTuple):
+    """The model that `--model` names."""
+
+    classify: Callable[[Any, Any], Any]  # (examples, rows) -> their predicted classes
+    weights: str  # if training can start from it
+
+
 def listed(names: Iterable[str]) -> str:
     """Names as one flag's value.
 

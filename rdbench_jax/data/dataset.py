@@ -121,6 +121,7 @@ class Dataset:
     debiased_validation: bool = False
     guessed_groups: bool = False  # A model guessed the attribute, or one of several.
     has_pairs: bool = False  # Each example is two texts.
+    trained_on: Mapping[str, Any] | None = None  # `Examples.recipe_of_split` of a user's data
     original_predictions: np.ndarray | None = None  # of the user's own model, on the test split
 
     def __post_init__(self) -> None:

@@ -36,7 +36,9 @@ def read_encoder(record: Mapping[str, Any]) -> Encoder:
     if record["kind"] == "image":
         normalize = Normalization(tuple(record["mean"]), tuple(record["std"]))
         # A file that lacks a level of white was trained with that of 16 bits.
-        framing = {"white": 2**16 - 1} | {k: record[k] for k in Framing._fields if k in record}
+        framing: dict[str, Any] = {"white": 2**16 - 1} | {
+            k: record[k] for k in Framing._fields if k in record
+        }
         return PhotoEncoder(Framing(**framing), normalize)
     if record["kind"] == "text":
         return TextEncoder("", record["length"], record["pairs"], tuple(record["columns"]))

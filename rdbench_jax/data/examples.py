@@ -8,6 +8,7 @@ Commands that stream a table too large for memory use its parts: `first_rows`, `
 import dataclasses
 import functools
 import math
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,7 @@ import numpy as np
 
 from rdbench_jax._core.notes import collect_notes, note
 from rdbench_jax.data.copies import LEFT_OUT, first_copies, text_copies, without_shared
-from rdbench_jax.data.dataset import NO_ATTRIBUTES
+from rdbench_jax.data.dataset import NO_ATTRIBUTES, digest
 from rdbench_jax.data.features.file import read_features
 from rdbench_jax.data.features.stream import is_features_file
 from rdbench_jax.data.images.checks import file_digests, file_white
@@ -28,6 +29,7 @@ from rdbench_jax.data.roles import USUAL, FirstRows, Roles, column_for, find_rol
 from rdbench_jax.data.splitting import SPLIT_NAMES, TEST, TRAIN, VALIDATION, draw_parts, named_parts
 from rdbench_jax.data.tabular.labelling import (
     Labels,
+    match_classes,
     named_columns,
     predicted_classes,
     read_labels,
@@ -46,6 +48,8 @@ DEFAULTS = {
     "near_copies": True,
     "score_copies": False,
     "white": 0,
+    "word": "",
+    "classes": (),
 }
 
 _HELD_OUT_SHARE = 0.15
@@ -117,6 +121,21 @@ class Examples:
         keys, labels = self.copies, self.labels.labels
         torn = np.unique(keys[labels != labels[first_copies(keys)]])
         return [np.flatnonzero(keys == key) for key in torn]
+
+    @functools.cached_property
+    def identity(self) -> str:
+        """A digest that tells these examples from others, wherever they lie."""
+        if self.modality == "image":
+            return digest([file_digests(self.folder, self.inputs)])
+        if self.modality == "features":
+            return digest([self.inputs.features[:, 0]])
+        cells = self.inputs.iloc[:, :2].to_numpy() if self.modality == "table" else self.inputs
+        return digest([], cells.tolist())
+
+    def recipe_of_split(self) -> dict[str, Any]:
+        """What a model keeps, so that these examples can be known again and split alike."""
+        kept = {*USUAL, *DEFAULTS} - {"images"}
+        return {"identity": self.identity, **{name: self.settings[name] for name in sorted(kept)}}
 
     def predictions(self, column: str) -> np.ndarray:
         """A column of a model's answers, as `predicted_classes`. A features file has only one."""
@@ -245,8 +264,36 @@ def _file_names(path: Path, cells: "pd.Series", folder: Path) -> np.ndarray:
     return names.to_numpy(object)
 
 
+def _has_word(texts: np.ndarray, word: str) -> np.ndarray:
+    """An attribute's values. Words are the audit's: runs of letters, digits and apostrophes."""
+    pattern = re.compile(rf"(?<![^\W_])(?<!\w'){re.escape(word)}(?!'?[^\W_])", re.IGNORECASE)
+    rows = (" ".join(row).replace("\u2019", "'") for row in texts.reshape(len(texts), -1))
+    return np.array([f"{'with' if pattern.search(row) else 'without'} {word}" for row in rows])
+
+
+def _in_order(examples: Examples, names: Sequence[str]) -> Examples:
+    """With a model's own names and order for the classes."""
+    if examples.modality == "features":
+        raise UserError("data.classes is not for a features file. Number its labels in order.")
+    labels = examples.labels
+    classes = match_classes(names, labels.class_names)
+    if classes is None or len(names) != len(labels.class_names):
+        raise UserError(
+            f"data.classes must list the data's classes, which are {labels.class_names}."
+        )
+    codes = np.argsort(classes).astype(np.int32)[labels.labels]
+    return dataclasses.replace(
+        examples, labels=labels._replace(labels=codes, class_names=(*names,))
+    )
+
+
 def read_examples(path: Path, asked: Mapping[str, Any], also: Sequence[str] = ()) -> Examples:
     """`also` names further columns that a table must have. It opens no image."""
+    examples = _read(path, asked, also)
+    return _in_order(examples, names) if (names := examples.settings["classes"]) else examples
+
+
+def _read(path: Path, asked: Mapping[str, Any], also: Sequence[str]) -> Examples:
     from rdbench_jax.tables import read_table
 
     modality, settings, roles = find_layout(path, asked)
@@ -263,6 +310,11 @@ def read_examples(path: Path, asked: Mapping[str, Any], also: Sequence[str] = ()
             inputs = _file_names(path, cells[roles.filename[0]], folder)
         elif modality == "text":
             inputs = cells[roles.text if len(roles.text) > 1 else roles.text[0]].to_numpy(object)
+    if word := settings["word"]:
+        if modality != "text":
+            raise UserError("data.word makes groups of texts. Name their column in data.text.")
+        roles = roles._replace(attributes=[name := f"the word {word}"])
+        cells = cells.assign(**{name: _has_word(inputs, word)})
     labels = read_labels(cells, roles.target, roles.attributes)
     if roles.attributes and len(labels.attribute_names) == 1:
         note(f"every example has the attribute value {labels.attribute_names[0][:40]!r}.")

@@ -6,6 +6,7 @@ from ml_collections import ConfigDict
 from rdbench_jax.data.dataset import Dataset
 from rdbench_jax.evaluation.label_use import selects_by_groups, selects_on_debiased_data
 from rdbench_jax.evaluation.scores import Figures
+from rdbench_jax.evaluation.selection import has_thinned_validation
 from rdbench_jax.methods import guesses_groups
 from rdbench_jax.methods.stage import Stage
 
@@ -50,6 +51,8 @@ def before_training(config: ConfigDict, last: Stage, dataset: Dataset) -> list[s
         notes += _small_validation_group(dataset) if reads_groups else []
     if selects_on_debiased_data(config, last, dataset) and not selects_by_groups(config, last):
         notes.append(_CHOSEN_ON_DEBIASED_DATA)
+    if has_thinned_validation(config):
+        notes.append("The validation split was thinned to the training split's bias.")
     if config.scale == "frozen" and not (config.adapter.units or config.backbone.bottleneck):
         notes += [_NOTHING_TO_MOVE] * ("bfr" in config.method.split("+"))
     return notes

@@ -70,6 +70,7 @@ class Groups:
             units, scale = np.unique(sources, return_inverse=True)[1][rows], 1.0
         shape, hits = (len(hits), size), hits[rows].astype(float)
         counts = np.bincount(groups, minlength=size)
+        self._sizes = counts
         self._present, counts = counts > 0, np.maximum(counts, 1)
         self._accuracies = np.bincount(groups, hits, size) / counts
         residuals = scale * (hits - self._accuracies[groups]) / counts[groups]
@@ -86,8 +87,9 @@ class Groups:
         first, *others = (w / w.sum() for w in kept)
         return self._lowest(sparse.csr_array([first - sum(others)]))
 
-    def worst(self) -> Figure:
-        return self._lowest(self._each()[np.flatnonzero(self._present)])
+    def worst(self, fewest: int = 1) -> Figure:
+        """Of the groups with at least so many examples."""
+        return self._lowest(self._each()[np.flatnonzero(self._sizes >= fewest)])
 
     def largest_gap(self, num_classes: int) -> Figure:
         """Between two groups of one class. The groups are numbered class by class."""

@@ -12,7 +12,7 @@ from rdbench_jax.report.comparison import Cell, Comparison
 from rdbench_jax.report.contest import ABOUT_FRESH_HEADS, FRESH_HEAD, Contest
 from rdbench_jax.report.figures import BY_CLASS, BY_GROUP, LEVEL
 from rdbench_jax.report.glossary import glossary
-from rdbench_jax.report.page import Note, Section, Verdict, render_page
+from rdbench_jax.report.page import Block, Note, Section, Verdict, render_page
 from rdbench_jax.report.wording import Wording
 from rdbench_jax.runs.finding import Findings
 from rdbench_jax.runs.folder import Stored
@@ -60,7 +60,7 @@ def answer_run(run: Stored, contest: Contest) -> Answer:
     one_run = [
         "The intervals cover the test set's noise. Training again would move the figures too."
     ]
-    opening = [Verdict(finding), contest.plot(), contest.table(), heading, *one_run]
+    opening: list[Block] = [Verdict(finding), contest.plot(), contest.table(), heading, *one_run]
     sections = [
         Section("Verdict", [*opening, *(Note(names.without_folders(note)) for note in notes)]),
         Section("Every figure of this run", [*summary.all_tables(results)]),

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -11,9 +11,9 @@ from rdbench_jax.data.dataset import Dataset
 from rdbench_jax.evaluation.figures import UNDEFINED, Nested, by_name
 from rdbench_jax.evaluation.scores import Group, figure, score
 from rdbench_jax.metrics import Difference
-from rdbench_jax.metrics.paired import compare
-from rdbench_jax.report.differences import paired_differences
-from rdbench_jax.report.figures import BY_CLASS, BY_GROUP, ENOUGH_EXAMPLES, LEVEL
+from rdbench_jax.metrics.paired import Figure, compare
+from rdbench_jax.report.differences import Scored, paired_differences
+from rdbench_jax.report.figures import BY_CLASS, BY_GROUP, ENOUGH_EXAMPLES, LEVEL, WORST_OF_LARGER
 from rdbench_jax.report.page import Bars
 from rdbench_jax.report.rescoring import rescore
 from rdbench_jax.runs.folder import Stored
@@ -32,7 +32,7 @@ _TITLES = {
     "test.accuracy": "All examples",
     FRESH_HEAD: "Worst group of a fresh head",
 }
-_FEWEST_TO_DECIDE = 6  # Fewer examples can all change sides by chance.
+_OF_LARGER = {f"test.{name}": size for name, size in WORST_OF_LARGER.items()}
 _MOST_BARS = 12
 
 
@@ -60,7 +60,11 @@ def differences_of(own: np.ndarray, theirs: np.ndarray, dataset: Dataset) -> dic
     """The paired differences between two sets of test predictions, for JSON."""
     sides = (Predictions(dataset.test, {OWN_HEAD: x}, None, None, {}, {}) for x in (own, theirs))
     first, second = (rescore(side, dataset.train_counts) for side in sides)
-    found = {name: compare([first[name]()], [second[name]()]) for name in _TITLES if name in first}
+    found = {
+        name: compare([first[name]()], [second[name]()])
+        for name in (*_TITLES, *_OF_LARGER)
+        if name in first
+    }
     return {
         name.removeprefix("test."): dict(zip(each._fields, map(figure, each), strict=True))
         for name, each in found.items()
@@ -81,6 +85,10 @@ class Contest(NamedTuple):
     def against_erm(cls, run: Stored, erm: Stored) -> "Contest":
         others = (f"stress.cross_{name}_accuracy" for name in run.config.stress.cross_targets)
         differences = paired_differences(run, erm, [*_TITLES, *others])
+        scored = Scored(run), Scored(erm)
+        for name in _OF_LARGER:
+            own, theirs = (cast(Figure, each.rescored(name)) for each in scored)
+            differences[name] = compare([own], [theirs])
         return cls(Side("This run", run.results), Side("ERM", erm.results), differences)
 
     @classmethod
@@ -102,13 +110,12 @@ class Contest(NamedTuple):
         return BY_GROUP if self.has_groups else BY_CLASS
 
     @property
-    def outcome(self) -> int:
-        """1 or -1 if the worst group is better or worse beyond chance, and otherwise 0."""
-        if not self.baseline:
-            return 0
-        found, sizes = self.differences[self.judged[0]], (s.worst["count"] for s in self.sides)
-        is_clear = found.p < LEVEL and min(sizes) >= _FEWEST_TO_DECIDE
-        return int(np.sign(found.value)) * is_clear
+    def loss(self) -> tuple[int, Difference] | None:
+        """A loss beyond chance on the worst of the groups that have at least so many examples."""
+        found = ((size, self.differences.get(name)) for name, size in _OF_LARGER.items())
+        return next(
+            ((n, each) for n, each in found if each and each.value < 0 and each.p < LEVEL), None
+        )
 
     @property
     def sides(self) -> list[Side]:
@@ -120,7 +127,7 @@ class Contest(NamedTuple):
     def table(self) -> Table:
         entries = [by_name(side.results) for side in self.sides]
         titles = {name: _TITLES[name] for name in (*self.judged, "test.accuracy", FRESH_HEAD)}
-        for name in sorted(self.differences.keys() - _TITLES.keys()):
+        for name in sorted(self.differences.keys() - {*_TITLES, *_OF_LARGER}):
             titles[name] = f"A fresh head for {name.partition('_')[2].removesuffix('_accuracy')}"
         rows = []
         for name, title in titles.items():
@@ -139,25 +146,34 @@ class Contest(NamedTuple):
     def verdict(self) -> str:
         part, parts = ("group", "groups") if self.has_groups else ("class", "classes")
         worst, smallest = self.own.worst, min(self.own.groups, key=lambda group: group["count"])
-        place = f"{self.name(worst)}; {worst['count']:,} examples"
-        if not self.outcome and smallest["count"] < ENOUGH_EXAMPLES:
+        than = self.baseline and f"than {self.baseline.in_a_sentence or self.baseline.name}"
+        if smallest["count"] < ENOUGH_EXAMPLES:
+            if self.loss:
+                size, found = self.loss
+                return (
+                    f"Worse {than} on the worst of the {parts} with {size} or more test examples, "
+                    f"beyond chance: {_points(found)}."
+                )
             return (
                 f"Too few to tell: the {part} ({self.name(smallest)}) has {smallest['count']} test "
                 f"example(s), and judging the worst {part} takes {ENOUGH_EXAMPLES} in each."
             )
+        place = f"{self.name(worst)}; {worst['count']:,} examples"
         if not self.baseline:
             return f"The worst {part} ({place}) has {worst['accuracy']:.1%}."
-        than = f"than {self.baseline.in_a_sentence or self.baseline.name}"
+        if (theirs := self.name(self.baseline.worst)) != self.name(worst):
+            place = f"now {self.name(worst)}; before, {theirs}"
+        signs = [
+            np.sign(each.value) * (each.p < LEVEL)
+            for each in map(self.differences.__getitem__, self.judged)
+        ]
         text = {
             1: f"Better {than} on the worst {part} ({place}), beyond chance",
             -1: f"Worse {than} on the worst {part} ({place}), beyond chance",
             0: f"Too close to tell whether it is better {than} on the worst {part} ({place})",
-        }[self.outcome]
-        mean = self.differences[self.judged[1]]
-        if mean.p < LEVEL and np.sign(mean.value) != self.outcome:
-            text += (
-                f", but it is {'better' if mean.value > 0 else 'worse'} in the mean over {parts}"
-            )
+        }[signs[0]]
+        if signs[1] not in (0, signs[0]):
+            text += f", but it is {'better' if signs[1] > 0 else 'worse'} in the mean over {parts}"
         return f"{text}."
 
     def shortfall(self) -> str:

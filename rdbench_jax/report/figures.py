@@ -21,6 +21,8 @@ BY_GROUP = ("test.worst_group_accuracy", "test.balanced_accuracy")
 BY_CLASS = ("test.worst_class_accuracy", "test.mean_class_accuracy")
 LEVEL = 0.05
 ENOUGH_EXAMPLES = 30  # in each test group, to judge the worst one
+# A tiny group that is the worst would hide a loss in the others. Under 6 can all differ by chance.
+WORST_OF_LARGER = {f"worst_group_of_{size}_accuracy": size for size in (6, ENOUGH_EXAMPLES)}
 
 _WORDS = {
     "accuracy": "all",

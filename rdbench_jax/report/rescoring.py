@@ -11,6 +11,7 @@ from rdbench_jax.data.dataset import KINDS
 from rdbench_jax.diagnostics.fresh_heads import READ_THE_ATTRIBUTE
 from rdbench_jax.evaluation.stress_scores import WORST_AND_GAP
 from rdbench_jax.metrics.paired import Figure, Groups
+from rdbench_jax.report.figures import WORST_OF_LARGER
 from rdbench_jax.runs.predictions import OWN_HEAD, Predictions
 
 Recipes = dict[str, Callable[[], Figure]]  # by the figures' names
@@ -47,8 +48,8 @@ class _Head:
     def worst_class(self) -> Figure:
         return self._groups(np.arange(len(self._hits)), self._labels, self._shape[0]).worst()
 
-    def worst_group(self) -> Figure:
-        return self._listed().worst()
+    def worst_group(self, fewest: int = 1) -> Figure:
+        return self._listed().worst(fewest)
 
     def largest_gap(self) -> Figure:
         return self._listed().largest_gap(self._shape[0])
@@ -75,6 +76,7 @@ def _summaries(head: _Head, stored: Predictions, train_counts: np.ndarray) -> Re
         "worst_class_accuracy": head.worst_class,
         "worst_group_accuracy": head.worst_group,
     }
+    recipes |= {name: functools.partial(head.worst_group, n) for name, n in WORST_OF_LARGER.items()}
     if not stored.test.attributes.any():  # Each class is one group.
         recipes["mean_class_accuracy"] = head.weighted
     for name, weights in {"train_weighted": train_counts, **stored.mixtures}.items():

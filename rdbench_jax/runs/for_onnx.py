@@ -34,7 +34,7 @@ def _inputs(model: Portable) -> tuple[dict[str, jax.ShapeDtypeStruct], Callable[
         return {"pixel_values": like}, lambda pixels: pixels.transpose(0, 2, 3, 1)
     like = jax.ShapeDtypeStruct((batch, *sizes), model.example.dtype)
     if isinstance(encode, FeatureEncoder):
-        return {"features": like}, encode.standardize
+        return {"features": like}, encode.standardize.__call__
     return {"inputs": like}, lambda row: row
 
 

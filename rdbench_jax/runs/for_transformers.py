@@ -33,7 +33,7 @@ from rdbench_jax.models.pretrained import torch_tensors
 from rdbench_jax.models.resnet import ImageNetResNet
 from rdbench_jax.models.tokenizer import read_tokenizer
 from rdbench_jax.models.vit import Siglip
-from rdbench_jax.runs.imported import POOLERS
+from rdbench_jax.runs.imported import POOLERS, TRAINED_ON
 from rdbench_jax.runs.portable import Portable
 from rdbench_jax.runs.run import Run
 
@@ -183,11 +183,13 @@ def text_inputs(model: Portable) -> list[str]:
 
 def companions(model: Portable, **entries: Any) -> dict[str, bytes]:
     """The config, with these further entries, and the image processor or the tokeniser."""
-    config = _architecture(model) | entries | {_MARK: __version__}
+    config: dict[str, Any] = (
+        _architecture(model) | entries | {_MARK: __version__, TRAINED_ON: model.trained_on}
+    )
     config["id2label"] = dict(enumerate(model.class_names))
     config["label2id"] = {name: index for index, name in enumerate(model.class_names)}
     if kind := config.get("model_type"):
-        config["architectures"] = [_ARCHITECTURES[kind]]
+        config["architectures"] = [_ARCHITECTURES[str(kind)]]
     files: dict[str, Any] = {CONFIG: config}
     if isinstance(model.encode, PhotoEncoder):
         files[PREPROCESSOR] = _image_processor(model.encode)
@@ -246,5 +248,10 @@ def transformers_files(model: Portable) -> dict[str, bytes]:
         if kind == "dinov2":
             tensors["embeddings.mask_token"] = np.zeros_like(table[:1])
     tensors = {f"{kind}.{name}": array for name, array in tensors.items()} | last
-    stored = {name: np.ascontiguousarray(array, np.float32) for name, array in tensors.items()}
+    stored: Tensors = {
+        name: np.ascontiguousarray(array, np.float32) for name, array in tensors.items()
+    }
+    # Without its counts of batches, transformers reports a ResNet's weights as missing.
+    norms = [name.removesuffix("running_mean") for name in stored if name.endswith("running_mean")]
+    stored |= {f"{norm}num_batches_tracked": np.zeros((), np.int64) for norm in norms}
     return companions(model) | {TENSORS: save(stored, {"format": "pt"})}

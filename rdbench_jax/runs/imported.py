@@ -20,6 +20,7 @@ from rdbench_jax.models import BACKBONES, FEATURE_LAYER, build_model, load_backb
 from rdbench_jax.models.bert_sizes import read_sizes
 from rdbench_jax.models.checkpoint import (
     CONFIG,
+    locate,
     locate_optional,
     read_json,
     read_tensors,
@@ -31,6 +32,7 @@ from rdbench_jax.models.preprocessing import read_framing
 from rdbench_jax.models.resnet import ImageNetResNet
 from rdbench_jax.runs.portable import Portable
 
+TRAINED_ON = "rdbench_jax_trained_on"  # in the config of one of our exports
 _LAST_LAYERS = ("classifier", "classifier.1", "fc", "head")
 # The layer between [CLS] and the last one, with its activation.
 POOLERS = {"bert": ("bert.pooler.dense", jnp.tanh), "distilbert": ("pre_classifier", nn.relu)}
@@ -134,5 +136,6 @@ def read_classifier(weights: str) -> Portable:
         origin,
         encode,
         encode.prepare,
+        read_json(locate(weights, CONFIG)).get(TRAINED_ON),
         is_imported=True,
     )

@@ -61,6 +61,7 @@ def model_bytes(model: Portable, with_backbone: bool = True) -> bytes:
         "inputs": describe_inputs(model),
         "example": {"shape": model.example.shape, "dtype": model.example.dtype.name},
         "joins": Joins.of(model.predictor.model.backbone)._asdict(),
+        "trained_on": model.trained_on,
     }
     if with_backbone:
         description["origin"] = public_origin(model.origin)._asdict()
@@ -202,7 +203,16 @@ def _assemble(
     predictor = Predictor(module, traverse_util.unflatten_dict(dict(tensors), sep="/"))
     encode = read_encoder(description["inputs"]) if description["inputs"] else None
     prepare = encode.prepare if encode else None
-    return Portable(config, tuple(class_names), predictor, example, origin, encode, prepare)
+    return Portable(
+        config,
+        tuple(class_names),
+        predictor,
+        example,
+        origin,
+        encode,
+        prepare,
+        description.get("trained_on"),
+    )
 
 
 def read_model(path: epath.Path, weights: str = "", run: Folder | None = None) -> Portable:

@@ -54,6 +54,7 @@ class Portable:
     # As in `Dataset`. Those of a user's own data set are code, which no file holds.
     encode: Callable[[Any], Mapping[str, Rows]] | None
     prepare: Prepare | None
+    trained_on: Mapping[str, Any] | None = None  # as in `Dataset`
     is_imported: bool = False  # It is a classifier of transformers or timm, and no run's.
 
     def for_pieces(self, pieces: Iterable[Any]) -> "Portable":

@@ -136,6 +136,7 @@ class Run:
             ),
             encode,
             encode.prepare if is_ours and isinstance(encode, Encoder) else dataset.prepare,
+            dataset.trained_on,
         )
 
     def outputs(self, predictor: Predictor, prepare: Prepare, split: Split) -> Outputs:

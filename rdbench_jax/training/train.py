@@ -20,7 +20,7 @@ from rdbench_jax.runs.logs import Log
 from rdbench_jax.runs.results import Results
 from rdbench_jax.runs.run import Run
 from rdbench_jax.training.batches import plan_calls, read_batches
-from rdbench_jax.training.progress import Progress, sigterm
+from rdbench_jax.training.progress import Progress, describe, sigterm
 from rdbench_jax.training.step import Step, TrainState, window_means
 
 _log = logging.getLogger(__name__)
@@ -147,7 +147,7 @@ def _guide(run: Run, stage: Stage, previous: Variables, state: Any) -> Guide | N
     if hosts.anywhere(not (guide := run.folder_of(stage).guide())):
         guide = make_guide(run.config, run.taught, run.networks, stage, previous, state)
         if guide.warning:
-            _log.warning(f"Note: {guide.warning}")
+            describe(run.config, f"Note: {guide.warning}")
         run.folder_of(stage).write_guide(guide)
     return guide
 

@@ -86,3 +86,19 @@ def test_an_equal_model_passes_and_a_regressed_one_fails_in_simulation(tmp_path)
 
     assert np.mean(statuses(usual, 200) == 0) >= 0.95
     assert np.mean(statuses([0.55, 0.8, 0.8, 0.9], 20) == 3) >= 0.9
+
+
+def test_a_tiny_group_that_is_the_worst_hides_no_loss_in_the_others(tmp_path, capsys):
+    frame = table(np.random.default_rng(0), old=[0.95] * 4, new=[0.5, 0.95, 0.95, 0.95])
+    frame.loc[len(frame)] = ["cat", "moon", "dog", "dog"]
+    assert run(tmp_path, frame, "--baseline=old")[0] == 3
+    assert "on the worst of the groups with 6 or more test examples" in capsys.readouterr().out
+
+
+def test_a_word_makes_the_groups_of_texts(tmp_path):
+    texts = ["Never again", "I never, ever", "nevertheless", "whenever", "never's"] * 8
+    frame = pd.DataFrame({"text": texts, "animal": ["cat", "dog"] * 20, "new": "cat"})
+    frame["place"] = np.resize(["a", "b", "c"], 40)
+    _, found = run(tmp_path, frame, "--word=never")
+    counts = {g["attribute"]: g["count"] for g in found["groups"]["test"] if g["class"] == "cat"}
+    assert counts == {"with never": 8, "without never": 12}

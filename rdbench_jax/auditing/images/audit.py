@@ -1,7 +1,6 @@
 """Names, in words, the photographs on which a model fails."""
 
 import shlex
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,7 +32,7 @@ from rdbench_jax.auditing.images.vocabulary import (
     embed_vocabulary,
     read_words,
 )
-from rdbench_jax.auditing.report import Report, with_flags
+from rdbench_jax.auditing.report import OwnModel, Report, with_flags
 from rdbench_jax.data.examples import Examples
 from rdbench_jax.data.splitting import TEST, TRAIN, VALIDATION
 from rdbench_jax.data.tabular.labelling import NO_PREDICTION
@@ -71,13 +70,6 @@ class Request(NamedTuple):
     model: str | None = None
 
 
-class OwnModel(NamedTuple):
-    """The model that `Request.model` names."""
-
-    classify: Callable[[Examples, np.ndarray], np.ndarray]  # the predicted classes of some rows
-    is_imported: bool  # so that training can start from it
-
-
 class Audit(NamedTuple):
     report: Report
     groups_table: str | None  # the CSV to write at `Request.groups`
@@ -87,8 +79,8 @@ def _next_command(request: Request, model: OwnModel | None) -> str:
     if request.groups:
         module = "rdbench_jax.main"
         flags = ["--config=custom:scale=frozen", f"--config.data.path={request.groups}"]
-        if model and model.is_imported:
-            flags.append(f"--config.backbone.weights={request.model}")
+        if model and model.weights:
+            flags.append(f"--config.backbone.weights={model.weights}")
     else:
         module = "rdbench_jax.audit"
         settings = request._replace(groups=Path("guessed-groups.csv"), no_examples=False)
@@ -308,8 +300,9 @@ def audit_images(
         raise UserError("No word tells these photographs apart. Add photographs, or other --words.")
 
     shortcuts: dict[str, list[dict[str, Any]]] = {name: [] for name in names}
-    for found in slices:
-        shortcuts[names[found.label]].append(_describe(found, images, outcomes.labels, vocabulary))
+    for rank, found in enumerate(slices):
+        entry = _describe(found, images, outcomes.labels, vocabulary)
+        shortcuts[names[found.label]].append(entry | {"rank": rank})
     guessed, table = None, None
     if request.groups and parts is not None and slices[0].significant:
         guess = groups.guess_attribute(

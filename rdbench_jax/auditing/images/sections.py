@@ -39,7 +39,7 @@ def _accuracies(entry: Figures) -> tuple[str, str]:
 
 def _by_urgency(figures: Figures) -> list[tuple[str, list[Figures]]]:
     found = [(name, entries) for name, entries in figures["shortcuts"].items() if entries]
-    return sorted(found, key=lambda item: (not item[1][0]["significant"], -item[1][0]["strength"]))
+    return sorted(found, key=lambda item: item[1][0]["rank"])
 
 
 def _finding(name: str, entry: Figures) -> str:

@@ -246,6 +246,8 @@ def find_slices(
 ) -> list[Slice]:
     """The slices of every auditable class: the significant ones first, and then by strength.
 
+    Of those, a word comes first if another class fails on its other side, as under a shortcut.
+
     Half of each class's right and wrong predictions choose the words, and the other half measure
     them. However large the vocabulary, only the chosen few are tested there, with Bonferroni's
     correction. That test and `_shuffle_p_values` get half of the level each, so the chance of any
@@ -288,4 +290,7 @@ def find_slices(
             does_worse = inside.correct * outside.size < outside.correct * inside.size
             p_value = float(min(1.0, 2 * p / share, 2 * shuffled)) if does_worse else 1.0
             slices.append(Slice(label, word, sign, threshold, strength, inside, outside, p_value))
-    return sorted(slices, key=lambda s: (not s.significant, -s.strength))
+    found = {(s.word, s.sign) for s in slices if s.significant}
+    return sorted(
+        slices, key=lambda s: (not s.significant, (s.word, -s.sign) not in found, -s.strength)
+    )

@@ -37,6 +37,8 @@ def settings(bias: str) -> dict[str, Any]:
         **table_settings(USUAL["target"], USUAL["attribute"]),
         "filename": Field(USUAL["filename"], "The column of image files."),
         "text": Field(USUAL["text"], "The column of texts, or two columns for pairs."),
+        "word": Field("", "Makes the attribute whether a text has this word."),
+        "classes": Field((), "The classes' names, in the order of the model's outputs."),
         "split": Field(USUAL["split"], "A column of train, val and test, or of 0, 1 and 2."),
         "split_seed": Field(0, "Decides a split that is drawn.", ranges.between(0, 2**31 - 1)),
         # The next four are free, since the data's digests show whether they mattered.
@@ -168,7 +170,9 @@ def load(config: ConfigDict) -> Dataset:
         task += "" if path.is_dir() else f": {describe_task(target, attributes)}"
         loaders = {"table": _load_table, "text": _load_texts, "image": _load_images}
         dataset = loaders[examples.modality](config, examples, task)
-    return dataclasses.replace(dataset, guessed_groups=is_guessed)
+    return dataclasses.replace(
+        dataset, guessed_groups=is_guessed, trained_on=examples.recipe_of_split()
+    )
 
 
 SOURCE = Source(load, settings)

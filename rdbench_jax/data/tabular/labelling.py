@@ -145,7 +145,7 @@ def predicted_classes(
         # A class that is never predicted beside a name that is no class suggests two spellings.
         if strays > np.sum(codes >= 0) / 2 or not {*classes} >= {*known.values()}:
             raise UserError(
-                f"{problem}. Give classes, not scores, written as in the target: "
+                f"{problem}. Write each as a class of the target, not as a score or a code: "
                 f"{', '.join(repr(value[:40]) for value in class_names[:5])}."
             )
         note(f"{problem}. They count as wrong.")

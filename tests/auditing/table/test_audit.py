@@ -262,7 +262,7 @@ PAIR = {"y": [0, 1] * 15, "s": ["a", "b"] * 15}
         ({"s": ""}, {}, "'s' can't be used: it is empty"),
         ({"y": np.linspace(0, 1, 30)}, {}, "measurements or names"),
         ({"s": [f"1,{n}00"[:5] for n in range(10, 40)]}, {}, "decimals or thousands"),
-        ({"p": np.linspace(0, 1, 30)}, {"predictions": "p"}, "classes, not scores"),
+        ({"p": np.linspace(0, 1, 30)}, {"predictions": "p"}, "not as a score"),
         ({"p": ["0", "0", "yes"] * 10}, {"predictions": "p"}, "such as 'yes'"),
         ({}, {"predictions": "y"}, "named twice"),
         ({}, {"threshold": math.nan}, "--threshold"),

@@ -202,7 +202,9 @@ def _scalars(files):
 @pytest.mark.parametrize("scene", ["whole", "after kill", "after stop"])
 def test_a_bucket_ends_up_with_what_a_local_folder_does(seen, scene):
     run, local = seen[scene], seen["local"]
-    assert (run.status, run.out) == (0, local.out), run.err
+    assert run.status == 0, run.err
+    # The last line names the folder.
+    assert run.out.splitlines()[:-1] == local.out.splitlines()[:-1] != []
     assert "Traceback" not in run.err
     for name in ("config.json", "metrics.jsonl", "results.json"):
         assert run.files[name] == local.files[name]

@@ -32,6 +32,7 @@ def test_the_command_prints_and_writes_its_figures_without_the_training_stack(fo
         "--target=Y",
         "--attribute=s, t",
         f"--json={folder}/a/b.json",
+        "--verbose",
     ]
     command = [sys.executable, "-X", "importtime", "-m", "rdbench_jax.audit", *flags]
     done = subprocess.run(command, cwd=root, capture_output=True, text=True, check=True)

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from rdbench_jax import audit, export, main, predict
+from rdbench_jax import audit, evaluate, export, main, predict
 from rdbench_jax.auditing.images import embeddings, vocabulary
 from rdbench_jax.auditing.images.sections import image_report
 from rdbench_jax.trained import load_model
@@ -247,16 +247,20 @@ def test_the_readmes_four_commands_name_a_background_and_ship_a_model(tmp_path, 
     Path("words.txt").write_text("red\nblue\nforest\nblurry\ncar\n")
     shutil.copytree("photos/0", "new_photos")
     (block,) = re.findall(r"```sh\n(python -m rdbench_jax.audit .*?)```", README, re.DOTALL)
-    name, train, ship, use = (line.split()[3:] for line in block.replace("\\\n", "").splitlines())
+    # As the README tells those who have no model yet. `test_shipping.py` starts from one.
+    name, train, ship, score = (
+        [flag for flag in line.split()[3:] if "my_model" not in flag]
+        for line in block.replace("\\\n", "").splitlines()
+    )
 
     first = figures(*name, "--words=words.txt", "--image-size=64")["shortcuts"]["0"][0]
     assert first["significant"]
     assert (first["fails"], first["word"]) in [("with", "blue"), ("without", "red")]
-    assert main.main([*train, "--config.data.image_size=64", "--noconfig.stress.enabled"]) == 0
+    assert main.main([*train, "--config.data.image_size=56", "--noconfig.stress.enabled"]) == 0
     assert "guessed by a model" in Path("runs/fixed/results.json").read_text()
     expected = load_model("runs/fixed").predict("new_photos")
     assert export.main(ship) == 0
-    for folder in ("photos", "runs"):
-        shutil.rmtree(folder)
-    assert predict.main(use) == 0
+    shutil.rmtree("runs")
+    assert evaluate.main(score) == 0
+    assert predict.main(["--model=fixed", "--inputs=new_photos", "--out=predictions.csv"]) == 0
     assert [row["prediction"] for row in read_groups("predictions.csv")] == expected.tolist()

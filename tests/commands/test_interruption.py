@@ -60,5 +60,5 @@ def test_a_run_that_is_killed_again_and_again_ends_as_an_undisturbed_one(tmp_pat
 
     output, message = start(killed, "--config.train.checkpoint_every=100").communicate()
     assert "Resuming from step" in message
-    assert output == expected
+    assert output.replace(str(killed), str(calm)) == expected
     assert (read_results(killed), read_log(killed)) == (read_results(calm), read_log(calm))

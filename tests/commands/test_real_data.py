@@ -41,6 +41,7 @@ def test_celeba_bfr_learns_hair_colour_and_prints_its_stress_test(tmp_path, real
         f"--config.data.dir={real_data('celeba')}",
         "--config.data.image_size=24",
         "--config.train.steps=150",
+        "--verbose",
     )
     results = read_results(tmp_path)
     assert "Fresh biased head" in output

@@ -55,7 +55,7 @@ def test_the_figures_and_the_gain_are_those_of_the_groups(tmp_path, capsys):
 def test_a_regression_or_a_low_worst_group_fails_the_gate(tmp_path, capsys):
     frame = table(np.random.default_rng(0), old=[0.9] * 4, new=[0.9, 0.9, 0.65, 0.9])
     assert run(tmp_path, frame, "--baseline=old")[0] == 3
-    assert "Worse than the baseline on the worst group (dog, home" in capsys.readouterr().out
+    assert "Worse than the baseline on the worst group (now dog, home;" in capsys.readouterr().out
     assert run(tmp_path, frame, "--min-worst-group=0.8")[0] == 3
     assert run(tmp_path, frame, "--min-worst-group=0.5")[0] == 0
 

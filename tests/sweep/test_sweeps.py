@@ -140,7 +140,7 @@ def test_settings_are_chosen_on_validation_figures_of_other_seeds(training, tmp_
     assert main(command) == 0
     assert (capsys.readouterr().out, contents(tmp_path)) == (table, before)
     assert report([str(tmp_path)]) == 0
-    assert capsys.readouterr().out in table
+    assert capsys.readouterr().out.removesuffix("Tuning runs, left out: 6.\n") in table
     assert report([str(tmp_path / "tuning")]) == 1
 
 

@@ -133,7 +133,7 @@ def test_arrays_as_people_save_them_read_as_clean_ones(tmp_path, changes):
         ({"features": np.zeros((4000, 2), "V2")}, "bfloat16"),
         ({"labels": 1e19 * (Y + 1)}, "too large to be classes"),
         ({"predictions": Y + 1}, "name no class, such as '2'"),
-        ({"labels": np.array(["no", "yes"])[Y], "predictions": Y}, "as in the target: 'no', 'yes'"),
+        ({"labels": np.array(["no", "yes"])[Y], "predictions": Y}, "or a code: 'no', 'yes'"),
         ({"split": 3 * Y}, "split has the value '3'"),
         ({"split": 0 * Y}, "needs train (0) and test (2) rows"),
         ({"split": 2 * Y}, "class '1' has no train row"),

@@ -203,7 +203,7 @@ def test_refusals(audit):
         audit(False, table=TABLE.assign(note=""), text="note")
     with pytest.raises(UserError, match="needs --predictions"):
         audit_table("my $table.csv", "y", text="note")
-    with pytest.raises(UserError, match="written as in the target: 'cat', 'dog'"):
+    with pytest.raises(UserError, match="or a code: 'cat', 'dog'"):
         audit_table("my $table.csv", "y", predictions="side")
 
 

@@ -25,15 +25,15 @@ def save(folder, **changes):
     return folder / "features.npz"
 
 
-def audit(path):
+def audit(path, *flags):
     outputs = [f"--{kind}={path.with_suffix(f'.{kind}')}" for kind in ("json", "html")]
-    return main([f"--features={path}", *outputs])
+    return main([f"--features={path}", *outputs, *flags])
 
 
 @pytest.mark.slow
 def test_a_planted_shortcut_is_measured_and_names_stay_text(tmp_path, capsys):
     words = np.array(["<script>", "=1+1\x1b[2J"])
-    assert audit(save(tmp_path, labels=words[Y], predictions=words[S])) == 0
+    assert audit(save(tmp_path, labels=words[Y], predictions=words[S]), "--verbose") == 0
     result = json.loads((tmp_path / "features.json").read_text())
     gaps = [Z[(y == Y) & (S == 0)].mean(0) - Z[(y == Y) & (S == 1)].mean(0) for y in (0, 1)]
     assert result["geometry"]["w_ibmi"] == pytest.approx(np.linalg.norm(gaps, axis=1).mean(), 1e-4)

@@ -79,7 +79,7 @@ def describe_checkpoint(weights: str) -> Checkpoint | None:
     return Checkpoint(model, last, [str(named.get(str(k), f"LABEL_{k}")) for k in range(count)])
 
 
-def require_classifier(weights: str) -> Checkpoint:
+def _require_classifier(weights: str) -> Checkpoint:
     if not (found := describe_checkpoint(weights)):
         raise UserError(
             f"{weights} is no ResNet-18, -34, -50 or -101, ViT, DINOv2, BERT or DistilBERT with a "
@@ -91,8 +91,8 @@ def require_classifier(weights: str) -> Checkpoint:
     return found
 
 
-def _load(weights: str, example: jax.ShapeDtypeStruct) -> Predictor:
-    name, last_layer, class_names = require_classifier(weights)
+def _load(weights: str, checkpoint: Checkpoint, example: jax.ShapeDtypeStruct) -> Predictor:
+    name, last_layer, class_names = checkpoint
     settings: dict[str, Any] = {"pooling": "cls"} if name in POOLERS else {}
     model = build_model(name, len(class_names), weights=weights, **settings)
     variables = load_backbone(
@@ -116,7 +116,7 @@ def _load(weights: str, example: jax.ShapeDtypeStruct) -> Predictor:
 
 def read_classifier(weights: str) -> Portable:
     """With the checkpoint's own class names and preprocessing."""
-    name, _, class_names = require_classifier(weights)
+    name, _, class_names = checkpoint = _require_classifier(weights)
     config = base_config("", data="custom", method="erm", bias="natural", model=name)
     config.backbone.weights = weights
     encode: PhotoEncoder | TextEncoder
@@ -127,13 +127,12 @@ def read_classifier(weights: str) -> Portable:
         framing = Framing(**read_framing(weights))
         encode = PhotoEncoder(framing, Normalization.of(config))
         example = jax.ShapeDtypeStruct((1, framing.size, framing.size, 3), np.float32)
-    predictor, origin = _load(weights, example), Origin.of(BACKBONES[name], weights, "cls")
     return Portable(
         config,
         tuple(class_names),
-        predictor,
+        _load(weights, checkpoint, example),
         example,
-        origin,
+        Origin.of(BACKBONES[name], weights, "cls"),
         encode,
         encode.prepare,
         read_json(locate(weights, CONFIG)).get(TRAINED_ON),

@@ -70,6 +70,6 @@ class PhotoEncoder:
             if _is_path(image):
                 return ImageFiles([os.fspath(image)], framing)[np.array(0)]
             picture = image if isinstance(image, Image.Image) else _from_pixels(image)
-            return central_square(picture, *framing)
+            return central_square(picture, framing)
 
         return {"image": np.stack([*map(square, images)])}

@@ -32,7 +32,7 @@ _THUMBNAIL_SIDE = 16
 
 
 class Framing(NamedTuple):
-    """The arguments of `central_square`."""
+    """How `central_square` makes a square of a picture."""
 
     size: int
     crop: float = 1.0  # the share that is kept of the short side, or with `squash` of each side
@@ -125,16 +125,9 @@ def thumbnail(file: File, white: int = 0) -> np.ndarray:
     return np.zeros((side, side, 3), np.uint8)
 
 
-def central_square(
-    image: Image.Image,
-    size: int,
-    crop: float,
-    upright: bool,
-    white: int = 0,
-    squash: bool = False,
-    resample: str = "",
-) -> np.ndarray:
+def central_square(image: Image.Image, framing: Framing) -> np.ndarray:
     """`crop` of the short side wide, or with `squash` of each side, as uint8 [size, size, 3]."""
+    size, crop, upright, white, squash, resample = framing
     rgb = _picture(image, upright, white)
     if resample:  # as transformers and timm do it, to the pixel
         short = round(size / crop)
@@ -157,7 +150,7 @@ def decode_files(files: Sequence[File], framing: Framing) -> Decoded:
     for row, file in enumerate(files):
         try:
             with Image.open(file) as image:
-                squares[row] = central_square(image, *framing)
+                squares[row] = central_square(image, framing)
         except _PILLOWS_ERRORS:
             damaged.append(row)
     return Decoded(squares, damaged)

@@ -24,7 +24,7 @@ setup(
         "chex>=0.1.92,<0.2",
         "etils[epath]>=1.13,<2",
         "flax>=0.12.8,<0.13",
-        "grain>=0.2.12,<0.3",
+        "google-crc32c>=1.5,<2",
         "huggingface_hub>=1,<3",
         "importlib_resources>=6",  # TFDS imports it without declaring it
         "jax>=0.10.2,<0.12.2",  # Flax's NNX can't be imported under 0.12.2
@@ -43,7 +43,6 @@ setup(
         "scikit-learn>=1.8,<2",
         "scipy>=1.15,<2",
         "tabulate>=0.9,<1",
-        "tensorboardX>=2.6.4,<3",
         "tensorflow-datasets>=4.9.10,<5",
         "threadpoolctl>=3.5,<4",
         "tokenizers>=0.21,<1",  # 1.0 has another interface
@@ -58,13 +57,14 @@ setup(
             "ipykernel>=6",
             "nbclient>=0.10",
             "onnxruntime>=1.18,<2",
+            "tensorboardX>=2.6.4,<3",
             ONNX,
             GCSFS,
         ],
         "onnx": [ONNX],
         "parity": ["sentencepiece>=0.2,<1", "torch>=2.6,<3", "transformers>=5,<6"],
         "gcs": [GCSFS],
-        "benchmarks": ["torch>=2.6,<3"],
+        "benchmarks": ["onnxruntime>=1.18,<2", "torch>=2.6,<3", ONNX],
         "lint": [
             "import-linter>=2.18,<3",
             "mypy>=2.5,<3",

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -14,10 +15,10 @@ from typing import NamedTuple
 from tabulate import tabulate
 
 from benchmarks import phases
-from benchmarks.timing import Unavailable
-from rdbench_jax.configuration import load_config
+from benchmarks.timing import Unavailable, spread
 
 _CHECKOUT = Path(__file__).parents[1]
+_FROZEN = "--config=dogs_cats_bfr:scale=frozen"
 
 
 class _Timing(NamedTuple):
@@ -26,19 +27,18 @@ class _Timing(NamedTuple):
     peak_bytes: int
 
 
-def _time(arguments: Sequence[str], cache: str | None = None) -> _Timing:
-    """Without a `cache`, every cache is cold."""
+def _time(checkout: Path, arguments: Sequence[str], cache: Path) -> _Timing:
+    """Nothing is compiled yet, whatever else the cache holds."""
+    shutil.rmtree(cache / "programs", ignore_errors=True)
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "phases.json")
         command = [sys.executable, phases.__file__, out, *arguments, f"--workdir={folder}/run"]
-        environment = os.environ | {"RDBENCH_CACHE_DIR": cache or f"{folder}/cache"}
+        environment = os.environ | {"RDBENCH_CACHE_DIR": str(cache)}
         environment.pop("JAX_COMPILATION_CACHE_DIR", None)
         if data := environment.get("RDBENCH_DATA_DIR"):
             environment["RDBENCH_DATA_DIR"] = os.path.abspath(data)
         start = perf_counter()
-        run = subprocess.run(
-            command, cwd=_CHECKOUT, env=environment, capture_output=True, text=True
-        )
+        run = subprocess.run(command, cwd=checkout, env=environment, capture_output=True, text=True)
         if run.returncode:
             sys.exit(f"{' '.join(arguments)} failed:\n{run.stderr[-2000:]}")
         return _Timing(perf_counter() - start, **json.loads(out.read_text()))
@@ -58,9 +58,22 @@ def _show(title: str, timings: Mapping[str, Sequence[_Timing]]) -> None:
     print(tabulate(rows, ["Seconds", "total", *phases.PHASES, "GB"], "github", floatfmt=".1f"))
 
 
-def _cold(config: str, rounds: int) -> None:
-    timings = [_time([f"--config={config}"]) for _ in range(max(2, rounds // 2))]
-    _show(f"With cold caches: medians of {len(timings)} rounds", {config: timings})
+def _in_turns(arguments: Sequence[str], rounds: int, filling: Sequence[str] = ()) -> None:
+    """Beside the checkout in $RDBENCH_OTHER_CHECKOUT, if any. `filling` first fills the caches."""
+    checkouts = {"this checkout": _CHECKOUT}
+    if other := os.environ.get("RDBENCH_OTHER_CHECKOUT"):
+        checkouts["the other"] = Path(other)
+    timings: dict[str, list[_Timing]] = {name: [] for name in checkouts}
+    with tempfile.TemporaryDirectory() as caches:
+        for name in checkouts if filling else ():
+            timings[f"{name}, filling"] = [_time(checkouts[name], filling, Path(caches, name))]
+        for index in range(max(2, rounds // 2)):
+            for name in list(checkouts)[:: -1 if index % 2 else 1]:
+                timings[name].append(_time(checkouts[name], arguments, Path(caches, name)))
+    _show(f"{' '.join(arguments)}: medians of {index + 1} rounds", timings)
+    if other:
+        pairs = zip(*map(timings.get, checkouts), strict=True)
+        print(f"This over the other: {spread([a.total / b.total for a, b in pairs])}", flush=True)
 
 
 def _require_data(name: str) -> None:
@@ -72,24 +85,21 @@ def _require_data(name: str) -> None:
 
 def cmnist(rounds: int) -> None:
     _require_data("mnist")
-    _cold("cmnist_did:scale=small", rounds)
+    _in_turns(["--config=cmnist_did:scale=small"], rounds)
 
 
 def quickstart(rounds: int) -> None:
-    _cold("quickstart", rounds)
+    _in_turns(["--config=quickstart"], rounds)
 
 
-def methods(rounds: int) -> None:
-    """Once, since it takes minutes."""
+def frozen_run(rounds: int) -> None:
+    """With its comparison with ERM."""
     _require_data("dogs_and_cats")
-    names, config = load_config("leaderboard").sweep.method, "--config=dogs_cats_bfr:scale=frozen"
-    with tempfile.TemporaryDirectory() as cache:
-        filling = _time([f"{config},method=lff+did"], cache)
-        # Only the photographs and their features stay cached.
-        Path(cache, "programs").rename(Path(cache, "unused"))
-        sweep = [config, f"--config.sweep.method={','.join(names)}", "--config.sweep.seed=0,1,2"]
-        timing = _time(sweep, cache)
-    _show(
-        "Dogs & Cats on a frozen ResNet-18, stress tests included",
-        {"lff+did, with cold caches": [filling], f"then {len(names)} methods x 3 seeds": [timing]},
-    )
+    _in_turns([_FROZEN], rounds, filling=[_FROZEN])
+
+
+def frozen_sweep(rounds: int) -> None:
+    _require_data("dogs_and_cats")
+    seeds = "--config.sweep.seed=0,1,2,3,4"
+    methods = "--config.sweep.method=erm,dfr,afr,jtt,group_dro,group_dro+bfr"
+    _in_turns([_FROZEN, methods, seeds], rounds, filling=[f"{_FROZEN},method=erm", seeds])

@@ -1,5 +1,6 @@
 """A frozen backbone's pass over image files, from their names to their features."""
 
+import itertools
 import os
 import tempfile
 from pathlib import Path
@@ -16,7 +17,7 @@ from rdbench_jax.data.dataset import Split
 from rdbench_jax.data.images.pixels import Framing
 from rdbench_jax.data.images.store import open_images
 from rdbench_jax.methods.networks import Networks
-from rdbench_jax.runs.backbone_pass import BackbonePass, example_digests
+from rdbench_jax.runs.backbone_pass import BackbonePass, example_digests, run_passes
 
 _SIDE = 224
 
@@ -38,16 +39,20 @@ def _frozen_pass(model: str, twin: str, count: int, rounds: int) -> None:
                     Path(folder), [paths], Framing(_SIDE), config.data.memory_limit_mb
                 )
                 split = Split({"image": pixels}, *np.zeros((2, count), np.int32))
-                backbone_pass.features(split, example_digests(split), "benchmark")
+                run_passes([backbone_pass], split, example_digests(split), "benchmark")
 
         contenders = {"ours": stopwatch(ours)}
         if device := torch_device():
             from benchmarks import torch_loops, torch_models
 
             network = getattr(torch_models, twin)()
-            for size in (64, 4):  # the usual size, and ours on a CPU
-                theirs = torch_loops.feature_pass(network, paths, _SIDE, size, device)
-                contenders[f"PyTorch, channels last, batch {size}"] = stopwatch(theirs)
+            engines = {"PyTorch": torch_loops.in_torch(network, device)}
+            if device == "cpu":
+                engines["ONNX Runtime"] = torch_loops.in_onnx_runtime(network, _SIDE)
+            # The usual size, and ours on a CPU.
+            for (name, engine), size in itertools.product(engines.items(), (64, 4)):
+                theirs = torch_loops.feature_pass(engine, paths, _SIDE, size, device)
+                contenders[f"{name}, batch {size}"] = stopwatch(theirs)
         compare(
             f"{twin}, frozen, on {count} JPEGs of 500 x 375 at {_SIDE} px, on {devices.describe()}",
             contenders,

@@ -69,7 +69,7 @@ def our_loop(config: ConfigDict, dataset: Dataset) -> Contender:
     def contender() -> float:
         states = devices.replicate([jax.block_until_ready(step.init(dataset, 0))])
         started = perf_counter()
-        with read_batches(step, [run], [None], calls) as batches:
+        with read_batches([step], [run], [None], calls) as batches:
             for call, batch in zip(calls, batches, strict=True):
                 states, _ = step.advance(states, batch, len(call), False)
         jax.block_until_ready(states)

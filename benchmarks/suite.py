@@ -25,7 +25,8 @@ BENCHMARKS = {
         features.stress,
         commands.cmnist,
         commands.quickstart,
-        commands.methods,
+        commands.frozen_run,
+        commands.frozen_sweep,
         stress_scale.stress_scale,
     )
 }

@@ -1,7 +1,9 @@
 """PyTorch at its best without a compiler: inputs ready in float tensors, and fused Adam."""
 
 import functools
+import io
 import itertools
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -19,6 +21,8 @@ from rdbench_jax.models.classifier import Backbone
 
 torch.set_flush_denormal(True)  # as XLA does
 torch.backends.cudnn.benchmark = True  # likewise
+
+Engine = Callable[[torch.Tensor], object]  # runs a backbone over a batch [N, 3, H, W]
 
 
 def _tensors(dataset: Dataset, device: str) -> tuple[torch.Tensor, torch.Tensor]:
@@ -72,11 +76,30 @@ def erm_step(
     return step
 
 
+def in_torch(model: nn.Module, device: str) -> Engine:
+    model = model.to(device, memory_format=torch.channels_last).eval()
+    return lambda images: model(images).cpu()
+
+
+def in_onnx_runtime(model: nn.Module, side: int) -> Engine:
+    import onnxruntime
+
+    graph, example = io.BytesIO(), (torch.zeros(2, 3, side, side),)
+    names = {"input_names": ["images"], "dynamic_axes": {"images": [0]}}
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(model.eval(), example, graph, dynamo=False, **names)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = usable_cores()
+    # Idle threads that spin would take the cores from the loader, and from the next contender.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    session = onnxruntime.InferenceSession(graph.getvalue(), options)
+    return lambda images: session.run(None, {"images": images.contiguous().numpy()})
+
+
 def feature_pass(
-    model: nn.Module, paths: Sequence[str], side: int, batch_size: int, device: str
+    model: Engine, paths: Sequence[str], side: int, batch_size: int, device: str
 ) -> Callable[[], None]:
     """With a loader's workers, which decode as ours do and are kept between passes."""
-    model = model.to(device, memory_format=torch.channels_last).eval()
     decode = functools.partial(decode_files, framing=Framing(side, 1.0, True))
     options = {"num_workers": usable_cores(), "persistent_workers": True}
     loader = DataLoader(
@@ -88,7 +111,7 @@ def feature_pass(
     def run() -> None:
         for squares, _ in loader:
             images = (torch.as_tensor(squares, device=device) / 255 - mean) / std
-            model(images.permute(0, 3, 1, 2)).cpu()
+            model(images.permute(0, 3, 1, 2))
 
     return run
 

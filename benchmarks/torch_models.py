@@ -68,8 +68,8 @@ class _Dinov2(nn.Module):
         )
 
     def forward(self, images: Tensor) -> Tensor:
-        x = self.patches(images).flatten(2).mT
-        x = torch.cat([self.first.expand(len(x), -1, -1), x], dim=1) + self.positions
+        x = self.patches(images).flatten(2).transpose(1, 2)
+        x = torch.cat([self.first.expand(x.shape[0], -1, -1), x], dim=1) + self.positions
         x = self.norm(self.blocks(x))
         return torch.cat([x[:, 0], x[:, 1:].mean(dim=1)], dim=1)
 

@@ -14,7 +14,7 @@ from rdbench_jax.evaluation.summary import ScoredResults as RunResults
 from rdbench_jax.runs.folder import ERM, Folder
 from rdbench_jax.runs.for_transformers import obstacle_of_run
 from rdbench_jax.runs.results import Results
-from rdbench_jax.runs.run import Run, finished_results
+from rdbench_jax.runs.run import Run, Shared, finished_results
 from rdbench_jax.training.lengthening import check_lengthening, is_longer, lengthen
 from rdbench_jax.training.progress import announce, describe
 from rdbench_jax.training.step import build_steps
@@ -49,12 +49,14 @@ def run_experiment(
         _log.info(f"{workdir} holds this run, finished. Another workdir trains it anew.")
         return RunResults(results)
     announce(config, folder.path)
-    run = Run(config, datasets.load(config), folder)
+    run = Run(config, datasets.load(config), folder, shared=Shared.of(datasets))
     steps = build_steps(config, run.networks)
     if goes_on:
         check_lengthening(run)
         lengthen(run)
+    run.rehearse()
     describe(config, run.describe())
     if config.data.name == "custom" and folder.path.name != ERM and (why := obstacle_of_run(run)):
         _log.info(f"This model will export with --form=onnx, but not --form=transformers: {why}")
-    return RunResults(train([run], steps)[0])
+    finish = train([run], [steps])
+    return RunResults(finish()[0])

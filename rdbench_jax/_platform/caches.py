@@ -3,10 +3,10 @@
 import contextlib
 import fcntl
 import os
+import sys
 import time
 from pathlib import Path
 
-import jax
 import platformdirs
 
 from rdbench_jax.errors import UserError
@@ -67,6 +67,13 @@ def trim() -> None:
 
 def keep_compiled_programs() -> None:
     """Switches on JAX's persistent cache, unless the user has set it up."""
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder("programs")))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    settings = {
+        "jax_compilation_cache_dir": str(cache_folder("programs")),
+        "jax_persistent_cache_min_compile_time_secs": 0,
+    }
+    if jax := sys.modules.get("jax"):
+        if jax.config.jax_compilation_cache_dir is None:
+            for name, value in settings.items():
+                jax.config.update(name, value)
+    elif "JAX_COMPILATION_CACHE_DIR" not in os.environ:  # JAX reads these when it is imported.
+        os.environ.update({name.upper(): str(value) for name, value in settings.items()})

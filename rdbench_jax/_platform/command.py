@@ -1,5 +1,7 @@
 """The entry that every command shares: absl's flags, messages, and errors without tracebacks."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -12,8 +14,7 @@ from absl import logging as absl_logging
 from absl.flags import argparse_flags
 
 from rdbench_jax._core import escape
-from rdbench_jax._platform import caches, hosts
-from rdbench_jax._platform.devices import explain_exhaustion
+from rdbench_jax._platform import caches
 from rdbench_jax.errors import FallsShort, Preempted, UserError
 
 Command = Callable[[list[str]], None]
@@ -38,6 +39,12 @@ def show(text: str) -> None:
     print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
+def _cluster() -> Any:
+    """The module `hosts`, if this is one of several. Importing it to ask would import JAX."""
+    hosts = sys.modules.get("rdbench_jax._platform.hosts")
+    return hosts if hosts and hosts.is_connected() else None
+
+
 def _attempt(command: Callable[[], None], resumes: bool) -> tuple[int, str]:
     """The exit status, and what to say of it."""
     again = " The same command resumes." * resumes
@@ -56,11 +63,13 @@ def _attempt(command: Callable[[], None], resumes: bool) -> tuple[int, str]:
     except MemoryError:
         return 1, "Error: Out of memory. Use less data, or a larger machine."
     except OSError as error:
-        if isinstance(error, BrokenPipeError) and not hosts.is_connected():
+        if isinstance(error, BrokenPipeError) and not _cluster():
             return 0, ""  # The reader, such as `head`, has what it wants.
         return 1, f"Error: {error}. Check the path, its permissions and the disk."
     except Exception as error:
-        if advice := explain_exhaustion(error, trains=resumes):
+        from rdbench_jax._platform import devices, hosts
+
+        if advice := devices.explain_exhaustion(error, trains=resumes):
             return 1, f"Error: {advice}"
         if hosts.is_lost_host(error):
             cause = str(error).partition("\n")[0][:200]
@@ -75,7 +84,7 @@ def run(command: Command, argv: Sequence[str] | None, resumes: bool = False) -> 
     """Returns the exit status. Messages go to standard error, so that results can be piped."""
     arguments = list(sys.argv[1:] if argv is None else argv)
     logger, handler = logging.getLogger("rdbench_jax"), logging.StreamHandler()
-    handler.addFilter(lambda record: hosts.is_primary())
+    handler.addFilter(lambda record: not _cluster() or _cluster().is_primary())
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     logger.propagate = False
@@ -93,7 +102,7 @@ def run(command: Command, argv: Sequence[str] | None, resumes: bool = False) -> 
         logger.propagate = True
     if status:
         print(*map(escape.terminal, message.split("\n")), sep="\n", file=sys.stderr)
-        if hosts.is_connected():
+        if hosts := _cluster():
             hosts.leave(status)
     return status
 
@@ -108,4 +117,8 @@ def launch(main: Callable[[Sequence[str]], int]) -> None:
         flags.FLAGS["verbosity"].using_default_value = False  # or absl raises it again
         return argv[1:]
 
+    # Importing and tracing make millions of objects, which Python would search for garbage again
+    # and again, and once more on leaving.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     app.run(main, flags_parser=leave_to_the_command)

@@ -6,7 +6,7 @@ import io
 import logging
 import uuid
 import zipfile
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -48,39 +48,6 @@ class FeatureStore:
     def __init__(self, name: str) -> None:
         self._folder, self._can_write = cache_folder("features") / name, True
 
-    def complete(
-        self,
-        keys: np.ndarray,
-        width: int,
-        compute: Callable[[np.ndarray], Generator[np.ndarray, None, None]],
-        title: str,
-        unit: str,
-    ) -> np.ndarray:
-        """The features [N, width] of `keys`. What isn't stored is computed under a progress bar.
-
-        `compute` takes positions in `keys`, and yields their features in order, a batch at a time.
-        """
-        keys, rows, copies = np.unique(keys, return_index=True, return_inverse=True)
-        features, is_missing = np.empty((len(keys), width), np.float32), np.ones(len(keys), bool)
-        for positions, found in self.find(keys):
-            features[positions], is_missing[positions] = found, False
-        if not len(missing := np.flatnonzero(is_missing)):
-            return features[copies]
-        done = kept = 0
-        with (
-            progress_bar(title, len(keys) - len(missing), len(keys), unit) as bar,
-            contextlib.closing(compute(rows[missing])) as batches,
-        ):
-            for number, batch in enumerate(batches, start=1):
-                features[missing[done : done + len(batch)]] = batch
-                done += len(batch)
-                bar.update(len(batch))
-                if number % _BATCHES_IN_A_PART == 0 or done == len(missing):
-                    self.add(keys[missing[kept:done]], features[missing[kept:done]])
-                    kept = done
-        trim()
-        return features[copies]
-
     def count_missing(self, keys: np.ndarray) -> int:
         """It reads no features, so a damaged part may pass for a sound one."""
         missing = np.unique(keys)
@@ -111,3 +78,41 @@ class FeatureStore:
         finally:
             with contextlib.suppress(OSError):
                 draft.unlink()
+
+
+def complete(
+    stores: Sequence[FeatureStore],
+    keys: np.ndarray,
+    width: int,
+    compute: Callable[[np.ndarray, list[int]], Generator[Sequence[np.ndarray], None, None]],
+    title: str,
+    unit: str,
+) -> list[np.ndarray]:
+    """Each store's features [N, width] of `keys`. What it lacks is computed under a progress bar.
+
+    `compute` takes positions in `keys` and in `stores`. A batch at a time and in order, it yields
+    those examples' features for each of those stores.
+    """
+    keys, rows, copies = np.unique(keys, return_index=True, return_inverse=True)
+    features = [np.empty((len(keys), width), np.float32) for _ in stores]
+    is_missing = np.ones((len(stores), len(keys)), bool)
+    for store, own, lacks in zip(stores, features, is_missing, strict=True):
+        for positions, found in store.find(keys):
+            own[positions], lacks[positions] = found, False
+    if len(missing := np.flatnonzero(is_missing.any(axis=0))):
+        lacking, done, kept = np.flatnonzero(is_missing.any(axis=1)).tolist(), 0, 0
+        with (
+            progress_bar(title, len(keys) - len(missing), len(keys), unit) as bar,
+            contextlib.closing(compute(rows[missing], lacking)) as batches,
+        ):
+            for number, batch in enumerate(batches, start=1):
+                positions = missing[done : (done := done + len(batch[0]))]
+                for index, computed in zip(lacking, batch, strict=True):
+                    features[index][positions] = computed
+                bar.update(len(positions))
+                if number % _BATCHES_IN_A_PART == 0 or done == len(missing):
+                    new, kept = missing[kept:done], done
+                    for index in lacking:
+                        stores[index].add(keys[new], features[index][new])
+        trim()
+    return [features.pop(0)[copies] for _ in stores]

@@ -17,29 +17,20 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _through_grain(read: Callable[[int], Item], count: int) -> Generator[Item, None, None]:
-    import grain
-
-    threads = min(usable_cores(), _MOST_THREADS)
-    options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads + 1)
-    with contextlib.closing(
-        iter(grain.MapDataset.range(count).map(read).to_iter_dataset(options))
-    ) as items:
-        yield from items
-
-
-def _one_ahead(read: Callable[[int], Item], count: int) -> Generator[Item, None, None]:
-    with ThreadPoolExecutor(1) as pool:
+def _ahead(read: Callable[[int], Item], count: int, threads: int) -> Generator[Item, None, None]:
+    with ThreadPoolExecutor(threads) as pool:
         ahead: deque[Future[Item]] = deque()
         for position in range(count):
             ahead.append(pool.submit(read, position))
-            if len(ahead) > 1:
+            if len(ahead) > threads:
                 yield ahead.popleft().result()
-        yield from (last.result() for last in ahead)
+        while ahead:
+            yield ahead.popleft().result()
 
 
 def prefetch(
     read: Callable[[int], Item], count: int, streamed: bool
 ) -> contextlib.AbstractContextManager[Iterator[Item]]:
     """read(0) to read(count - 1). Streamed files are decoded on all cores; arrays need only one."""
-    return contextlib.closing((_through_grain if streamed and count else _one_ahead)(read, count))
+    threads = min(usable_cores(), _MOST_THREADS) if streamed else 1
+    return contextlib.closing(_ahead(read, count, threads))

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from ml_collections import ConfigDict
 
-from rdbench_jax.configuration.schema import SCALES, STRUCTURE, declared, describe_structure
+from rdbench_jax._core.config_files import STRUCTURE
+from rdbench_jax.configuration.schema import SCALES, declared, describe_structure
 from rdbench_jax.configuration.values import unflatten
 from rdbench_jax.data import DATASETS
 from rdbench_jax.errors import UserError, unknown

@@ -13,31 +13,15 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from rdbench_jax._core.config_files import STRUCTURE, locate
 from rdbench_jax.configuration import sweeps
 from rdbench_jax.configuration.base import parse_options
-from rdbench_jax.configuration.schema import STRUCTURE, check_config, override
+from rdbench_jax.configuration.schema import check_config, override
 from rdbench_jax.configuration.values import flatten
 from rdbench_jax.errors import UserError
 
 _RECIPE_AXES = ("bias", "model", "method")
 _NO_SWEEP = {name: f.default for name, f in sweeps.FIELDS.items() if name.startswith("sweep.")}
-
-
-def shipped_configs() -> dict[str, Path]:
-    package = Path(__file__).resolve().parents[1]
-    # An installed package holds the folder; a checkout has it at the top level.
-    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
-
-
-def _locate(name: str) -> Path:
-    shipped = shipped_configs()
-    path = shipped.get(name.lower(), Path(name).expanduser())
-    if not path.is_file():
-        raise UserError(
-            f"There is no config {name!r}. Give a Python file, or one of: {', '.join(shipped)}."
-        )
-    return path
 
 
 @contextlib.contextmanager
@@ -101,7 +85,7 @@ class ConfigRequest:
         # --config.method must rebuild the recipe, or ERM would keep GroupDRO's sampler.
         flagged = [f"{key}={overrides[key]}" for key in STRUCTURE if key in overrides]
         leaves = {key: value for key, value in overrides.items() if key not in STRUCTURE}
-        return cls(_ConfigFile(_locate(name)), parse_options(",".join([options, *flagged])), leaves)
+        return cls(_ConfigFile(locate(name)), parse_options(",".join([options, *flagged])), leaves)
 
     @property
     def path(self) -> Path:

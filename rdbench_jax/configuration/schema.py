@@ -7,6 +7,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from rdbench_jax import data, methods, models
+from rdbench_jax._core.config_files import STRUCTURE
 from rdbench_jax._core.fields import Field, Fields, section
 from rdbench_jax._core.ranges import between
 from rdbench_jax.configuration import sweeps, training, values
@@ -14,8 +15,6 @@ from rdbench_jax.errors import UserError, unknown
 from rdbench_jax.evaluation import inspector, selection, stress_scores
 from rdbench_jax.methods import frozen
 
-# A recipe depends on these, so they are settled before it is built.
-STRUCTURE = ("method", "bias", "model", "scale")
 SCALES = ("full", "small", "frozen")
 
 _GENERAL = {

@@ -78,7 +78,11 @@ FIELDS = {
         f"The seeds that they are compared on. A random search takes {USUAL_TUNING_SEED} if unset.",
     ),
     "train.parallel_seeds": Field(
-        1, "How many of a sweep's seeds train at once; for small models.", ranges.between(1, 1000)
+        0,
+        "How many of a sweep's seeds and trials train side by side, which changes only rounding. "
+        "0 is up to 16 for a small model on an accelerator, and otherwise 1.",
+        ranges.between(0, 1000),
+        free=True,
     ),
     "train.compare_with_erm": Field(
         False,

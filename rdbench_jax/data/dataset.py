@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import json
+import math
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -15,7 +16,7 @@ from ml_collections import ConfigDict
 
 from rdbench_jax import metrics
 from rdbench_jax._core.notes import note
-from rdbench_jax._platform.compilation import quick_jit
+from rdbench_jax._platform.compilation import quick_jit, table_jit
 from rdbench_jax.errors import MissingData, UserError
 
 # Turns a batch of stored inputs into the model's input, on the device.
@@ -25,7 +26,8 @@ Prepare = Callable[[Mapping[str, jax.Array]], jax.Array]
 NO_ATTRIBUTES = ("unlabelled",)
 KINDS = {"aligned": metrics.ALIGNED, "conflicting": metrics.CONFLICTING, "neutral": metrics.NEUTRAL}
 
-_group_counts = quick_jit(metrics.group_counts, ("num_classes", "num_attributes"))
+_bias_targets = table_jit(metrics.bias_targets)
+_group_kinds = quick_jit(metrics.group_kinds, ("num_classes",))
 
 
 class Rows(Protocol):
@@ -167,11 +169,12 @@ class Dataset:
 
     def counts(self, split: Split) -> np.ndarray:
         """The size of each group: [K, A]."""
-        groups = split.labels, split.attributes
-        counts = np.asarray(_group_counts(*groups, **self.sizes))
-        if counts.min() < 0:
-            metrics.group_counts(*groups, **self.sizes)  # Without `jit`, it says what is wrong.
-        return counts
+        groups, shape = (split.labels, split.attributes), (self.num_classes, self.num_attributes)
+        try:
+            cells = np.ravel_multi_index(groups, shape)
+        except (TypeError, ValueError):
+            return np.asarray(metrics.group_counts(*groups, **self.sizes))  # It says what is wrong.
+        return np.bincount(cells, minlength=math.prod(shape)).reshape(shape).astype(np.int32)
 
     @functools.cached_property
     def train_counts(self) -> np.ndarray:
@@ -188,13 +191,13 @@ class Dataset:
         """The class that each value points to, or -1: by design, or else from training counts."""
         if self.designed_targets is not None:
             return self.designed_targets
-        return np.asarray(metrics.bias_targets(self.train_counts))
+        return np.asarray(_bias_targets(self.train_counts))
 
     @functools.cached_property
     def group_kinds(self) -> np.ndarray:
         if self.designed_kinds is not None:
             return self.designed_kinds
-        return np.asarray(metrics.group_kinds(self.bias_targets, self.num_classes))
+        return np.asarray(_group_kinds(self.bias_targets, self.num_classes))
 
 
 class Source(NamedTuple):
@@ -242,7 +245,8 @@ def digest(arrays: Iterable[np.ndarray], *names: Any) -> str:
     """`Dataset.contents`, from arrays and from names that JSON can hold."""
     total = hashlib.sha256(json.dumps(names).encode())
     for array in arrays:
-        total.update(ascii(array.shape).encode() + array.tobytes())
+        total.update(ascii(array.shape).encode())
+        total.update(np.ascontiguousarray(array).ravel().view(np.uint8).data)
     return total.hexdigest()[:32]
 
 

@@ -7,7 +7,10 @@ from ml_collections import ConfigDict
 
 from rdbench_jax import metrics
 from rdbench_jax._core.fields import Field
+from rdbench_jax._platform.compilation import quick_jit
 from rdbench_jax.errors import UserError, unknown
+
+_biased_joint = quick_jit(metrics.biased_joint, ("num_classes", "num_attributes", "num_biased"))
 
 
 def bias_settings(bias: str, num_attributes: int) -> dict[str, Any]:
@@ -31,8 +34,10 @@ def designed_bias(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The config's joint distribution [K, A], and the class that each value points to or -1."""
     num_biased, correlation = config.data.num_biased, config.data.correlation
+    design = num_classes, num_attributes, num_biased, correlation
     try:
-        joint = metrics.biased_joint(num_classes, num_attributes, num_biased, correlation)
+        if np.isnan(joint := _biased_joint(*design)).any():
+            metrics.biased_joint(*design)  # Without `jit`, it says what is wrong.
     except ValueError as error:
         raise UserError(
             f"Cannot build this bias from data.num_biased and data.correlation: {error}"

@@ -15,6 +15,7 @@ from ml_collections import ConfigDict
 from rdbench_jax import metrics
 from rdbench_jax._core import ranges
 from rdbench_jax._core.fields import Field
+from rdbench_jax._platform.compilation import table_jit
 from rdbench_jax.data.dataset import Dataset, Split
 from rdbench_jax.errors import ImpossibleBias, UserError, unknown
 
@@ -26,6 +27,8 @@ _RDBENCH_SIZE = 10
 _SUBSAMPLING_STREAM = 4
 
 _Design = tuple[np.ndarray, np.ndarray]
+
+_bias_magnitude = table_jit(metrics.bias_magnitude)
 
 
 def settings(bias: str) -> dict[str, Any]:
@@ -74,7 +77,7 @@ def _targets(counts: np.ndarray, num_biased: int) -> np.ndarray:
     lift = np.log(smoothed / smoothed.sum(axis=0) / smoothed.sum(axis=1, keepdims=True))
     turns = np.tile(lift, (math.ceil(num_values / num_classes), 1))
     targets = linear_sum_assignment(turns.T, maximize=True)[1] % num_classes
-    weakest_first = np.argsort(metrics.bias_magnitude(smoothed), kind="stable")
+    weakest_first = np.argsort(_bias_magnitude(smoothed), kind="stable")
     targets[weakest_first[: num_values - num_biased]] = -1
     return targets
 

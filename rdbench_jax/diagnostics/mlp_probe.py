@@ -61,3 +61,9 @@ def fit_mlp_probe(
         gathered = features[rows], targets[rows]  # while the call before is still running
         state = _train(jax.block_until_ready(state), *gathered, num_values)
     return lambda held_out: np.asarray(_predict(state[0], held_out, num_values), np.intp)
+
+
+def compile_mlp_probe(num_features: int, num_values: int) -> None:
+    shape = _STEPS // _CALLS, _BATCH_SIZE
+    features, targets = np.zeros((*shape, num_features), np.float32), np.zeros(shape, np.int32)
+    _train(_start(features[0, :1], num_values), features, targets, num_values)

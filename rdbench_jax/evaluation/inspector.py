@@ -1,9 +1,10 @@
 """Measures a run's networks: on validation data while they train, and in full at the end."""
 
 import copy
+import functools
 import logging
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -15,11 +16,13 @@ from rdbench_jax._core.ranges import between
 from rdbench_jax._platform.compilation import quick_jit, table_jit
 from rdbench_jax.data.dataset import Dataset, Split
 from rdbench_jax.diagnostics.linear import SIZE_LIMITS, fits_the_solver
+from rdbench_jax.diagnostics.mlp_probe import compile_mlp_probe
 from rdbench_jax.diagnostics.monitor import capture_layers, head_reliance, layer_geometry
 from rdbench_jax.diagnostics.shared_noise import shared_noise
 from rdbench_jax.evaluation.forward import forward, watched_layers
+from rdbench_jax.evaluation.probability_scores import score_probabilities
 from rdbench_jax.evaluation.scores import Figures, Scores, figure, score
-from rdbench_jax.evaluation.stress_scores import check_stress_settings, stress_test
+from rdbench_jax.evaluation.stress_scores import StressTester, check_stress_settings
 from rdbench_jax.methods.networks import Networks, Variables
 from rdbench_jax.methods.stage import AUXILIARY, MAIN, as_is
 from rdbench_jax.models import FEATURE_LAYER
@@ -75,6 +78,17 @@ class Inspector:
         other._dataset = dataset
         return other
 
+    def rehearse(self) -> None:
+        """Compiles the measurements, by taking them of zeros."""
+        dataset, width = self._dataset, self._networks.num_features
+        split, zeros = dataset.validation, functools.partial(np.zeros, dtype=np.float32)
+        score(split.labels, split, dataset)
+        head = {"kernel": zeros((width, dataset.num_classes)), "bias": zeros(dataset.num_classes)}
+        self._geometry(head, {FEATURE_LAYER: zeros((len(split), width))})
+        if self.can_stress_test and self._config.stress.enabled and self._config.stress.probes:
+            compile_mlp_probe(width, dataset.num_attributes)
+        score_probabilities(zeros((len(dataset.test), dataset.num_classes)), dataset)
+
     def validate(self, variables: Variables, inferred: np.ndarray | None = None) -> Figures:
         """The figures that are logged during training. `inferred` stand in for attributes."""
         split = self._dataset.validation
@@ -82,7 +96,7 @@ class Inspector:
         predictions = logits.argmax(axis=1)
         sections = {"validation": score(predictions, split, self._dataset).figures}
         sections["validation"] |= self._by_inferred_groups(predictions, inferred)
-        for layer, figures in self._geometry(variables, layers).items():
+        for layer, figures in self._geometry(self._head(variables), layers).items():
             sections[f"monitor/{layer}"] = figures
         sections["auxiliary"] = self._auxiliary(variables) or {}
         return {
@@ -96,7 +110,9 @@ class Inspector:
         worst = metrics.worst_group_accuracy(predictions, labels, inferred, num_classes=size)
         return {"worst_inferred_group_accuracy": figure(worst)}
 
-    def assess(self, variables: Variables, with_stress_test: bool) -> Assessment:
+    def assess(
+        self, variables: Variables, with_stress_test: bool, tester: StressTester
+    ) -> Assessment:
         dataset, scores, layers, logits = self._dataset, {}, {}, {}
         for name, kept in (("test", [FEATURE_LAYER]), ("validation", list(self._layers))):
             split = dataset.splits()[name]
@@ -106,9 +122,9 @@ class Inspector:
         if with_stress_test and self.can_stress_test:
             _, layers["train"] = self._predict(variables, dataset.train, [FEATURE_LAYER])
             features = {name: kept[FEATURE_LAYER] for name, kept in layers.items()}
-            sections, fresh = stress_test(features, dataset, self._config.stress)
+            sections, fresh = tester.test(features, dataset, self._config.stress)
             scores |= sections
-        geometry = self._geometry(variables, layers["validation"])
+        geometry = self._geometry(self._head(variables), layers["validation"])
         return Assessment(scores, geometry, self._auxiliary(variables), logits["test"], fresh)
 
     def _predict(
@@ -124,11 +140,14 @@ class Inspector:
             raise FloatingPointError("The model's outputs are not finite.")
         return logits, layers
 
-    def _geometry(self, variables: Variables, layers: Layers) -> dict[str, Figures]:
+    def _head(self, variables: Variables) -> dict[str, Any]:
+        return self._networks.predictor(variables).variables["params"]["head"]
+
+    def _geometry(self, head: dict[str, Any], layers: Layers) -> dict[str, Figures]:
         dataset, split = self._dataset, self._dataset.validation
         if not dataset.has_attributes:
             return {}
-        head, geometry = self._networks.predictor(variables).variables["params"]["head"], {}
+        geometry = {}
         for name, features in layers.items():
             centroids = _group_centroids(features, split.labels, split.attributes, **dataset.sizes)
             noise = shared_noise(features, split, centroids)

@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 from rdbench_jax import metrics
 from rdbench_jax._core import ranges
 from rdbench_jax._core.fields import Field
-from rdbench_jax.data.dataset import Dataset, Split
+from rdbench_jax.data.dataset import Dataset, Split, digest
 from rdbench_jax.diagnostics.fresh_heads import (
     OTHER_INVERSE_L2,
     READ_THE_ATTRIBUTE,
@@ -69,6 +69,7 @@ WORST_AND_GAP = {
     "class_balanced": ("class_balanced_worst_group_accuracy", "shortcut_gap"),
 }
 
+_MOST_REMEMBERED = 32
 
 _Answers = dict[float, dict[str, np.ndarray]]  # by C and head
 
@@ -180,13 +181,9 @@ def check_stress_settings(settings: ConfigDict, dataset: Dataset) -> None:
             raise UserError(f"This data has no other target {name!r}. Clear stress.cross_targets.")
 
 
-def stress_test(
+def _fit_and_answer(
     features: Mapping[str, np.ndarray], dataset: Dataset, settings: ConfigDict
-) -> tuple[dict[str, Scores], dict[str, np.ndarray]]:
-    """The sections of the results, and each head's test predictions, from each split's features.
-
-    The training split's are overwritten.
-    """
+) -> tuple[_Answers, _Answers]:
     heads = FreshHeads(
         features["train"],
         dataset,
@@ -197,10 +194,35 @@ def stress_test(
         with_probes=settings.probes,
         overwrite=True,
     )
-    by_c = _predict_by_c(heads, features["test"], dataset.test)
-    scores = _sections(by_c, heads.inverse_l2, dataset.test, dataset)
-    validation = score_sections(heads, features["validation"], dataset.validation, dataset)
-    scores |= {f"validation_{key}": section for key, section in validation.items()}
-    return scores, by_c[heads.inverse_l2] | {
-        f"{show_c(c)}_{name}": by_c[c][name] for c in by_c for name in WORST_AND_GAP
-    }
+    test = _predict_by_c(heads, features["test"], dataset.test)
+    return test, _predict_by_c(heads, features["validation"], dataset.validation)
+
+
+class StressTester:
+    """Remembers its heads' answers, since a method that only refits ERM's head has its features."""
+
+    def __init__(self) -> None:
+        self._answers: dict[str, tuple[_Answers, _Answers]] = {}
+
+    def test(
+        self, features: Mapping[str, np.ndarray], dataset: Dataset, settings: ConfigDict
+    ) -> tuple[dict[str, Scores], dict[str, np.ndarray]]:
+        """The sections of the results, and each head's test predictions.
+
+        `features` are those of each split. The training split's are overwritten.
+        """
+        labels = (
+            array
+            for split in dataset.splits().values()
+            for array in (split.labels, split.attributes, *split.other_labels.values())
+        )
+        key = digest([*features.values(), *labels], dataset.sizes, settings.to_json())
+        answers = self._answers.get(key) or _fit_and_answer(features, dataset, settings)
+        self._answers = dict([*self._answers.items(), (key, answers)][-_MOST_REMEMBERED:])
+        (by_c, validation), main = answers, settings.inverse_l2
+        scores = _sections(by_c, main, dataset.test, dataset)
+        for name, section in _sections(validation, main, dataset.validation, dataset).items():
+            scores[f"validation_{name}"] = section
+        return scores, by_c[main] | {
+            f"{show_c(c)}_{name}": by_c[c][name] for c in by_c for name in WORST_AND_GAP
+        }

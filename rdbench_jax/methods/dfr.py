@@ -54,11 +54,10 @@ def _fit(features: np.ndarray, labels: np.ndarray, num_classes: int, inverse_l1:
 
 def build(config: ConfigDict, task: Task) -> Stage:
     def refit(data: HeadData, rng: np.random.Generator) -> Head:
-        from sklearn.preprocessing import StandardScaler
-
         assert data.attributes is not None
-        scaler, labels = StandardScaler(), data.labels
-        features = scaler.fit_transform(data.features.astype(np.float64))
+        labels, features = data.labels, data.features.astype(np.float64)
+        mean, scale = features.mean(axis=0), features.std(axis=0) + (np.ptp(features, axis=0) == 0)
+        features = (features - mean) / scale
         groups = labels * task.num_attributes + data.attributes
 
         def fit(rows: np.ndarray, inverse_l1: float) -> Head:
@@ -80,8 +79,8 @@ def build(config: ConfigDict, task: Task) -> Stage:
         heads = [fit(rows, best) for rows in subsets]
 
         # The standardisation is folded in, so that the head reads the features as they are.
-        kernel = np.mean([head.kernel for head in heads], axis=0) / scaler.scale_[:, None]
-        return Head(kernel, np.mean([head.bias for head in heads], axis=0) - scaler.mean_ @ kernel)
+        kernel = np.mean([head.kernel for head in heads], axis=0) / scale[:, None]
+        return Head(kernel, np.mean([head.bias for head in heads], axis=0) - mean @ kernel)
 
     return dataclasses.replace(erm_stage(config, task), refit=Refit(refit, reads_attributes=True))
 

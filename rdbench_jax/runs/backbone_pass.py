@@ -4,7 +4,7 @@ import functools
 import hashlib
 import math
 import time
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -14,7 +14,7 @@ import numpy as np
 from rdbench_jax import __version__
 from rdbench_jax._platform import devices
 from rdbench_jax._platform.devices import in_pieces
-from rdbench_jax._platform.feature_store import KEY, FeatureStore, content_keys
+from rdbench_jax._platform.feature_store import KEY, FeatureStore, complete, content_keys
 from rdbench_jax._platform.prefetch import prefetch
 from rdbench_jax.data.dataset import Prepare, Split
 from rdbench_jax.errors import UserError
@@ -73,24 +73,9 @@ class BackbonePass:
 
     def __init__(self, frozen: Frozen, prepare: Prepare, view: View, draw: int) -> None:
         view = as_is if view is unscaled else view
-        self._frozen, self._draw, self._name = frozen, draw, ""
+        self.frozen, self._draw, self._name = frozen, draw, ""
         self._seen = jax.jit(functools.partial(_seen, prepare, view))
-        self._title = "features" if view is as_is else f"features of the view, draw {draw + 1}"
-
-    def features(self, split: Split, digests: np.ndarray, name: str) -> np.ndarray:
-        """[N, D], for a split with these `example_digests`. `name` is for the progress bar."""
-        width = self._frozen.shapes["params"]["head"]["kernel"].shape[0]
-        compute = functools.partial(self._compute, split, digests)
-        store = FeatureStore(self.store_name(split))
-        return store.complete(digests, width, compute, f"{name} {self._title}", "example")
-
-    def seconds_for_each(self, split: Split, digests: np.ndarray) -> float:
-        """From a few examples, which run twice because the first time compiles."""
-        rows = np.arange(min(len(split), _TIMED_ROWS))
-        list(self._compute(split, digests, rows))
-        started = time.perf_counter()
-        list(self._compute(split, digests, rows))
-        return (time.perf_counter() - started) / len(rows)
+        self.width = frozen.shapes["params"]["head"]["kernel"].shape[0]
 
     def store_name(self, split: Split) -> str:
         """It changes with anything, beside the example, that decides the features."""
@@ -105,35 +90,60 @@ class BackbonePass:
         probe = made_up, np.zeros((1, 2), np.uint32)
         # The programs' texts stand for the size, normalisation, view, layers and dtype alike.
         seen = self._seen.lower(*probe)
-        programs = seen.as_text(), _program_text(self._frozen.model.backbone, seen.out_info)
-        sources = __version__, weights_digest(self._frozen.weights), programs, self._draw
+        programs = seen.as_text(), _program_text(self.frozen.model.backbone, seen.out_info)
+        sources = __version__, weights_digest(self.frozen.weights), programs, self._draw
         # A program's text may leave out large constants, which show in its result.
         result = np.asarray(self._seen(*probe)).tobytes()
         return hashlib.sha256(repr(sources).encode() + result).hexdigest()[:32]
 
-    def _compute(
-        self, split: Split, digests: np.ndarray, rows: np.ndarray
-    ) -> Generator[np.ndarray, None, None]:
-        size, variables = _BATCH * jax.local_device_count(), self._variables
-        batches = np.split(rows, range(size, len(rows), size))
+    def encode(self, stored: Stored, digests: np.ndarray, variables: Any) -> np.ndarray:
+        """[N, D], for a batch with these `example_digests`."""
         seeds = digests.view(np.uint32).reshape(len(digests), -1)[:, :2] + np.uint32(self._draw)
 
-        def read(index: int) -> Any:
-            return split.read(batches[index]), seeds[batches[index]]
-
         def encode(piece: tuple[Stored, jax.Array]) -> jax.Array:
-            return _encode(self._frozen.model.backbone, variables, self._seen(*piece))
+            return _encode(self.frozen.model.backbone, variables, self._seen(*piece))
 
-        with prefetch(read, len(batches), split.streamed) as inputs:
-            for batch in inputs:
-                features = in_pieces(encode, batch, _BATCH)
-                if not np.isfinite(features).all():
-                    raise UserError(
-                        f"The features of {self._frozen.weights} are not finite. Check those "
-                        "weights, or use --config.train.dtype=float32."
-                    )
-                yield features
+        features = in_pieces(encode, (stored, seeds), _BATCH)
+        if not np.isfinite(features).all():
+            raise UserError(
+                f"The features of {self.frozen.weights} are not finite. Check those weights, or "
+                "use --config.train.dtype=float32."
+            )
+        return features
 
     @functools.cached_property
-    def _variables(self) -> Any:
-        return devices.replicate(self._frozen.variables())
+    def variables(self) -> Any:
+        return devices.replicate(self.frozen.variables())
+
+
+def _compute(
+    passes: Sequence[BackbonePass], split: Split, digests: np.ndarray, rows: np.ndarray
+) -> Generator[list[np.ndarray], None, None]:
+    """A batch is read once for all passes, while the backbone runs over the one before."""
+    size = _BATCH * jax.local_device_count()
+    batches = np.split(rows, range(size, len(rows), size))
+    with prefetch(lambda index: split.read(batches[index]), len(batches), split.streamed) as inputs:
+        for batch, stored in zip(batches, inputs, strict=True):
+            yield [each.encode(stored, digests[batch], passes[0].variables) for each in passes]
+
+
+def run_passes(
+    passes: Sequence[BackbonePass], split: Split, digests: np.ndarray, name: str
+) -> list[np.ndarray]:
+    """Each pass's features [N, D] of a split. `name` is for the progress bar."""
+
+    def compute(rows: np.ndarray, lacking: list[int]) -> Generator[list[np.ndarray], None, None]:
+        return _compute([passes[index] for index in lacking], split, digests, rows)
+
+    stores = [FeatureStore(each.store_name(split)) for each in passes]
+    width = passes[0].width if passes else 0
+    return complete(stores, digests, width, compute, f"{name} features", "example")
+
+
+def seconds_for_each(backbone_pass: BackbonePass, split: Split, digests: np.ndarray) -> float:
+    """From a few examples, which run twice because the first time compiles."""
+    rows = np.arange(min(len(split), _TIMED_ROWS))
+    list(_compute([backbone_pass], split, digests, rows))
+    started = time.perf_counter()
+    list(_compute([backbone_pass], split, digests, rows))
+    return (time.perf_counter() - started) / len(rows)

@@ -16,11 +16,12 @@ import numpy as np
 from etils import epath
 from ml_collections import ConfigDict
 
+from rdbench_jax._core.config_files import STRUCTURE
 from rdbench_jax._platform import hosts
 from rdbench_jax._platform.files import copy_tree, is_remote, open_bucket, write_atomically
 from rdbench_jax._platform.locks import LOCK_NAME, lock
 from rdbench_jax.configuration.loading import ConfigRequest
-from rdbench_jax.configuration.schema import STRUCTURE, declared, unused_fields
+from rdbench_jax.configuration.schema import declared, unused_fields
 from rdbench_jax.configuration.sweeps import is_sweep
 from rdbench_jax.configuration.values import flatten, unflatten
 from rdbench_jax.errors import UserError

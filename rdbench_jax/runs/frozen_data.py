@@ -23,7 +23,12 @@ from rdbench_jax.methods.stage import unscaled
 from rdbench_jax.models import FEATURE_LAYER
 from rdbench_jax.models.adapter import Adapted
 from rdbench_jax.models.classifier import Classifier
-from rdbench_jax.runs.backbone_pass import BackbonePass, example_digests
+from rdbench_jax.runs.backbone_pass import (
+    BackbonePass,
+    example_digests,
+    run_passes,
+    seconds_for_each,
+)
 
 _MOST_BYTES_KEPT = 2**30
 _SAMPLE = "sample"
@@ -125,7 +130,7 @@ def _announce(config: ConfigDict, plan: Mapping[str, _Work]) -> None:
     if (missing := _count_missing(plan)) < _FEWEST_WORTH_TIMING:
         return
     _, split, digests, passes = plan["train"]
-    minutes = missing * passes[0].seconds_for_each(split, digests) / 60
+    minutes = missing * seconds_for_each(passes[0], split, digests) / 60
     text = (
         f"{config.backbone.weights} runs over {missing:,} inputs, which takes about "
         f"{max(minutes, 1):.0f} minute(s). The features are then cached."
@@ -139,7 +144,7 @@ def _freeze(config: ConfigDict, dataset: Dataset, frozen: Frozen, passes: _Passe
     """Runs the backbone over whatever the store on disk lacks."""
     _announce(config, plan := _plan(config, dataset, passes))
     features = {
-        name: [each.features(split, digests, name) for each in needed]
+        name: run_passes(needed, split, digests, name)
         for name, (_, split, digests, needed) in plan.items()
     }
     standardize = Standardization.fit(features["train"][0])

@@ -1,7 +1,7 @@
 """`metrics.jsonl`, and the same figures for TensorBoard.
 
-tensorboardX's own writer works in a thread. One failed write ends that thread, and training then
-blocks for good on its full queue, so only its message types are used.
+The events are encoded here. tensorboardX imports PyTorch where that is installed, which takes
+seconds, and one failed write makes its writer block for good.
 """
 
 import contextlib
@@ -13,6 +13,8 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import google_crc32c
+import numpy as np
 from etils import epath
 
 from rdbench_jax._platform import hosts
@@ -22,6 +24,7 @@ from rdbench_jax.errors import UserError
 LOG = "metrics.jsonl"
 
 _UPLOAD_SECONDS = 30
+_FILE_VERSION = b"\x1a\x0dbrain.Event:2"
 
 _log = logging.getLogger(__name__)
 
@@ -45,14 +48,29 @@ def write_log(folder: epath.Path, records: Iterable[Mapping[str, Any]]) -> None:
     write_atomically(folder / LOG, b"".join(map(_line, records)))
 
 
-def _event(**fields: Any) -> bytes:
-    """One record of a TensorBoard file: its length and its content, each with a checksum."""
-    from tensorboardX.proto.event_pb2 import Event
-    from tensorboardX.record_writer import masked_crc32c
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
 
-    content = Event(wall_time=time.time(), **fields).SerializeToString()
-    parts = struct.pack("<Q", len(content)), content
-    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)
+
+def _field(number: int, content: bytes) -> bytes:
+    """A string or a message, in the wire format of protocol buffers."""
+    return bytes([number << 3 | 2]) + _varint(len(content)) + content
+
+
+def _with_checksum(part: bytes) -> bytes:
+    crc = google_crc32c.value(part)
+    return part + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)
+
+
+def _event(step: int, what: bytes) -> bytes:
+    """One record of a TensorBoard file. It holds TensorFlow's message `Event`."""
+    content = b"\x09" + struct.pack("<d", time.time()) + b"\x10" + _varint(step) + what
+    return _with_checksum(struct.pack("<Q", len(content))) + _with_checksum(content)
+
+
+def _scalars(figures: Mapping[str, float]) -> bytes:
+    values = (_field(1, k.encode()) + b"\x15" + np.float32(v).tobytes() for k, v in figures.items())
+    return _field(5, b"".join(_field(1, value) for value in values))
 
 
 class _GrowingFile:
@@ -90,7 +108,7 @@ class Log(contextlib.AbstractContextManager["Log"]):
         path, board = folder / LOG, folder / "tensorboard"
         self._lines = _GrowingFile(path)
         self._events = _GrowingFile(
-            board / f"events.out.tfevents.{int(time.time())}", _event(file_version="brain.Event:2")
+            board / f"events.out.tfevents.{int(time.time())}", _event(0, _FILE_VERSION)
         )
         for record in read_log(folder, step):
             self._add(record)
@@ -129,9 +147,5 @@ class Log(contextlib.AbstractContextManager["Log"]):
 
     def _add(self, record: Mapping[str, Any]) -> None:
         self._lines.content += _line(record)
-        values = [
-            {"tag": name, "simple_value": value}
-            for name, value in record.items()
-            if name != "step" and value is not None
-        ]
-        self._events.content += _event(step=record["step"], summary={"value": values})
+        figures = {k: v for k, v in record.items() if k != "step" and v is not None}
+        self._events.content += _event(record["step"], _scalars(figures))

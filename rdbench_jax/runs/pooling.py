@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
+from rdbench_jax._core.config_files import STRUCTURE
 from rdbench_jax.configuration import sweeps
-from rdbench_jax.configuration.schema import STRUCTURE, unused_fields
+from rdbench_jax.configuration.schema import unused_fields
 from rdbench_jax.configuration.values import show
 from rdbench_jax.evaluation.figures import by_name
 from rdbench_jax.evaluation.selection import settings_chosen_with_groups

@@ -8,8 +8,9 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from rdbench_jax.configuration.loading import ConfigRequest, shipped_configs
-from rdbench_jax.configuration.schema import STRUCTURE, declared
+from rdbench_jax._core.config_files import STRUCTURE, shipped_configs
+from rdbench_jax.configuration.loading import ConfigRequest
+from rdbench_jax.configuration.schema import declared
 from rdbench_jax.configuration.values import flatten, show
 from rdbench_jax.errors import UserError
 from rdbench_jax.runs.identity import identity

@@ -2,8 +2,10 @@
 
 import functools
 import os
+import threading
+import weakref
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -25,6 +27,7 @@ from rdbench_jax.evaluation.inspector import Inspector
 from rdbench_jax.evaluation.label_use import check_labels
 from rdbench_jax.evaluation.scores import Figures
 from rdbench_jax.evaluation.selection import Selected, has_thinned_validation, needs_stress_test
+from rdbench_jax.evaluation.stress_scores import StressTester
 from rdbench_jax.evaluation.summary import format_bias
 from rdbench_jax.methods import METHODS, MODIFIERS, guesses_groups
 from rdbench_jax.methods.frozen import Frozen
@@ -46,6 +49,22 @@ from rdbench_jax.runs.results import Results, make_results
 
 MODEL = "selected.safetensors"
 
+_MOST_FEATURES_OF_A_SMALL_RUN = 2**25  # of all its examples together
+
+
+class Shared(NamedTuple):
+    """What spares work to the runs whose data comes from one `DatasetCache`."""
+
+    freezer: Freezer
+    tester: StressTester
+
+    @classmethod
+    def of(cls, datasets: DatasetCache) -> "Shared":
+        return _shared.setdefault(datasets, cls(Freezer(), StressTester()))
+
+
+_shared = weakref.WeakKeyDictionary[DatasetCache, Shared]()
+
 
 class Run:
     """Making one finds every mistake that the user can have made, and writes nothing."""
@@ -56,13 +75,13 @@ class Run:
         dataset: Dataset,
         folder: Folder,
         networks: Networks | None = None,
-        freezer: Freezer | None = None,
+        shared: Shared | None = None,
     ) -> None:
         """Runs that differ only in their seed may share their `networks`."""
         dataset = with_biased_validation(dataset) if has_thinned_validation(config) else dataset
         self.config, self.raw_dataset, self.folder = config, dataset, folder
         self.networks = networks or Networks(config, dataset)
-        self._freezer = freezer or Freezer()
+        self._freezer, self._tester = shared or (Freezer(), StressTester())
         check_labels(config, self.networks.last, dataset)
         self._inspector = Inspector(config, dataset, self.networks)
 
@@ -105,6 +124,17 @@ class Run:
         return in_steps(self.config, self.networks.train_size).train.steps
 
     @property
+    def is_small(self) -> bool:
+        """Whether it spends more time on compiling and on waiting for Python than on arithmetic."""
+        size = sum(map(len, self.raw_dataset.splits().values())) * self.networks.num_features
+        return self.config.train.steps_per_dispatch > 1 and size <= _MOST_FEATURES_OF_A_SMALL_RUN
+
+    def rehearse(self) -> None:
+        """Has an idle core compile a small run's measurements, while its step compiles."""
+        if self.is_small:
+            threading.Thread(target=self._inspector.rehearse).start()
+
+    @property
     def digests(self) -> Digests:
         return Digests.of(self.config, self.raw_dataset)
 
@@ -115,7 +145,7 @@ class Run:
         return "\n".join(["", format_bias(describe_data(self.raw_dataset)), *lines, ""])
 
     def folder_of(self, stage: Stage) -> Folder:
-        return self.folder if stage is self.networks.last else self.folder.stage(stage.name)
+        return self.folder.stage(stage.name) if stage.steps else self.folder
 
     def raw_predictor(self, variables: Variables, with_backbone: bool = True) -> Predictor:
         """The whole model, with any frozen backbone."""
@@ -153,7 +183,7 @@ class Run:
     ) -> tuple[Results, bytes]:
         """The results, and what `predictions.npz` holds."""
         step, _, variables = selected
-        assessment = self.inspector.assess(variables, with_stress_test)
+        assessment = self.inspector.assess(variables, with_stress_test, self._tester)
         config, dataset = self.config, self.dataset
         last = self.networks.last
         results = make_results(config, dataset, last, step, guide, assessment, self._guessed)

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import logging
-import math
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,13 +14,13 @@ from rdbench_jax.errors import InUse, UserError
 from rdbench_jax.runs.finding import Findings, read_runs
 from rdbench_jax.runs.folder import MEMBERS, RESULTS, Folder
 from rdbench_jax.runs.growth import check_growth
-from rdbench_jax.runs.pooling import pool, summarize
+from rdbench_jax.runs.pooling import pool
 from rdbench_jax.runs.provenance import Digests
 from rdbench_jax.runs.resuming import differences
-from rdbench_jax.sweep.choice import Choice, choose, score
+from rdbench_jax.sweep.choice import Choice, choose
 from rdbench_jax.sweep.places import Place, check_same_draws
-from rdbench_jax.sweep.plan import Cell, Member, Variant
-from rdbench_jax.sweep.runner import Runner, Team, data_key, form_teams
+from rdbench_jax.sweep.plan import Cell, Member
+from rdbench_jax.sweep.runner import Runner, Team, data_key
 from rdbench_jax.training.lengthening import is_longer
 from rdbench_jax.training.progress import announce
 
@@ -54,22 +53,17 @@ class _Search(NamedTuple):
     """What a tuned cell has left to train."""
 
     cell: Cell
-    trials: Mapping[str, Sequence[Team]]  # by their candidate's suffix
+    trials: Sequence[Team]
     expected: Sequence[Team]  # stand for the reported runs, until there is a winner
 
 
 _WHOLE = Shard()
 
 
-def _share(cells: Sequence[Cell], shard: Shard) -> tuple[list[Team], list[Cell]]:
-    """This shard's plain teams and tuned cells. A tuned cell stays whole, so no shard waits."""
+def _share(cells: Sequence[Cell], shard: Shard) -> tuple[list[Member], list[Cell]]:
+    """This shard's plain runs and tuned cells. A tuned cell stays whole, so no shard waits."""
     tuned = [cell for cell in cells if cell.is_tuned]
-    plain = [
-        team
-        for cell in cells
-        if not cell.is_tuned
-        for team in form_teams(cell.reported(cell.candidates[0]))
-    ]
+    plain = [m for cell in cells if not cell.is_tuned for m in cell.reported(cell.candidates[0])]
     first_plain = (shard.position - len(tuned)) % shard.total
     return plain[first_plain :: shard.total], tuned[shard.position :: shard.total]
 
@@ -94,8 +88,8 @@ class _Sweep(contextlib.ExitStack):
         plain, tuned = _share(self._cells, self._shard)
         tuned.sort(key=lambda cell: data_key(cell.candidates[0].config))
         # A plain run's folder may hold a tuned one, which waits until no mistake has been found.
-        is_settled = [all(map(self._is_settled, team)) for team in plain]
-        once_tuned = [team for team, ok in zip(plain, is_settled, strict=True) if not ok]
+        is_settled = list(map(self._is_settled, plain))
+        once_tuned = [member for member, ok in zip(plain, is_settled, strict=True) if not ok]
         pending = self._runner.prepare(itertools.compress(plain, is_settled))
         searches = [self._prepare_search(cell) for cell in tuned]
         if stored and differences(stored, self._config):
@@ -104,7 +98,7 @@ class _Sweep(contextlib.ExitStack):
         self._train_reported(once_tuned)
         for search in searches:
             self._tune(search)
-        own = [member.folder for team in plain for member in team]
+        own = [member.folder for member in plain]
         return self._conclude(own + [folder for cell in tuned for folder in cell.folders])
 
     def _patiently(self, action: Callable[[], object]) -> None:
@@ -140,50 +134,39 @@ class _Sweep(contextlib.ExitStack):
             if self._shard.total > 1:
                 self.close()
 
-    def _train(self, pending: Sequence[Team], keep: bool = False) -> None:
+    def _train(self, pending: Sequence[Team]) -> None:
         if pending and not self._has_trained:
             announce(pending[0][0].config, self._workdir.path)
             self._begin()
             self._has_trained = True
-        self._runner.train(pending, keep)
+        self._runner.train(pending)
 
     def _is_settled(self, member: Member) -> bool:
         return Place(self._workdir.path, member).is_settled()
 
-    def _train_reported(self, teams: Sequence[Team]) -> None:
-        for place in (Place(self._workdir.path, member) for team in teams for member in team):
+    def _train_reported(self, members: Sequence[Member]) -> None:
+        for place in (Place(self._workdir.path, member) for member in members):
             if not place.is_settled():
                 self._begin()
                 place.settle()
             place.forget_failed_tuning()
-        self._train(self._runner.prepare(teams))
+        self._train(self._runner.prepare(members))
 
     def _prepare_search(self, cell: Cell) -> _Search:
-        trials = {c.suffix: self._runner.prepare(form_teams(cell.trials(c))) for c in cell.distinct}
-        expected = form_teams(cell.reported(cell.candidates[0])) if any(trials.values()) else []
+        trials = self._runner.prepare(m for each in cell.distinct for m in cell.trials(each))
+        expected = [[member] for member in cell.reported(cell.candidates[0])] if trials else []
         self._runner.expect(expected)
         return _Search(cell, trials, expected)
 
     def _tune(self, search: _Search) -> None:
-        """Only the best candidate so far keeps its compiled programs, for the reported runs."""
-        cell, best, best_score = search.cell, None, -math.inf
-        for candidate in cell.distinct:
-            self._train(search.trials[candidate.suffix], keep=True)
-            mean = summarize(score(cell, candidate, self._workdir.path) or [None])["mean"]
-            loser: Variant | None = candidate
-            if mean is not None and mean > best_score:
-                loser, best, best_score = best, candidate, mean
-            if loser:
-                self._runner.release(loser.config)
+        self._train(search.trials)
         self._runner.expect(search.expected, sign=-1)
-        self._train_reported(self._winning_teams(cell))
-        if best:
-            self._runner.release(best.config)
+        self._train_reported(self._winners(search.cell))
 
-    def _winning_teams(self, cell: Cell) -> list[Team]:
+    def _winners(self, cell: Cell) -> list[Member]:
         choice = choose(cell, self._workdir.path)
         if choice and choice.winner:
-            return form_teams(cell.reported(choice.winner))
+            return cell.reported(choice.winner)
         why = "Every candidate diverged" if choice else "A tuning run failed"
         for folder in cell.folders:
             message = f"{why}, so no settings were chosen. See {self._workdir.path / 'tuning'}."

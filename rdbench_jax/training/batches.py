@@ -44,17 +44,20 @@ def step_sampler(step: Step, train: Split, seed: int, guide: Guide | None) -> Sa
 
 
 def read_batches(
-    step: Step, runs: Sequence[Run], guides: Sequence[Guide | None], calls: Sequence[range]
+    steps: Sequence[Step],
+    runs: Sequence[Run],
+    guides: Sequence[Guide | None],
+    calls: Sequence[range],
 ) -> contextlib.AbstractContextManager[Iterator[list[Batch]]]:
     """Each call's batches, one for each run, read ahead and already on the devices."""
     sources = [
-        (run, guide, step_sampler(step, run.taught.train, run.config.seed, guide))
-        for run, guide in zip(runs, guides, strict=True)
+        (step, run, guide, step_sampler(step, run.taught.train, run.config.seed, guide))
+        for step, run, guide in zip(steps, runs, guides, strict=True)
     ]
 
     def read(position: int) -> list[Batch]:
         batches = []
-        for run, guide, sample in sources:
+        for step, run, guide, sample in sources:
             indices = np.stack([sample(number) for number in calls[position]])
             # A short call is padded to the compiled shape; the padding isn't run.
             indices = np.resize(indices, (step.settings.steps_per_dispatch, indices.shape[1]))

@@ -23,6 +23,11 @@ from rdbench_jax.training.optimizers import build_optimizer, changed_settings
 _RATE_AND_DECAY = ("learning_rate", "weight_decay")
 
 
+def arguments_of_a_step(config: ConfigDict) -> list[str]:
+    """The fields whose values the compiled program doesn't depend on."""
+    return [*traced_settings(config), *(f"optimizer.{name}" for name in _RATE_AND_DECAY)]
+
+
 class Batch(NamedTuple):
     inputs: Mapping[str, Any]  # as the data set stores them
     examples: Examples

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -26,36 +26,49 @@ from rdbench_jax.training.step import Step, TrainState, window_means
 _log = logging.getLogger(__name__)
 
 
-def train(runs: Sequence[Run], steps: Sequence[Step], later_steps: int = 0) -> list[Results]:
-    """Trains what is left of each stage, and then assesses the runs and writes their results.
+def train(
+    runs: Sequence[Run], steps: Sequence[Sequence[Step]], later_steps: int = 0
+) -> Callable[[], list[Results]]:
+    """Trains what is left of each stage.
 
     Args:
-        runs: usually one. Several differ only in their seed, and train side by side under `vmap`.
-        steps: the compiled step of each of the method's stages, from `step.build_steps`.
+        runs: usually one. Several train side by side under `vmap`, and may differ only in their
+            seed and in the numbers that a step takes as arguments.
+        steps: for each run, the step of each of its stages, from `step.build_steps`.
         later_steps: those of a sweep's other runs, for the estimate of the time.
+
+    Returns:
+        A function that assesses the runs, writes their results and gives up their folders.
     """
     with contextlib.ExitStack() as stack:
         for run in runs:
             stack.enter_context(run.folder.claim(run.config, run.digests))
-        return list(map(Run.finish, runs, *train_stages(runs, steps, later_steps)))
+        trained, claims = train_stages(runs, steps, later_steps), stack.pop_all()
+
+    def finish() -> list[Results]:
+        with claims:
+            return list(map(Run.finish, runs, *trained))
+
+    return finish
 
 
 def train_stages(
-    runs: Sequence[Run], steps: Sequence[Step], later_steps: int = 0
+    runs: Sequence[Run], steps: Sequence[Sequence[Step]], later_steps: int = 0
 ) -> tuple[list[Selected], list[Guide | None]]:
     """Each run's selected weights, and the guide of its last stage."""
-    config, steps = runs[0].config, _unfinished(runs, steps)
+    config, by_stage = runs[0].config, _unfinished(runs, list(zip(*steps, strict=True)))
     # What each run's previous stage has left: its networks, and its method's state.
     previous: list[tuple[Variables, Any]] = [({}, None)] * len(runs)
 
-    for position, step in enumerate(steps):
-        stage, settings, is_last = step.stage, step.settings, step is steps[-1]
+    for position, own_steps in enumerate(by_stage):
+        step = own_steps[0]  # Its program serves all the runs.
+        stage, settings, is_last = step.stage, step.settings, own_steps is by_stage[-1]
         with contextlib.ExitStack() as stack:
             # Start afresh, or from the latest checkpoint that every run has.
             guides, stores = [], []
-            for run, (variables, method_state) in zip(runs, previous, strict=True):
-                guides.append(guide := _guide(run, stage, variables, method_state))
-                state = jax.device_get(step.init(run.taught, run.config.seed, guide, variables))
+            for run, own, (variables, method_state) in zip(runs, own_steps, previous, strict=True):
+                guides.append(guide := _guide(run, own.stage, variables, method_state))
+                state = jax.device_get(own.init(run.taught, run.config.seed, guide, variables))
                 first = {"train": state, "selected": Selected(0, -math.inf, state.variables)}
                 stores.append(stack.enter_context(Checkpoints(run.folder_of(stage).path, first)))
             if start := max(set.intersection(*(store.sound_steps() for store in stores))):
@@ -69,8 +82,10 @@ def train_stages(
 
             monitor_every = config.monitor.every if is_last else 0
             calls = plan_calls(start, settings, monitor_every)
-            batches = stack.enter_context(read_batches(step, runs, guides, calls))
-            to_come = later_steps + sum(each.settings.steps for each in steps[position + 1 :])
+            batches = stack.enter_context(read_batches(own_steps, runs, guides, calls))
+            to_come = later_steps + sum(
+                each.settings.steps for each, *_ in by_stage[position + 1 :]
+            )
             progress = Progress(_title(runs, stage), start, settings.steps, to_come, config.scale)
             stack.enter_context(contextlib.closing(progress))
             preemption, loss = stack.enter_context(sigterm()), None
@@ -122,17 +137,15 @@ def train_stages(
         if hosts.anywhere(preemption.is_set()):
             raise Preempted(settings.steps)
         method_states = jax.device_get([state.method for state in states])
-        previous = [
-            (best.variables, own) for best, own in zip(selected, method_states, strict=True)
-        ]
+        previous = list(zip((best.variables for best in selected), method_states, strict=True))
         del states, stores
     return selected, guides
 
 
-def _unfinished(runs: Sequence[Run], steps: Sequence[Step]) -> Sequence[Step]:
+def _unfinished(runs: Sequence[Run], steps: list[tuple[Step, ...]]) -> list[tuple[Step, ...]]:
     """A stored guide spares a run the stages before it, unless it starts from their weights."""
     for position in reversed(range(len(steps))):
-        stage = steps[position].stage
+        stage = steps[position][0].stage
         has_guides = [bool(stage.guide and run.folder_of(stage).guide()) for run in runs]
         hosts.require_same("the stages that they see", has_guides)
         if all(has_guides) and not stage.starts_from:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from rdbench_jax._platform import caches, command
-from rdbench_jax._platform.feature_store import FeatureStore, content_keys
+from rdbench_jax._platform.feature_store import FeatureStore, complete, content_keys
 from rdbench_jax.data.images.cache import cached
 
 SIZE = 100_000  # bytes in each entry, about
@@ -25,11 +25,13 @@ def features(width=SIZE // 8):
     """Two examples' features, and whether any had to be computed."""
     computed = []
 
-    def compute(rows):
+    def compute(rows, stores):
         computed.append(rows)
-        yield np.outer(rows + 1, np.ones(width))
+        yield [np.outer(rows + 1, np.ones(width))]
 
-    found = FeatureStore("0" * 32).complete(content_keys([b"a", b"b"]), width, compute, "", "row")
+    (found,) = complete(
+        [FeatureStore("0" * 32)], content_keys([b"a", b"b"]), width, compute, "", "row"
+    )
     np.testing.assert_array_equal(found, np.outer([1, 2], np.ones(width)))
     return bool(computed)
 

@@ -44,7 +44,7 @@ def test_the_command_prints_and_writes_its_figures_without_the_training_stack(fo
     assert found["attributes"]["t"]["magnitudes"]["b"] == "inf"
     packages = set(re.findall(r"\| +(\w+)", done.stderr))
     assert "pyarrow" in packages
-    assert not packages & {"optax", "orbax", "grain", "matplotlib"}
+    assert not packages & {"optax", "orbax", "matplotlib"}
 
 
 def test_a_users_text_stays_text(capsys):

@@ -1,14 +1,18 @@
 """What a run leaves in its folder, and what later commands make of it."""
 
 import contextlib
+import io
 import json
 import shutil
+import struct
 import types
 
 import jax
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
+from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.record_writer import masked_crc32c
 
 import rdbench_jax
 from rdbench_jax import stress
@@ -60,7 +64,17 @@ def test_results_logs_and_checkpoints_have_the_documented_form(finished):
     assert chosen["monitor/backbone/w_ibmi"] == results["geometry"]["backbone"]["w_ibmi"]
     assert saved_steps(finished) == [30, 40]
     (events,) = finished.glob("tensorboard/events.*")
-    assert events.read_bytes().count(b"train/loss") == 4
+    content, found = io.BytesIO(events.read_bytes()), []
+    while header := content.read(8):
+        assert content.read(4) == struct.pack("<I", masked_crc32c(header))
+        record = content.read(*struct.unpack("<Q", header))
+        assert content.read(4) == struct.pack("<I", masked_crc32c(record))
+        found.append(Event.FromString(record))
+    assert found.pop(0).file_version == "brain.Event:2"
+    for event, line in zip(found, read_log(finished), strict=True):
+        read = {value.tag: value.simple_value for value in event.summary.value}
+        logged = {name: value for name, value in line.items() if value is not None}
+        assert {"step": event.step, **read} == pytest.approx(logged)
 
 
 def test_a_finished_run_prints_its_result_without_training(finished, capsys, monkeypatch):

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
+from rdbench_jax._core.config_files import shipped_configs
 from rdbench_jax.configuration import load_config
-from rdbench_jax.configuration.loading import shipped_configs
 from rdbench_jax.configuration.schema import declared
 from rdbench_jax.configuration.values import flatten
 from rdbench_jax.experiment import run_experiment

@@ -51,7 +51,7 @@ class Case(NamedTuple):
         run = toy_run(self.config, folder, dataset, self.networks)
         # What validation measures is tested elsewhere, and is slow to compile.
         run.validate = lambda variables, guide: {}
-        (selected,), _ = train_stages([run], self.steps)
+        (selected,), _ = train_stages([run], [self.steps])
         return selected.variables
 
 

@@ -178,7 +178,7 @@ def test_seeds_side_by_side_get_guides_of_their_own_and_survive_the_loss_of_one(
     steps = build_steps(configs[0], networks)
     folders = [tmp_path / "a", tmp_path / "b"]
     runs = [toy_run(c, folder, TOY, networks) for c, folder in zip(configs, folders, strict=True)]
-    results = train(runs, steps)
+    results = train(runs, [steps] * 2)()
     assert (saved_steps(folders[0] / "stages/errors"), saved_steps(folders[0])) == ([20], [30])
     # Seeing only the colours, the first network gets the conflicting examples wrong.
     for guide in (result["guide"] for result in results):
@@ -187,13 +187,13 @@ def test_seeds_side_by_side_get_guides_of_their_own_and_survive_the_loss_of_one(
 
     (folders[1] / "guide.npz").write_bytes(b"PK")
     with pytest.raises(UserError, match=r"guide\.npz is damaged\. Delete it"):
-        train(runs, steps)
+        train(runs, [steps] * 2)()
     (folders[1] / "guide.npz").unlink()
     shutil.rmtree(folders[1] / "checkpoints")
-    assert train(runs, steps) == results
+    assert train(runs, [steps] * 2)() == results
     # Once the guides are there, the earlier stages' folders may go.
     shutil.rmtree(folders[0] / "stages")
-    assert train(runs, steps) == results
+    assert train(runs, [steps] * 2)() == results
     assert not (folders[0] / "stages").exists()
 
 

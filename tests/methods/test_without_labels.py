@@ -66,7 +66,7 @@ def test_the_decay_is_strong_only_where_rare_groups_are_guessed(tmp_path):
         config = load_config("custom:method=group_dro+guess", {"data.path": f"{tmp_path}/f.npz"})
         run = toy_run(config, tmp_path / "run", DatasetCache().load(config))
         step = Step(config, run.networks, run.networks.last)
-        with read_batches(step, [run], [None], [range(1)]) as batches:
+        with read_batches([step], [run], [None], [range(1)]) as batches:
             return float(next(batches)[0].numbers["weight_decay"].max())
 
     np.testing.assert_allclose([decay(0.05), decay(0.5)], [0.1, 0.003], rtol=1e-5)

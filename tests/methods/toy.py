@@ -91,5 +91,5 @@ def toy_run(config, folder, dataset=TOY, networks=None):
 def train_toy(config, folder, dataset=TOY):
     """Trains without assessing, and gives the run with its selected weights and its guide."""
     run = toy_run(config, folder, dataset)
-    (selected,), (guide,) = train_stages([run], build_steps(config, run.networks))
+    (selected,), (guide,) = train_stages([run], [build_steps(config, run.networks)])
     return run, selected, guide

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
+from rdbench_jax._core.config_files import shipped_configs
 from rdbench_jax._platform import feature_store
 from rdbench_jax._platform.devices import AXIS
 from rdbench_jax._platform.feature_store import FeatureStore
 from rdbench_jax.configuration import load_config
-from rdbench_jax.configuration.loading import shipped_configs
 from rdbench_jax.data import DatasetCache
 from rdbench_jax.errors import UserError
 from rdbench_jax.evaluation.summary import summarize_results
@@ -24,7 +24,7 @@ from rdbench_jax.models.classifier import Backbone
 from rdbench_jax.recipes import frozen_recipe
 from rdbench_jax.runs import backbone_pass, frozen_data
 from rdbench_jax.runs.folder import Folder
-from rdbench_jax.runs.run import Run
+from rdbench_jax.runs.run import Run, Shared
 from rdbench_jax.sweep.dry_run import dry_run
 from rdbench_jax.sweep.plan import Member
 from rdbench_jax.trained import load_model
@@ -292,10 +292,10 @@ def test_runs_that_share_a_freezer_get_their_own_features_and_hash_them_once(con
     assert not np.array_equal(*alone[-2:])
     hashed, digests = [], frozen_data.example_digests
     monkeypatch.setattr(frozen_data, "example_digests", lambda s: hashed.append(1) or digests(s))
-    datasets, freezer = DatasetCache(), frozen_data.Freezer()
+    datasets = DatasetCache()
 
     def shared(config):
-        run = Run(config, datasets.load(config), Folder("unwritten"), freezer=freezer)
+        run = Run(config, datasets.load(config), Folder("unwritten"), shared=Shared.of(datasets))
         return run.dataset.train.inputs["features"]
 
     for each, expected in zip([*configs, config(seed=5)], [*alone, alone[0]], strict=True):

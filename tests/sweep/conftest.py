@@ -18,9 +18,9 @@ def training(monkeypatch):
     """Test accuracy rises with lff.q, but validation accuracy is best at 0.5."""
     record = SimpleNamespace(runs=[], errors={}, compiled=0, held=weakref.WeakSet(), most_held=0)
 
-    def run(config, dataset, folder, networks=None, freezer=None):
+    def run(config, dataset, folder, networks=None, shared=None):
         parts = {"config": config, "dataset": dataset, "folder": folder, "networks": networks}
-        return SimpleNamespace(**parts, describe=str)
+        return SimpleNamespace(**parts, describe=str, rehearse=str, is_small=True)
 
     def build_steps(config, networks):
         devices.check_batch_size(config.train.batch_size)
@@ -38,6 +38,7 @@ def training(monkeypatch):
                 q, seed = run.config.lff.q, run.config.seed
                 results = fake_results(run.config, q + seed / 1000, 1 - abs(q - 0.5))
                 run.folder.write("results.json", results)
+        return list
 
     record.freed_at = []
     monkeypatch.setattr(devices, "forget_programs", lambda: record.freed_at.append(record.compiled))

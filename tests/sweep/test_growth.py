@@ -139,7 +139,7 @@ def test_interrupted_growth_resumes_and_shards_wait_for_each_other(
     def stop_at_the_last_run(runs, steps, later_steps):
         if runs[0].folder.path.name == LFF[1]:
             raise Preempted(1)
-        train(runs, steps, later_steps)
+        return train(runs, steps, later_steps)
 
     with monkeypatch.context() as patch:
         patch.setattr(runner, "train", stop_at_the_last_run)

@@ -30,7 +30,7 @@ def weights_after():
     steps = build_steps(config, networks)
 
     def run(folder):
-        (selected,), _ = train_stages([Run(config, dataset, Folder(folder), networks)], steps)
+        (selected,), _ = train_stages([Run(config, dataset, Folder(folder), networks)], [steps])
         return np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(selected.variables)])
 
     return run

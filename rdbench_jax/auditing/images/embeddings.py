@@ -11,7 +11,7 @@ import numpy as np
 from rdbench_jax import __version__
 from rdbench_jax._platform import devices
 from rdbench_jax._platform.devices import in_pieces
-from rdbench_jax._platform.feature_store import FeatureStore, content_keys
+from rdbench_jax._platform.feature_store import FeatureStore, complete, content_keys
 from rdbench_jax.auditing.report import with_flags
 from rdbench_jax.data.images.decoding import Normalization
 from rdbench_jax.errors import UserError
@@ -58,21 +58,21 @@ def _features(
     one = jax.ShapeDtypeStruct((1, *inputs.shape[1:]), inputs.dtype)
     shapes = jax.eval_shape(lambda x: backbone.init(jax.random.key(0), prepare(x), False), one)
 
-    def compute(rows: np.ndarray) -> Generator[np.ndarray, None, None]:
+    def compute(rows: np.ndarray, stores: list[int]) -> Generator[list[np.ndarray], None, None]:
         variables = devices.replicate(pretrained_variables(backbone, weights, shapes))
         size = _BATCH * _PIECES * jax.local_device_count()
         for batch in np.split(rows, range(size, len(rows), size)):
             features = in_pieces(functools.partial(encode, variables), inputs[batch], _BATCH)
             if not np.isfinite(features).all():
                 raise UserError(f"The features of {weights} are not finite. Check those weights.")
-            yield features
+            yield [features]
 
     # The program's text stands for the size, the normalisation and the layers alike.
     program = encode.lower(shapes, one)
     sources = __version__, weights_digest(weights), program.as_text()
     store = FeatureStore(hashlib.sha256(repr(sources).encode()).hexdigest()[:32])
     keys = content_keys(row.tobytes() for row in inputs)
-    return store.complete(keys, program.out_info.shape[1], compute, title, unit)
+    return complete([store], keys, program.out_info.shape[1], compute, title, unit)[0]
 
 
 def _image_features(model: str, weights: str, pixels: np.ndarray, title: str) -> np.ndarray:

@@ -6,7 +6,7 @@ import time
 import traceback
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 from etils import epath
@@ -95,7 +95,7 @@ class Runner:
         self._checked: dict[str, _Checked] = {}
         self._may_go_on: set[str] = set()
         self._assessor: Executor | None = None
-        self._being_assessed: list[tuple[Team, Future[object]]] = []
+        self._being_assessed: list[tuple[Team, Future[Any]]] = []
         self._described, self._told_at = "", time.monotonic()
         self._runs = self._begun = self._later_steps = self._released = 0
 

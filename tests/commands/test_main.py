@@ -3,8 +3,11 @@
 import contextlib
 import io
 import json
+import re
 import shutil
 import struct
+import subprocess
+import sys
 import types
 
 import jax
@@ -27,7 +30,15 @@ from rdbench_jax.trained import load_model
 from rdbench_jax.training.step import Step
 from tests.fake_data import edit, write_celeba
 from tests.full_disk import files_limited_to
-from tests.tiny_runs import contents, read_log, read_results, saved_steps, tiny_config, tiny_flags
+from tests.tiny_runs import (
+    ROOT,
+    contents,
+    read_log,
+    read_results,
+    saved_steps,
+    tiny_config,
+    tiny_flags,
+)
 
 SETTINGS = {"stress__enabled": True, "train__selection": "val_worst_group"}
 FLAGS = tiny_flags("method=lff+did", **SETTINGS)
@@ -349,3 +360,11 @@ def test_a_run_that_ends_below_erm_says_so_and_keeps_the_note(tmp_path, capsys):
     assert f"{behind:+.1f} [" in ahead.table().terminal()
     assert not ahead.shortfall()
     assert [len(find_runs([tmp_path], with_erm).runs) for with_erm in (False, True)] == [1, 2]
+
+
+@pytest.mark.parametrize(("flag", "status"), [("--help", 0), ("--config=nope", 1), ("--typo", 2)])
+def test_help_and_the_first_refusals_import_no_jax(flag, status):
+    command = [sys.executable, "-X", "importtime", "-m", "rdbench_jax.main", flag]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert (done.returncode, "quickstart" in done.stdout + done.stderr) == (status, True)
+    assert {"absl", "jax", "numpy"} & set(re.findall(r"\| +(\w+)", done.stderr)) == {"absl"}

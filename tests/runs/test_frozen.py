@@ -16,7 +16,9 @@ from rdbench_jax._platform.devices import AXIS
 from rdbench_jax._platform.feature_store import FeatureStore
 from rdbench_jax.configuration import load_config
 from rdbench_jax.data import DatasetCache
+from rdbench_jax.data.images.decoding import ImageFiles
 from rdbench_jax.errors import UserError
+from rdbench_jax.evaluation import stress_scores
 from rdbench_jax.evaluation.summary import summarize_results
 from rdbench_jax.experiment import run_experiment
 from rdbench_jax.models import BACKBONES
@@ -377,3 +379,27 @@ def test_a_tuned_network_gets_the_guess_of_a_frozen_pass(config, computed):
     assert [*first.dataset.train.inputs, *second.dataset.train.inputs] == ["features", "image"]
     assert list(first.tails) == ["classes", "thumbnail", "patch_shuffle"]
     assert first.tails == second.tails
+
+
+def test_a_streamed_photograph_is_read_once_for_all_its_views(config, monkeypatch):
+    run = start(config("lff+did", data__memory_limit_mb=0, adapter__draws=3))
+    # This leaves the digests cached, as any earlier run does.
+    frozen_data.count_missing(run.config, run.raw_dataset, run.networks.backbone)
+    sizes, read = [], ImageFiles.__getitem__
+    monkeypatch.setattr(ImageFiles, "__getitem__", lambda *a: sizes.append(a[1].size) or read(*a))
+    assert run.dataset.train.inputs["features"].shape[1] == 4
+    assert sum(size for size in sizes if size > 1) == FACES  # Single ones only give the shape.
+
+
+def test_heads_are_fitted_once_for_runs_with_the_same_features(config, monkeypatch, tmp_path):
+    fits, fit, datasets = [], stress_scores.FreshHeads, DatasetCache()
+    monkeypatch.setattr(stress_scores, "FreshHeads", lambda *a, **k: fits.append(1) or fit(*a, **k))
+
+    def tested(name, method="erm", **fields):
+        fields |= {"stress__enabled": True, "stress__probes": False}
+        return run_experiment(config(method, **fields), tmp_path / name, datasets)["stress"]
+
+    assert (tested("erm"), len(fits)) == (tested("dfr", "dfr"), 1)
+    tested("longer", train__steps=11)
+    tested("other c", stress__inverse_l2=0.5)
+    assert len(fits) == 3

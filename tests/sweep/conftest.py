@@ -20,7 +20,7 @@ def training(monkeypatch):
 
     def run(config, dataset, folder, networks=None, shared=None):
         parts = {"config": config, "dataset": dataset, "folder": folder, "networks": networks}
-        return SimpleNamespace(**parts, describe=str, rehearse=str, is_small=True)
+        return SimpleNamespace(**parts, describe=str, rehearse=str, is_small=record.is_small)
 
     def build_steps(config, networks):
         devices.check_batch_size(config.train.batch_size)
@@ -30,17 +30,23 @@ def training(monkeypatch):
         return [step]
 
     def train(runs, steps, later_steps):
+        record.teams.append(len(runs))
         for run in runs:
             record.runs.append(run.folder.path.name)
             with run.folder.claim(run.config, Digests.of(run.config, run.dataset)):
                 if error := record.errors.get(run.folder.path.name):
                     raise error
-                q, seed = run.config.lff.q, run.config.seed
-                results = fake_results(run.config, q + seed / 1000, 1 - abs(q - 0.5))
-                run.folder.write("results.json", results)
-        return list
+        return lambda: list(map(finish, runs))
 
-    record.freed_at = []
+    def finish(run):
+        if error := record.late_errors.get(run.folder.path.name):
+            raise error
+        q, seed = run.config.lff.q, run.config.seed
+        run.folder.write(
+            "results.json", fake_results(run.config, q + seed / 1000, 1 - abs(q - 0.5))
+        )
+
+    record.freed_at, record.teams, record.late_errors, record.is_small = [], [], {}, True
     monkeypatch.setattr(devices, "forget_programs", lambda: record.freed_at.append(record.compiled))
     monkeypatch.setattr(runner, "Run", run)
     monkeypatch.setattr(runner, "build_steps", build_steps)

@@ -193,4 +193,4 @@ def test_a_search_that_would_draw_other_values_is_refused(sweep, tmp_path, capsy
 def test_a_long_search_frees_its_programs_as_it_goes(sweep, training, monkeypatch):
     monkeypatch.setattr(runner, "_MOST_RELEASED", 3)
     sweep(sweep__trials=4, **SEARCH)
-    assert (training.compiled, len(training.freed_at)) == (8, 2)
+    assert (training.compiled, len(training.freed_at)) == (8 + 2, 3)

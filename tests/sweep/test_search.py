@@ -143,8 +143,8 @@ def test_the_best_trial_is_reported_and_every_table_states_the_budget(training, 
     assert (lff["chosen"]["lff.q"], lff["settings"], erm["settings"]) == (str(best), {}, {})
     assert text.count("lff.q=") == 1
     assert "Unless shown" not in text
-    # The winners train again without new programs, and the losers' are let go.
-    assert (len(training.runs), training.compiled) == (2 * (6 + 2), 2 * 6)
+    # A trial's step is let go once it has trained, and a winner's serves all its seeds.
+    assert (len(training.runs), training.compiled) == (2 * (6 + 2), 2 * (6 + 1))
     assert training.most_held <= 3
 
     files = {form: tmp_path / f"table.{form}" for form in ("csv", "html")}
@@ -195,9 +195,9 @@ def test_trials_skip_the_stress_test_and_dfr_is_scored_before_it_sees_validation
 ):
     assess, asked = Inspector.assess, []
 
-    def without_stress_test(self, variables, with_stress_test):
+    def without_stress_test(self, variables, with_stress_test, tester):
         asked.append(with_stress_test)
-        return assess(self, variables, False)
+        return assess(self, variables, False, tester)
 
     monkeypatch.setattr(Inspector, "assess", without_stress_test)
     fields = {"sweep__trials": 2, "sweep__rule": "val_accuracy", "stress__enabled": True}

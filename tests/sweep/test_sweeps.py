@@ -1,8 +1,11 @@
 """Sweeps: what they plan, and how they go on. Most tests train nothing, and make figures up."""
 
+import itertools
 import json
 import threading
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from rdbench_jax.configuration import load_config
@@ -13,6 +16,7 @@ from rdbench_jax.main import main
 from rdbench_jax.methods import METHODS
 from rdbench_jax.report.__main__ import main as report
 from rdbench_jax.runs.folder import Folder
+from rdbench_jax.sweep import runner
 from rdbench_jax.sweep.plan import plan_cells
 from tests.tiny_runs import contents, read_results, sweep_members, tiny_flags
 
@@ -134,7 +138,7 @@ def test_settings_are_chosen_on_validation_figures_of_other_seeds(training, tmp_
     assert (lff["settings_chosen_by"], erm["settings_chosen_by"]) == ("val_worst_group", None)
     (choice,) = summary["choices"]
     assert [c["score"] for c in choice["candidates"]] == pytest.approx([0.4, 0.5, 0.3])
-    assert (len(training.runs), training.compiled) == (2 + 6 + 2, 1 + 3)
+    assert (len(training.runs), training.compiled) == (2 + 6 + 2, 1 + 3 + 1)
 
     before = contents(tmp_path)
     assert main(command) == 0
@@ -229,3 +233,50 @@ def test_a_real_sweep_outlives_a_diverging_run_and_its_page_has_the_plots(tmp_pa
     assert contents(tmp_path) == before
     assert report([str(tmp_path), f"--html={tmp_path / 'page.html'}", "--no-examples"]) == 0
     assert (tmp_path / "page.html").read_text(encoding="utf-8").count("<img") == 5
+
+
+def one_device(monkeypatch, backend):
+    machine = SimpleNamespace(default_backend=lambda: backend, device_count=lambda: 1)
+    monkeypatch.setattr(runner, "jax", machine)
+
+
+@pytest.mark.parametrize(
+    ("backend", "is_small", "teams"),
+    [("cpu", True, [1] * 10), ("gpu", False, [1] * 10), ("gpu", True, [2, 6, 2])],
+)
+def test_only_small_runs_on_an_accelerator_train_side_by_side_unasked(
+    training, monkeypatch, tmp_path, backend, is_small, teams
+):
+    one_device(monkeypatch, backend)
+    training.is_small = is_small
+    assert main([*tiny_flags(**TUNING), f"--workdir={tmp_path}"]) == 0
+    assert training.teams == teams
+
+
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_a_run_that_fails_while_the_next_trains_is_the_one_named(
+    training, monkeypatch, tmp_path, backend
+):
+    one_device(monkeypatch, backend)
+    failing = ["erm-hmlp-mlp-seed0", "lff-hmlp-mlp-seed1"]
+    training.late_errors = dict.fromkeys(failing, RuntimeError("no room"))
+    flags = tiny_flags(sweep__method="erm,lff", sweep__seed="0,1")
+    assert main([*flags, f"--workdir={tmp_path}"]) == 1
+    summary = read_results(tmp_path)
+    assert (summary["failed"], [row["seeds"] for row in summary["rows"]]) == (failing, [[1], [0]])
+
+
+@pytest.mark.slow
+@pytest.mark.device
+def test_seeds_and_settings_side_by_side_learn_what_they_learn_in_turn(tmp_path, capsys):
+    settings = "default; lff.q=0.3 optimizer.learning_rate=0.003"
+    flags = tiny_flags("method=lff", sweep__seed="0,1", sweep__settings=settings, train__steps=20)
+    found = []
+    for size in (1, 4):
+        folder = tmp_path / str(size)
+        assert main([*flags, f"--config.train.parallel_seeds={size}", f"--workdir={folder}"]) == 0
+        assert ("[2/4]" in capsys.readouterr().err) == (size == 1)
+        files = sorted(folder.glob("*/predictions.npz"))
+        found.append(np.stack([np.load(file)["test_probabilities"] for file in files]))
+    np.testing.assert_allclose(*found, atol=2e-3)
+    assert all(np.abs(a - b).max() > 0.05 for a, b in itertools.combinations(found[0], 2))

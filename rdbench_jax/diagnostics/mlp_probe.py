@@ -19,22 +19,27 @@ _OPTIMIZER = optax.adamw(optax.cosine_decay_schedule(_LEARNING_RATE, _STEPS))
 _State = tuple[Any, optax.OptState]
 
 
-def _probe(num_values: int) -> nn.Module:
-    return nn.Sequential([nn.Dense(_HIDDEN), nn.relu, nn.Dense(num_values)])
+def _logits(params: Any, features: jax.Array) -> jax.Array:
+    hidden, output = params
+    units = nn.relu(jnp.einsum("hd,nd->nh", hidden["kernel"], features) + hidden["bias"])
+    return units @ output["kernel"] + output["bias"]
 
 
 @functools.partial(quick_jit, static_argnames=("num_values",))
 def _start(example: np.ndarray, num_values: int) -> _State:
-    params = _probe(num_values).init(jax.random.key(0), example)
+    layers = nn.Sequential([nn.Dense(_HIDDEN), nn.relu, nn.Dense(num_values)])
+    hidden, output = layers.init(jax.random.key(0), example)["params"].values()
+    # With the kernel this way round, its gradient finds XLA's fast product on a CPU.
+    params = {**hidden, "kernel": hidden["kernel"].T}, output
     return params, _OPTIMIZER.init(params)
 
 
-@functools.partial(jax.jit, static_argnames=("num_values",))  # It runs long enough to optimise.
-def _train(state: _State, features: np.ndarray, targets: np.ndarray, num_values: int) -> _State:
+@jax.jit  # It runs long enough to optimise.
+def _train(state: _State, features: np.ndarray, targets: np.ndarray) -> _State:
     """A step for each of the batches [steps, examples, ...]."""
 
     def loss(params: Any, features: jax.Array, targets: jax.Array) -> jax.Array:
-        logits = _probe(num_values).apply(params, features)
+        logits = _logits(params, features)
         return optax.softmax_cross_entropy_with_integer_labels(logits, targets).mean()
 
     def step(state: _State, batch: Any) -> tuple[_State, None]:
@@ -45,9 +50,9 @@ def _train(state: _State, features: np.ndarray, targets: np.ndarray, num_values:
     return jax.lax.scan(step, state, (features, targets))[0]
 
 
-@functools.partial(quick_jit, static_argnames=("num_values",))
-def _predict(params: Any, features: np.ndarray, num_values: int) -> jax.Array:
-    return jnp.argmax(jnp.asarray(_probe(num_values).apply(params, features)), axis=1)
+@quick_jit
+def _predict(params: Any, features: Any) -> jax.Array:
+    return jnp.argmax(_logits(params, features), axis=1)
 
 
 def fit_mlp_probe(
@@ -59,11 +64,11 @@ def fit_mlp_probe(
     state = _start(features[:1], num_values)
     for rows in np.split(batches, _CALLS):
         gathered = features[rows], targets[rows]  # while the call before is still running
-        state = _train(jax.block_until_ready(state), *gathered, num_values)
-    return lambda held_out: np.asarray(_predict(state[0], held_out, num_values), np.intp)
+        state = _train(jax.block_until_ready(state), *gathered)
+    return lambda held_out: np.asarray(_predict(state[0], held_out), np.intp)
 
 
 def compile_mlp_probe(num_features: int, num_values: int) -> None:
     shape = _STEPS // _CALLS, _BATCH_SIZE
     features, targets = np.zeros((*shape, num_features), np.float32), np.zeros(shape, np.int32)
-    _train(_start(features[0, :1], num_values), features, targets, num_values)
+    _train(_start(features[0, :1], num_values), features, targets)

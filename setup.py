@@ -61,6 +61,7 @@ setup(
             ONNX,
             GCSFS,
         ],
+        "docs": ["mkdocs>=1.6,<2", "mkdocstrings[python]>=0.30,<2"],
         "onnx": [ONNX],
         "parity": ["sentencepiece>=0.2,<1", "torch>=2.6,<3", "transformers>=5,<6"],
         "gcs": [GCSFS],

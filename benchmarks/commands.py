@@ -28,8 +28,6 @@ class _Timing(NamedTuple):
 
 
 def _time(checkout: Path, arguments: Sequence[str], cache: Path) -> _Timing:
-    """Nothing is compiled yet, whatever else the cache holds."""
-    shutil.rmtree(cache / "programs", ignore_errors=True)
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "phases.json")
         command = [sys.executable, phases.__file__, out, *arguments, f"--workdir={folder}/run"]
@@ -58,7 +56,9 @@ def _show(title: str, timings: Mapping[str, Sequence[_Timing]]) -> None:
     print(tabulate(rows, ["Seconds", "total", *phases.PHASES, "GB"], "github", floatfmt=".1f"))
 
 
-def _in_turns(arguments: Sequence[str], rounds: int, filling: Sequence[str] = ()) -> None:
+def _in_turns(
+    arguments: Sequence[str], rounds: int, filling: Sequence[str] = (), compiles: bool = True
+) -> None:
     """Beside the checkout in $RDBENCH_OTHER_CHECKOUT, if any. `filling` first fills the caches."""
     checkouts = {"this checkout": _CHECKOUT}
     if other := os.environ.get("RDBENCH_OTHER_CHECKOUT"):
@@ -69,6 +69,8 @@ def _in_turns(arguments: Sequence[str], rounds: int, filling: Sequence[str] = ()
             timings[f"{name}, filling"] = [_time(checkouts[name], filling, Path(caches, name))]
         for index in range(max(2, rounds // 2)):
             for name in list(checkouts)[:: -1 if index % 2 else 1]:
+                if compiles:
+                    shutil.rmtree(Path(caches, name, "programs"), ignore_errors=True)
                 timings[name].append(_time(checkouts[name], arguments, Path(caches, name)))
     _show(f"{' '.join(arguments)}: medians of {index + 1} rounds", timings)
     if other:
@@ -96,6 +98,12 @@ def frozen_run(rounds: int) -> None:
     """With its comparison with ERM."""
     _require_data("dogs_and_cats")
     _in_turns([_FROZEN], rounds, filling=[_FROZEN])
+
+
+def frozen_again(rounds: int) -> None:
+    """The same, with the compiled programs cached too."""
+    _require_data("dogs_and_cats")
+    _in_turns([_FROZEN], rounds, filling=[_FROZEN], compiles=False)
 
 
 def frozen_sweep(rounds: int) -> None:

@@ -99,7 +99,7 @@ def needed_bytes(config: ConfigDict, shape: _Shape, mesh: Mesh) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.memory", description=__doc__)
     parser.add_argument("names", nargs="*", help="configs, such as celeba_bfr:model=resnet50")
-    explanation = "changes a field of docs/configs.md, as in train.rematerialize=false"
+    explanation = "changes a config's field, as in train.rematerialize=false"
     parser.add_argument(
         "--set", action="append", default=[], metavar="FIELD=VALUE", help=explanation
     )
@@ -111,7 +111,7 @@ def main() -> None:
     try:
         configs = {name: load_config(name, fields) for name in arguments.names or RECIPES}
     except UserError as error:
-        sys.exit(str(error).replace("--help lists this config's", "docs/configs.md lists the"))
+        sys.exit(str(error).replace("--help", "rdbench_jax.main's --help"))
     mesh = _absent_gpu()
     for name, config in configs.items():
         with without_cpu_forms():

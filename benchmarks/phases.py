@@ -20,8 +20,8 @@ PHASES = {
     "import": r"importlib\._bootstrap",
     "compilation": r"jax/_src/(compiler|interpreters/mlir|interpreters/partial_eval)\.py",
     "assessment": r"rdbench_jax/(evaluation/|diagnostics/)",
-    "training": r"rdbench_jax/training/",
     "data": r"rdbench_jax/(data/|runs/frozen_data)",
+    "training": r"rdbench_jax/training/",
     "other": "",
 }
 

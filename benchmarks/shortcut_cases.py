@@ -1,7 +1,7 @@
 """The photographs on which the image audit is measured, and the words that count as right.
 
 Each case is a list of labelled pictures, which has no attribute column. The planted shortcuts and
-the lists of right words were fixed before the audit had run on their cases. docs/images.md says
+the lists of right words were fixed before the audit had run on their cases. docs/audits.md says
 which cases informed its design. The pets' two samples share no photograph.
 """
 

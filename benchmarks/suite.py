@@ -26,6 +26,7 @@ BENCHMARKS = {
         commands.cmnist,
         commands.quickstart,
         commands.frozen_run,
+        commands.frozen_again,
         commands.frozen_sweep,
         stress_scale.stress_scale,
     )

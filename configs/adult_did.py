@@ -2,8 +2,7 @@
 
     python -m rdbench_jax.main --config=configs/adult_did.py:scale=small
 
-Both scales are this same recipe. `lff+did` is told the attribute's column. docs/results.md has the
-figures.
+Both scales are this same recipe. `lff+did` is told the attribute's column.
 """
 
 from ml_collections import ConfigDict

@@ -4,7 +4,7 @@
 
 BAR has no attribute labels, so methods that need them are refused. Its validation split is as
 biased as its training split, and can't tell which checkpoint is least biased: the last is scored.
-The full recipe's settings are our choice. docs/results.md has the other recipes' figures.
+The full recipe's settings are our choice. docs/results.md has the frozen one's figures.
 """
 
 from ml_collections import ConfigDict

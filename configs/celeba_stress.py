@@ -2,7 +2,7 @@
 
     python -m rdbench_jax.main --config=configs/celeba_stress.py:scale=small
 
-Each run is `celeba_bfr` with that method. docs/results.md has the table.
+Each run is `celeba_bfr` with that method. docs/results.md has the finding.
 """
 
 from ml_collections import ConfigDict

@@ -2,7 +2,7 @@
 
     python -m rdbench_jax.main --config=configs/cifar10c_did.py:scale=small
 
-docs/results.md has the figures of the small and frozen recipes.
+docs/results.md has the frozen recipe's figures.
 """
 
 from ml_collections import ConfigDict

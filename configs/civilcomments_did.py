@@ -3,7 +3,7 @@
     python -m rdbench_jax.main --config=configs/civilcomments_did.py:scale=small
 
 The full recipe keeps the data's own bias, and has not been run to its end. A small sample needn't
-have that bias, so the other two give it one; docs/results.md has their figures.
+have that bias, so the other two give it one; docs/results.md has the frozen one's figures.
 """
 
 from ml_collections import ConfigDict

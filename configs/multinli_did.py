@@ -3,7 +3,7 @@
     python -m rdbench_jax.main --config=configs/multinli_did.py:scale=small
 
 The small recipe tunes MiniLM on a sample. A shuffle of words leaves much of the class, so `poe+did`
-falls back on ERM there; docs/results.md has the figures. The full recipe has never been run.
+falls back on ERM there. The full recipe has never been run.
 """
 
 from ml_collections import ConfigDict

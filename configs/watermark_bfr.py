@@ -4,7 +4,7 @@
     python -m rdbench_jax.main --config=configs/watermark_bfr.py:scale=small,method=rwg
     python -m rdbench_jax.main --config=configs/watermark_bfr.py:scale=small,method=erm
 
-Compare `matched_accuracy` with `shifted_accuracy`; docs/results.md has the figures. A uniform batch
+Compare `matched_accuracy` with `shifted_accuracy`, as the paper's test does. A uniform batch
 has too few conflicting images for BFR's centroids, so the default is `rwg+bfr`, which draws the
 groups evenly. `rwg` is the same training without BFR, and `erm` is plain training. The paper gives
 no recipe: the full one is ours, and has not been run.

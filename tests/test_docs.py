@@ -1,9 +1,11 @@
 """The Python in the README and the manual runs as printed."""
 
 import re
+from pathlib import Path
 
 import pytest
 
+from benchmarks import results
 from rdbench_jax.configuration import load_config
 from tests.tiny_runs import ROOT
 
@@ -41,7 +43,7 @@ def test_the_library_pages_snippets_find_what_they_plant():
 
 def test_the_config_pages_recipe_loads(tmp_path):
     (recipe,) = re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs/configs.md").read_text(), re.DOTALL
+        r"```python\n(.*?)```", (ROOT / "docs/training.md").read_text(), re.DOTALL
     )
     (tmp_path / "mine.py").write_text(recipe)
     config = load_config(f"{tmp_path / 'mine.py'}:method=erm")
@@ -56,3 +58,11 @@ def test_every_link_within_the_manual_leads_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.+)", target.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+def test_the_script_has_a_place_for_each_table_and_replaces_nothing_else():
+    marks = re.findall(r"<!-- table: (\w+) -->\n\n\|", "".join(map(Path.read_text, results.PAGES)))
+    assert sorted(marks) == sorted(results.TABLES)
+    page = "<!-- table: a -->\n\n| old |\n| 1 |\n\n| other |\n"
+    expected = "<!-- table: a -->\n\n| x | y |\n| --- | --- |\n| 2\\* | |\n\n| other |\n"
+    assert results.fill(page, "a", iter([("x", "y"), ("2\\*", "")])) == expected

@@ -44,7 +44,7 @@ class _ConfigFile:
         with _as_user_errors(path):
             found = runpy.run_path(str(path)).get("get_config")
         if found is None:
-            raise UserError(f"{path} defines no get_config(options). See docs/configs.md.")
+            raise UserError(f"{path} defines no get_config(options). See docs/training.md.")
         self._get_config: Callable[..., ConfigDict] = found
 
     def recipe(self, structure: Mapping[str, str], offered: Mapping[str, Any]) -> ConfigDict:

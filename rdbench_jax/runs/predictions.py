@@ -29,7 +29,7 @@ def _probabilities(logits: np.ndarray) -> np.ndarray:
 
 
 def encode_predictions(config: ConfigDict, dataset: Dataset, assessment: Assessment) -> bytes:
-    """docs/reports.md says what each array means."""
+    """docs/training.md says what each array means."""
     test, has_attributes = dataset.test, dataset.has_attributes
     arrays = {
         "test_probabilities": _probabilities(np.asarray(assessment.test_logits, np.float32)),

@@ -24,7 +24,7 @@ class Selection(TypedDict):
 
 
 class Results(TypedDict):
-    """docs/runs.md says what each key means. Accuracies are fractions."""
+    """docs/training.md says what each key means. Accuracies are fractions."""
 
     format_version: NotRequired[int]  # added by the folder
     run: dict[str, Any]

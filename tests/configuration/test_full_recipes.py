@@ -1,4 +1,4 @@
-"""The full recipes hold the values of their sources, which docs/configs.md names."""
+"""The full recipes hold the values of their sources."""
 
 import pytest
 

@@ -59,9 +59,7 @@ def page(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("method", "uses"), [("my_lisa", ["training"]), ("my_afr+shrink", []), ("erm+shrink", [])]
-)
+@pytest.mark.parametrize(("method", "uses"), [("rwg+shrink", ["training"]), ("erm+shrink", [])])
 def test_the_pages_other_parts_work_and_beat_the_shortcut(page, tmp_path, method, uses):
     config = load_config(f"mine.py:method={method},model=wide", {"stress.enabled": False})
     results = run_experiment(config, tmp_path / "run")
@@ -76,7 +74,7 @@ def test_the_pages_method_and_data_set_run_as_a_sweep_and_open_again(
     page, tmp_path, monkeypatch, capsys
 ):
     monkeypatch.setitem(BACKBONES, "mlp", MLP)
-    to_train, _, to_test = page
+    *_, to_train, _, to_test = page
 
     assert main.main([*to_train, "--noconfig.stress.enabled"]) == 0
     folder = tmp_path / to_test[-1].removeprefix("--workdir=")
@@ -91,6 +89,11 @@ def test_the_pages_method_and_data_set_run_as_a_sweep_and_open_again(
     assert "the method 'doubt', which isn't built in. Add --config=FILE" in capsys.readouterr().err
     assert stress.main(to_test) == 0
     assert json.loads((folder / "stress.json").read_text())["test"] == results["test"]
+
+
+def test_the_pages_method_joins_a_shipped_recipe(page):
+    config = load_config("compare.py:scale=frozen,method=doubt")
+    assert (config.data.name, config.doubt.power, config.train.steps) == ("dogs_and_cats", 1, 400)
 
 
 @pytest.mark.parametrize("name", ["Doubt", "a+b", "", "did", "erm", "items"])

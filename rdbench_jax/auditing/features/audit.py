@@ -183,7 +183,7 @@ def audit_features(path: Path, attributes: str | Sequence[str] = ()) -> Report:
     """Audits a `.npz` file of features, for each of its attributes on its own.
 
     Args:
-        path: a file in the form that docs/features.md gives.
+        path: a file in the form that docs/custom.md gives.
         attributes: the names of the attributes to audit. By default, all in the array `attributes`.
     """
     with collect_notes() as notes:

@@ -1,4 +1,4 @@
-"""A features audit as people read it. docs/features.md says what each claim rests on."""
+"""A features audit as people read it. docs/audits.md says what each claim rests on."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any

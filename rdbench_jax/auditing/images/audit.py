@@ -53,7 +53,7 @@ _SEEDS = range(2**31)
 
 
 class Request(NamedTuple):
-    """What to audit. Each field is the flag of that name, which docs/images.md describes."""
+    """What to audit. Each field is the flag of that name, which `--help` describes."""
 
     images: Path
     target: str | None = None

@@ -39,6 +39,7 @@ _ROLES = {
     "images": "where those names start (default: the table's folder)",
 }
 _MOST_GROUPS_SHOWN = 8
+_MOST_TRAINED_ON = 0.05
 # These need a training split.
 _UNKNOWN = ("train_weighted", "aligned", "conflicting", "neutral")
 
@@ -149,6 +150,13 @@ def _predict(arguments: argparse.Namespace) -> tuple[Dataset, list[np.ndarray]]:
     files = [*filter(Path.is_file, [path]), *(file for model in models for file in model.files)]
     check_outputs([Path(out).expanduser()] if out else [], files)
     rows = _scored_rows(examples, models, "split" in asked)
+    for recipe in (opened.model.trained_on for opened in models if "split" not in asked):
+        if (share := examples.share_trained_on(rows, recipe or {})) > _MOST_TRAINED_ON:
+            raise UserError(
+                f"A model was trained on about {share:.0%} of the examples to score, which flatter "
+                "it. Give them the split that it was trained with, or other examples. To score "
+                "them anyway, pass --split."
+            )
     if examples.roles.target in sources:
         raise UserError(
             f"{examples.roles.target!r} holds the true classes. Name a model's answers."

@@ -79,7 +79,7 @@ FIELDS = {
     ),
     "train.parallel_seeds": Field(
         0,
-        "How many of a sweep's seeds and trials train side by side, which changes only rounding. "
+        "How many of a sweep's seeds and trials train side by side, which changes the rounding. "
         "0 is up to 16 for a small model on an accelerator, and otherwise 1.",
         ranges.between(0, 1000),
         free=True,

@@ -171,7 +171,7 @@ class Dataset:
         """The size of each group: [K, A]."""
         groups, shape = (split.labels, split.attributes), (self.num_classes, self.num_attributes)
         try:
-            cells = np.ravel_multi_index(groups, shape)
+            cells = np.ravel_multi_index(tuple(np.stack(groups)), shape)
         except (TypeError, ValueError):
             return np.asarray(metrics.group_counts(*groups, **self.sizes))  # It says what is wrong.
         return np.bincount(cells, minlength=math.prod(shape)).reshape(shape).astype(np.int32)

@@ -7,6 +7,7 @@ Commands that stream a table too large for memory use its parts: `first_rows`, `
 
 import dataclasses
 import functools
+import hashlib
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -53,6 +54,7 @@ DEFAULTS = {
 }
 
 _HELD_OUT_SHARE = 0.15
+_MARKS_KEPT, _SHORT_TEXT = 256, 60
 _ROWS_SAMPLED, _IMAGES_SAMPLED = 1000, 100
 
 
@@ -132,10 +134,35 @@ class Examples:
         cells = self.inputs.iloc[:, :2].to_numpy() if self.modality == "table" else self.inputs
         return digest([], cells.tolist())
 
+    def _marks(self, rows: np.ndarray) -> set[str]:
+        """Digests of those that can't be guessed from one, nor occur twice by chance."""
+        if self.modality == "image":
+            contents = [each.tobytes() for each in file_digests(self.folder, self.inputs)[rows]]
+        elif self.modality == "text":
+            texts = map(" ".join, self.inputs[rows].reshape(len(rows), -1))
+            contents = [text.encode(errors="replace") for text in texts if len(text) > _SHORT_TEXT]
+        else:
+            return set()
+        return {hashlib.sha256(content).hexdigest()[:12] for content in contents}
+
     def recipe_of_split(self) -> dict[str, Any]:
         """What a model keeps, so that these examples can be known again and split alike."""
+        with collect_notes():
+            trained = self._marks(np.flatnonzero(self.split() == TRAIN))
         kept = {*USUAL, *DEFAULTS} - {"images"}
-        return {"identity": self.identity, **{name: self.settings[name] for name in sorted(kept)}}
+        return {
+            "identity": self.identity,
+            "sample": " ".join(sorted(trained)[:_MARKS_KEPT]),
+            **{name: self.settings[name] for name in sorted(kept)},
+        }
+
+    def share_trained_on(self, rows: np.ndarray, recipe: Mapping[str, Any]) -> float:
+        """An estimate for these rows, from the `recipe_of_split` of a model's data."""
+        if not (sample := recipe.get("sample", "").split()):
+            return 0.0
+        # The sample has every training example up to its last digest, so any row there is known.
+        known = {mark for mark in self._marks(rows) if mark <= sample[-1]}
+        return len(known.intersection(sample)) / max(len(known), 1)
 
     def predictions(self, column: str) -> np.ndarray:
         """A column of a model's answers, as `predicted_classes`. A features file has only one."""

@@ -13,8 +13,8 @@ from rdbench_jax.methods.stage import Stage
 _SMALL_GROUP = 30
 
 _CHOSEN_ON_DEBIASED_DATA = (
-    "The validation split was made less biased than the training split, which takes attribute "
-    "labels. Choosing on it counts as using them in selection."
+    "The validation split is less biased than the training split, which takes attribute labels to "
+    "arrange. Choosing on it counts as using them in selection."
 )
 NO_SHORTCUT_GUESSED = (
     "+guess saw no sign of a strong shortcut, which doesn't rule one out. The method's groups "

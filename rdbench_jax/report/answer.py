@@ -83,7 +83,8 @@ def _brief_table(comparison: Comparison) -> Table:
 
     def cells(row: Row) -> list[str]:
         place = [wording.place(row, names.settings(wording.variant(row)))] * has_places
-        label = [*place, wording.terse_name(row), "yes" if row.group_labels_used else "no"]
+        uses = {(): "no", ("selection",): "to choose"}.get(tuple(row.group_labels_used), "yes")
+        label = [*place, wording.terse_name(row), uses]
         first, *rest = (comparison.result(Cell(row, f)) + star(row, f) for f in comparison.figures)
         value, interval, _ = comparison.difference_parts(Cell(row, worst))
         return [*label, first, *[f"{value} {interval}".strip()] * bool(comparison.against), *rest]

@@ -112,10 +112,12 @@ class Contest(NamedTuple):
     @property
     def loss(self) -> tuple[int, Difference] | None:
         """A loss beyond chance on the worst of the groups that have at least so many examples."""
-        found = ((size, self.differences.get(name)) for name, size in _OF_LARGER.items())
-        return next(
-            ((n, each) for n, each in found if each and each.value < 0 and each.p < LEVEL), None
-        )
+        for name, size in _OF_LARGER.items():
+            if (found := self.differences.get(name)) and found.value > 0:
+                break  # A repair lifts the rare groups at some cost to the large ones.
+            if found and found.p < LEVEL:
+                return size, found
+        return None
 
     @property
     def sides(self) -> list[Side]:

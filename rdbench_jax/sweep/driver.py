@@ -20,7 +20,8 @@ from rdbench_jax.runs.resuming import differences
 from rdbench_jax.sweep.choice import Choice, choose
 from rdbench_jax.sweep.places import Place, check_same_draws
 from rdbench_jax.sweep.plan import Cell, Member
-from rdbench_jax.sweep.runner import Runner, Team, data_key
+from rdbench_jax.sweep.runner import Runner
+from rdbench_jax.sweep.teams import Team, data_key
 from rdbench_jax.training.lengthening import is_longer
 from rdbench_jax.training.progress import announce
 

@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 from ml_collections import ConfigDict
 
 from rdbench_jax._core.table import Table
+from rdbench_jax._platform.hosts import progress_bar
 from rdbench_jax.data import DatasetCache, dataset_key
 from rdbench_jax.errors import ImpossibleBias, MissingData
 from rdbench_jax.runs.folder import FAILURE, Folder
 from rdbench_jax.runs.frozen_data import count_missing
 from rdbench_jax.runs.run import Run
 from rdbench_jax.sweep.plan import Cell, Member
+from rdbench_jax.sweep.teams import data_key
 from rdbench_jax.training.lengthening import is_longer
 
 
@@ -32,10 +34,12 @@ def _state(config: ConfigDict, folder: Folder) -> str:
 
 def dry_run(members: Sequence[Member], root: Folder) -> str:
     """It reads the data, and refuses the mistakes that training would. It writes only caches."""
-    datasets, rows = DatasetCache(), []
+    datasets, rows = DatasetCache(), dict[str, list[str]]()
     missing: dict[str, str] = {}
     checked: dict[object, str] = {}
-    for name, config in members:
+    by_data = sorted(members, key=lambda m: (data_key(m.config), m.config.bias, m.config.seed))
+    bar = progress_bar("checking", 0, len(members), "run")
+    for name, config in by_data:
         folder = Folder(root.path / name)
         if not config.sweep.rule and not is_longer(config, folder):
             folder.check(config)
@@ -49,6 +53,9 @@ def dry_run(members: Sequence[Member], root: Folder) -> str:
                 if backbone := run.networks.first_pass:
                     left = count_missing(config, run.raw_dataset, backbone)
                     checked[key] = f"{left:,} features to compute" if left else "features cached"
-        rows.append([name or config.method, _state(config, folder), checked[key]])
-    table = Table(["Run", "State", "Data"], rows, text_columns=3).terminal()
+        rows[name] = [name or config.method, _state(config, folder), checked[key]]
+        bar.update()
+    bar.close()
+    in_order = [rows[member.folder] for member in members]
+    table = Table(["Run", "State", "Data"], in_order, text_columns=3).terminal()
     return "\n\n".join([f"{len(rows):,} run(s) in {root.path}", table, *missing])

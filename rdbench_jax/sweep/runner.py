@@ -4,13 +4,12 @@ import contextlib
 import logging
 import time
 import traceback
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 from etils import epath
-from ml_collections import ConfigDict
 from threadpoolctl import threadpool_limits
 
 from rdbench_jax._core import escape
@@ -19,50 +18,18 @@ from rdbench_jax._platform.devices import explain_exhaustion
 from rdbench_jax.data import DatasetCache
 from rdbench_jax.errors import Diverged, InUse, UserError
 from rdbench_jax.runs.folder import FAILURE, Folder
-from rdbench_jax.runs.identity import identity
 from rdbench_jax.runs.run import Run, Shared, finished_results
 from rdbench_jax.sweep.plan import Member
+from rdbench_jax.sweep.teams import Team, form_teams, setting_of
 from rdbench_jax.training.lengthening import check_lengthening, is_longer, lengthen
 from rdbench_jax.training.progress import describe
-from rdbench_jax.training.step import Step, arguments_of_a_step, build_steps
+from rdbench_jax.training.step import Step, build_steps
 from rdbench_jax.training.train import train
-
-# Members that one compiled step can train side by side.
-Team = Sequence[Member]
-Item = TypeVar("Item")
 
 _LONGEST_MESSAGE, _SECONDS_BETWEEN_LINES = 500, 60
 _MOST_RELEASED = 32  # steps. Freeing their programs costs a few seconds, so it is done in bulk.
-_TEAM_ON_AN_ACCELERATOR = 16  # On a CPU a team is no faster than its members in turn.
 
 _log = logging.getLogger(__name__)
-
-
-def _setting(config: ConfigDict, without: Iterable[str] = ()) -> str:
-    return repr(identity(config) | dict.fromkeys(["seed", *without]))
-
-
-def data_key(config: ConfigDict) -> tuple[str, str]:
-    """Runs that are equal in it follow each other, so that their data is loaded once."""
-    return config.data.to_json(), config.backbone.weights
-
-
-def _grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> Iterable[list[Item]]:
-    groups: dict[Hashable, list[Item]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return groups.values()
-
-
-def _form_teams(members: Iterable[Member]) -> list[Team]:
-    """They are the same on resuming, so that it is exact. Seeds may change the data too."""
-    teams: list[Team] = []
-    usual = 1 if jax.default_backend() == "cpu" else _TEAM_ON_AN_ACCELERATOR
-    for alike in _grouped(members, lambda m: _setting(m.config, arguments_of_a_step(m.config))):
-        size = alike[0].config.train.parallel_seeds or usual
-        teams += [alike[start : start + size] for start in range(0, len(alike), size)]
-    by_data = _grouped(teams, lambda team: data_key(team[0].config))
-    return [team for same in by_data for team in sorted(same, key=lambda t: t[0].config.seed)]
 
 
 class _Checked(NamedTuple):
@@ -102,7 +69,7 @@ class Runner:
     def prepare(self, members: Iterable[Member]) -> list[Team]:
         """The teams that have work left. Any mistake in them is refused here, and costs no time."""
         pending: list[Team] = []
-        for team in _form_teams(members):
+        for team in form_teams(members):
             unfinished = [member for member in team if not self._is_finished(member)]
             failures = {m.folder: self._folder(m).read(FAILURE) for m in unfinished}
             left = [m for m in unfinished if not (failures[m.folder] or {}).get("final")]
@@ -118,7 +85,7 @@ class Runner:
         self._later_steps += sign * sum(self._check(team[0]).steps for team in teams)
 
     def train(self, teams: Sequence[Team]) -> None:
-        last_use = {_setting(m.config): index for index, team in enumerate(teams) for m in team}
+        last_use = {setting_of(m.config): index for index, team in enumerate(teams) for m in team}
         with self._assessing_meanwhile(teams):
             for index, team in enumerate(teams):
                 self._later_steps -= self._check(team[0]).steps
@@ -141,20 +108,22 @@ class Runner:
         config, folder = member.config, self._folder(member)
         if not is_longer(config, folder):
             return bool(finished_results(config, folder, self.datasets))
-        if (setting := _setting(config)) not in self._may_go_on:
+        if (setting := setting_of(config)) not in self._may_go_on:
             check_lengthening(Run(config, self.datasets.load(config), folder))
             self._may_go_on.add(setting)
         return False
 
     def _check(self, member: Member) -> _Checked:
         """One trial stands for all of a random search, whose draws are within their ranges."""
-        if (setting := _setting(member.config, member.config.sweep.searched)) not in self._checked:
+        if (
+            setting := setting_of(member.config, member.config.sweep.searched)
+        ) not in self._checked:
             run, steps = self._build(member)
             self._checked[setting] = _Checked(steps[-1].settings.steps, run.is_small)
         return self._checked[setting]
 
     def _build(self, member: Member) -> tuple[Run, list[Step]]:
-        config, setting = member.config, _setting(member.config)
+        config, setting = member.config, setting_of(member.config)
         networks = self._compiled[setting][0].networks if setting in self._compiled else None
         shared = Shared.of(self.datasets)
         run = Run(config, self.datasets.load(config), self._folder(member), networks, shared)

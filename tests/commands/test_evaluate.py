@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from rdbench_jax import evaluate
+from rdbench_jax.data.examples import read_examples
 
 GROUPS = [(label, place) for label in ("cat", "dog") for place in ("home", "park")]
 
@@ -102,3 +103,24 @@ def test_a_word_makes_the_groups_of_texts(tmp_path):
     _, found = run(tmp_path, frame, "--word=never")
     counts = {g["attribute"]: g["count"] for g in found["groups"]["test"] if g["class"] == "cat"}
     assert counts == {"with never": 8, "without never": 12}
+
+
+def test_a_repair_that_lifts_small_groups_at_some_cost_to_the_large_ones_passes(tmp_path, capsys):
+    frame = table(np.random.default_rng(0), 600, old=[0.99, 0.2, 0.2, 0.99], new=[0.88] * 4)
+    frame = pd.concat([frame[:612], frame[1788:]])
+    assert run(tmp_path, frame, "--baseline=old")[0] == 0
+    assert "Too few to tell" in capsys.readouterr().out
+
+
+def test_a_sample_of_a_models_training_texts_tells_how_many_others_are_its_own(tmp_path):
+    texts = [
+        f"This is the review number {n}, which is long enough to be like no other."
+        for n in range(4000)
+    ]
+    frame = pd.DataFrame({"text": texts, "y": [0, 1] * 2000})
+    frame["split"] = np.repeat(["train", "val", "test"], [2000, 1000, 1000])
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    examples = read_examples(tmp_path / "t.csv", {})
+    recipe = examples.recipe_of_split()
+    shares = [examples.share_trained_on(np.arange(n, n + 2000), recipe) for n in (0, 1000, 2000)]
+    assert shares == [1, pytest.approx(0.5, abs=0.1), 0]

@@ -233,7 +233,9 @@ def test_a_folder_with_one_class_a_damaged_image_and_too_many_images_are_refused
 
 
 @pytest.mark.slow
-def test_the_readmes_four_commands_name_a_background_and_ship_a_model(tmp_path, monkeypatch):
+def test_the_readmes_four_commands_name_a_background_and_ship_a_model(
+    tmp_path, monkeypatch, capsys
+):
     monkeypatch.chdir(tmp_path)
     rng = np.random.default_rng(0)
     for number in range(160):
@@ -262,5 +264,9 @@ def test_the_readmes_four_commands_name_a_background_and_ship_a_model(tmp_path, 
     assert export.main(ship) == 0
     shutil.rmtree("runs")
     assert evaluate.main(score) == 0
+    # Under another split, the model's own training photographs would be scored.
+    Path("other.csv").write_text(Path("groups.csv").read_text().replace(",train", ",test"))
+    assert evaluate.main(["--inputs=other.csv", "--model=fixed"]) == 1
+    assert re.search(r"trained on about (7|8)\d% of the examples", capsys.readouterr().err)
     assert predict.main(["--model=fixed", "--inputs=new_photos", "--out=predictions.csv"]) == 0
     assert [row["prediction"] for row in read_groups("predictions.csv")] == expected.tolist()

@@ -61,7 +61,7 @@ def page(tmp_path, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize(("method", "uses"), [("rwg+shrink", ["training"]), ("erm+shrink", [])])
 def test_the_pages_other_parts_work_and_beat_the_shortcut(page, tmp_path, method, uses):
-    config = load_config(f"mine.py:method={method},model=wide", {"stress.enabled": False})
+    config = load_config(f"parts.py:method={method},model=wide", {"stress.enabled": False})
     results = run_experiment(config, tmp_path / "run")
     assert (results["group_labels_used"], results["validation_held_out"]) == (uses, True)
     assert (results["test"]["worst_group_accuracy"] > 0.6) == (method != "erm+shrink")

@@ -16,7 +16,7 @@ from rdbench_jax.main import main
 from rdbench_jax.methods import METHODS
 from rdbench_jax.report.__main__ import main as report
 from rdbench_jax.runs.folder import Folder
-from rdbench_jax.sweep import runner
+from rdbench_jax.sweep import runner, teams
 from rdbench_jax.sweep.plan import plan_cells
 from tests.tiny_runs import contents, read_results, sweep_members, tiny_flags
 
@@ -237,20 +237,21 @@ def test_a_real_sweep_outlives_a_diverging_run_and_its_page_has_the_plots(tmp_pa
 
 def one_device(monkeypatch, backend):
     machine = SimpleNamespace(default_backend=lambda: backend, device_count=lambda: 1)
-    monkeypatch.setattr(runner, "jax", machine)
+    for module in (runner, teams):
+        monkeypatch.setattr(module, "jax", machine)
 
 
 @pytest.mark.parametrize(
-    ("backend", "is_small", "teams"),
+    ("backend", "is_small", "sizes"),
     [("cpu", True, [1] * 10), ("gpu", False, [1] * 10), ("gpu", True, [2, 6, 2])],
 )
 def test_only_small_runs_on_an_accelerator_train_side_by_side_unasked(
-    training, monkeypatch, tmp_path, backend, is_small, teams
+    training, monkeypatch, tmp_path, backend, is_small, sizes
 ):
     one_device(monkeypatch, backend)
     training.is_small = is_small
     assert main([*tiny_flags(**TUNING), f"--workdir={tmp_path}"]) == 0
-    assert training.teams == teams
+    assert training.teams == sizes
 
 
 @pytest.mark.parametrize("backend", ["cpu", "gpu"])

@@ -165,3 +165,11 @@ def describe_accuracy(
             {"class": classes[y], "attribute": values[a]} for y, a in np.argwhere(counts == 0)
         ],
     }
+
+
+def clearest_first(audit: Figures) -> list[str]:
+    """The audited columns: the biased ones first, and each kind by how much it explains."""
+    columns = audit["attributes"]
+    return sorted(
+        columns, key=lambda n: (columns[n]["nearest_bias"] == "unbiased", -columns[n]["explained"])
+    )

@@ -6,7 +6,7 @@ from rdbench_jax._core import escape
 from rdbench_jax._core.table import Table
 from rdbench_jax.auditing.report import Report, percent, short, some, with_interval
 from rdbench_jax.auditing.table.failure_sections import failure_sections
-from rdbench_jax.auditing.table.measures import Figures
+from rdbench_jax.auditing.table.measures import Figures, clearest_first
 from rdbench_jax.metrics import plots
 from rdbench_jax.metrics.display import Rows
 from rdbench_jax.report.page import COLORS, Block, Note, Section, Verdict, plot
@@ -315,6 +315,8 @@ def _sections(audit: Figures, verdict: Verdict, room: _Room) -> list[Section]:
     if audit["ranking"]:
         sections.append(_ranking(audit, room))
         names = names[: room.detailed]
+    else:
+        names = clearest_first(audit)  # The first is shown under the verdict, which is about it.
     return sections + [_attribute(audit, name, room) for name in names]
 
 

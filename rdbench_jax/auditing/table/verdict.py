@@ -4,7 +4,7 @@ from rdbench_jax.auditing.report import percent, short, some
 from rdbench_jax.auditing.table import next_step
 from rdbench_jax.auditing.table.failure_sections import slice_name
 from rdbench_jax.auditing.table.failures import FEWEST_ERRORS, all_slices, failing_side
-from rdbench_jax.auditing.table.measures import Figures
+from rdbench_jax.auditing.table.measures import Figures, clearest_first
 from rdbench_jax.auditing.table.next_step import Request
 from rdbench_jax.auditing.table.slices import FEWEST_ROWS
 from rdbench_jax.report.page import Verdict
@@ -21,7 +21,7 @@ _NOTEWORTHY = 0.01  # of the class's entropy
 def _data_bias(audit: Figures) -> tuple[str, str | None]:
     """The finding, and the column that it is about."""
     columns = audit["attributes"]
-    by_rank = sorted(columns, key=lambda name: -columns[name]["explained"])
+    by_rank = clearest_first(audit)
     biased = [name for name in by_rank if columns[name]["nearest_bias"] != "unbiased"]
     if not biased:
         name, target = by_rank[0], short(audit["target"])

@@ -218,10 +218,14 @@ def fill(page: str, name: str, rows: Rows) -> str:
 
 
 def _draw(folder: Path) -> None:
-    figure = Figure((10, 3.6), layout="constrained")
-    for axes, method in zip(figure.subplots(1, 2), ("erm", "group_dro+bfr"), strict=True):
+    figure = Figure((10, 3.2), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    for axes, method in ((left, "erm"), (right, "group_dro+bfr")):
         (path,) = folder.glob(f"biasflow/waterbirds_bfr-{method}-*-seed0/results.json")
-        RunResults(json.loads(path.read_text())).plot(ax=axes).set_title(method)
+        RunResults(json.loads(path.read_text())).plot(ax=axes)
+        axes.set(title=method, xlim=(0.5, 1.01), ylabel="")
+    left.get_legend().remove()
+    right.tick_params(labelleft=False)
     figure.savefig(_CHECKOUT / "docs/waterbirds.png", dpi=100)
 
 

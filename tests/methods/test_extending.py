@@ -55,7 +55,9 @@ def page(tmp_path, monkeypatch):
         (tmp_path / name).write_text(code)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    return [shlex.split(line) for line in re.findall(r"python -m \S+ (.*)", text)]
+    return [
+        shlex.split(line) for line in re.findall(r"python -m \S+ (.*)", text.replace("\\\n", ""))
+    ]
 
 
 @pytest.mark.slow

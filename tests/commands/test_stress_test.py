@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from rdbench_jax.data.dataset import KINDS
-from rdbench_jax.evaluation import inspector
+from rdbench_jax.evaluation.stress_scores import StressTester
 from rdbench_jax.experiment import run_experiment
 from rdbench_jax.stress import stress_test
 from tests.tiny_runs import read_results, tiny_config
@@ -87,14 +87,14 @@ def test_bad_arguments_are_refused(test, options, message):
 
 @pytest.mark.slow
 def test_a_runs_features_give_the_runs_figures(tmp_path, monkeypatch, ax):
-    seen, of_a_run = {}, inspector.stress_test
+    seen, of_a_run = {}, StressTester.test
 
-    def spy(features, dataset, settings):
+    def spy(tester, features, dataset, settings):
         for name, split in dataset.splits().items():
             seen[name] = np.array(features[name]), split.labels, split.attributes
-        return of_a_run(features, dataset, settings)
+        return of_a_run(tester, features, dataset, settings)
 
-    monkeypatch.setattr(inspector, "stress_test", spy)
+    monkeypatch.setattr(StressTester, "test", spy)
     config = tiny_config("method=erm", stress__enabled=True)
     run = run_experiment(config, tmp_path)
     found = stress_test(seen["train"], seen["test"], inverse_l2=config.stress.inverse_l2)

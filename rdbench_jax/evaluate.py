@@ -2,7 +2,7 @@
 
 import argparse
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,8 @@ from rdbench_jax.runs.opening import ABOUT_MODELS, Opened, open_model
 __all__ = ["main"]
 
 FORMAT_VERSION = 1
+
+Recipe = Mapping[str, Any]  # an `Examples.recipe_of_split`
 
 _ROLES = {
     "target": "the column of classes (default: y or label)",
@@ -76,24 +78,34 @@ def _column(examples: Examples, name: str) -> str | None:
     return find_column(name, [] if examples.cells is None else list(examples.cells))
 
 
-def _scored_rows(examples: Examples, models: Sequence[Opened], is_split_named: bool) -> np.ndarray:
+def _scored_rows(examples: Examples, recipes: Sequence[Recipe], has_models: bool) -> np.ndarray:
     """Examples that a model was trained on would flatter it."""
     if examples.given is not None:
         for part, name in ((TEST, "test"), (VALIDATION, "validation")):
             if len(rows := np.flatnonzero(examples.given == part)):
                 note(f"only the {name} split is scored. With --split= every example is.")
                 return rows
-    for recipe in (opened.model.trained_on for opened in models if not is_split_named):
-        if recipe and recipe["identity"] == examples.identity:
+    for recipe in recipes:
+        if recipe["identity"] == examples.identity:
             with collect_notes():
                 parts = read_examples(
                     examples.path, {**recipe, "images": examples.settings["images"]}
                 ).split()
             note("a model was trained on these examples, so only its test split is scored.")
             return np.flatnonzero(parts == TEST)
-    if models:
+    if has_models:
         note("every example is scored. Any that a model was trained on flatter it.")
     return np.arange(len(examples))
+
+
+def _refuse_if_trained_on(examples: Examples, rows: np.ndarray, recipes: Sequence[Recipe]) -> None:
+    for recipe in recipes:
+        if (share := examples.share_trained_on(rows, recipe)) > _MOST_TRAINED_ON:
+            raise UserError(
+                f"A model was trained on about {share:.0%} of the examples to score, which flatter "
+                "it. Give them the split that it was trained with, or other examples. To score "
+                "them anyway, pass --split."
+            )
 
 
 def _as_test(examples: Examples, rows: np.ndarray, counts_copies_once: bool) -> Dataset:
@@ -149,14 +161,10 @@ def _predict(arguments: argparse.Namespace) -> tuple[Dataset, list[np.ndarray]]:
     models = [source for source in sources if isinstance(source, Opened)]
     files = [*filter(Path.is_file, [path]), *(file for model in models for file in model.files)]
     check_outputs([Path(out).expanduser()] if out else [], files)
-    rows = _scored_rows(examples, models, "split" in asked)
-    for recipe in (opened.model.trained_on for opened in models if "split" not in asked):
-        if (share := examples.share_trained_on(rows, recipe or {})) > _MOST_TRAINED_ON:
-            raise UserError(
-                f"A model was trained on about {share:.0%} of the examples to score, which flatter "
-                "it. Give them the split that it was trained with, or other examples. To score "
-                "them anyway, pass --split."
-            )
+    # Naming the split overrules what the models know of their own.
+    recipes = [] if "split" in asked else [r for each in models if (r := each.model.trained_on)]
+    rows = _scored_rows(examples, recipes, bool(models))
+    _refuse_if_trained_on(examples, rows, recipes)
     if examples.roles.target in sources:
         raise UserError(
             f"{examples.roles.target!r} holds the true classes. Name a model's answers."

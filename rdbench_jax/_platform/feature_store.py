@@ -106,7 +106,8 @@ def complete(
             contextlib.closing(compute(rows[missing], lacking)) as batches,
         ):
             for number, batch in enumerate(batches, start=1):
-                positions = missing[done : (done := done + len(batch[0]))]
+                positions = missing[done : done + len(batch[0])]
+                done += len(positions)
                 for index, computed in zip(lacking, batch, strict=True):
                     features[index][positions] = computed
                 bar.update(len(positions))

@@ -100,7 +100,7 @@ def refit_head(
     """`variables`, after the last stage's erasure, if it has one, and with its new head."""
     last, refit = networks.last, networks.last.refit
     assert refit is not None
-    head = networks.predictor(variables).variables["params"]["head"]
+    head = networks.head(variables)
     old = Head(*(np.array(head[name]) for name in Head._fields))
 
     def head_data(split: Split) -> HeadData:

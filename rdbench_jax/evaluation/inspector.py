@@ -96,7 +96,7 @@ class Inspector:
         predictions = logits.argmax(axis=1)
         sections = {"validation": score(predictions, split, self._dataset).figures}
         sections["validation"] |= self._by_inferred_groups(predictions, inferred)
-        for layer, figures in self._geometry(self._head(variables), layers).items():
+        for layer, figures in self._geometry(self._networks.head(variables), layers).items():
             sections[f"monitor/{layer}"] = figures
         sections["auxiliary"] = self._auxiliary(variables) or {}
         return {
@@ -124,7 +124,7 @@ class Inspector:
             features = {name: kept[FEATURE_LAYER] for name, kept in layers.items()}
             sections, fresh = tester.test(features, dataset, self._config.stress)
             scores |= sections
-        geometry = self._geometry(self._head(variables), layers["validation"])
+        geometry = self._geometry(self._networks.head(variables), layers["validation"])
         return Assessment(scores, geometry, self._auxiliary(variables), logits["test"], fresh)
 
     def _predict(
@@ -139,9 +139,6 @@ class Inspector:
         if not np.isfinite(logits).all():
             raise FloatingPointError("The model's outputs are not finite.")
         return logits, layers
-
-    def _head(self, variables: Variables) -> dict[str, Any]:
-        return self._networks.predictor(variables).variables["params"]["head"]
 
     def _geometry(self, head: dict[str, Any], layers: Layers) -> dict[str, Figures]:
         dataset, split = self._dataset, self._dataset.validation

@@ -234,6 +234,10 @@ class Networks:
             outputs[link] = Outputs(features @ variables[link]["params"]["kernel"], features)
         return outputs, statistics, penalties
 
+    def head(self, variables: Variables) -> dict[str, Any]:
+        """The predictor's kernel and bias."""
+        return self.predictor(variables).variables["params"]["head"]
+
     def with_head(self, variables: Variables, head: Head) -> Variables:
         """`head` takes the place of the predictor's."""
         main, kernel, link = variables[MAIN], head.kernel, {}

@@ -115,9 +115,8 @@ class Runner:
 
     def _check(self, member: Member) -> _Checked:
         """One trial stands for all of a random search, whose draws are within their ranges."""
-        if (
-            setting := setting_of(member.config, member.config.sweep.searched)
-        ) not in self._checked:
+        setting = setting_of(member.config, member.config.sweep.searched)
+        if setting not in self._checked:
             run, steps = self._build(member)
             self._checked[setting] = _Checked(steps[-1].settings.steps, run.is_small)
         return self._checked[setting]
